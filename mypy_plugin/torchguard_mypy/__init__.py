@@ -1,0 +1,1 @@
+"""The static half: torchguard's rules as a mypy plugin. Private to torchguard."""

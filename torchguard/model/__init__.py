@@ -1,0 +1,1 @@
+"""The facts that every surface shares. Private, and free of torch and mypy."""

@@ -1,0 +1,68 @@
+"""The wording of the rules that both halves report, so that it is the same in both.
+
+`values` maps each switch to its new value as source code, or to ``...`` where that is unknown.
+"""
+
+from collections.abc import Mapping
+
+from torchguard.model.catalogue import DISABLED_BY_BARE_FLAGS
+from torchguard.model.findings import Advice
+from torchguard.model.switch import Switch
+
+
+def keywords(values: Mapping[Switch, str]) -> str:
+    return ", ".join(f"{switch.name}={value}" for switch, value in values.items())
+
+
+def frozen_flag(switch: Switch, value: str) -> Advice:
+    return Advice(
+        f"Assigning {switch.spelling} raises RuntimeError here: flags are frozen",
+        f'Use "with torchguard.flags({keywords({switch: value})}):"',
+    )
+
+
+def unscoped_flag(values: Mapping[Switch, str], *, entry_point: bool = False) -> Advice:
+    """`entry_point`: the writer would be an owner, but for `enforce` or `strict`."""
+    switch, given = next(iter(values)), keywords(values)
+    message = f"{switch.spelling} changes {switch.effect} for the whole process"
+    if entry_point:
+        return Advice(
+            f"{message}, and the entry point may not write it bare here",
+            f"Write torchguard.set_flags({given})",
+        )
+    return Advice(
+        f"{message}, and no scope puts it back",
+        f'Use "with torchguard.flags({given}):", or torchguard.set_flags({given}) at start-up',
+    )
+
+
+def switch_on_import(values: Mapping[Switch, str]) -> Advice:
+    switch, given = next(iter(values)), keywords(values)
+    return Advice(
+        f"Importing this module changes {switch.effect} for every importer ({switch.spelling})",
+        f"Call torchguard.set_flags({given}) in the entry point,"
+        f' or use "with torchguard.flags({given}):" where it is needed',
+    )
+
+
+def seed_on_import(seed: str) -> Advice:
+    return Advice(
+        "Importing this module replaces the global seed of every importer",
+        f'Seed in the entry point, or draw inside "with torchguard.seeded({seed}):"',
+    )
+
+
+def flags_disables_backend(backend: str) -> Advice:
+    return Advice(
+        f"{backend}.flags() turns {DISABLED_BY_BARE_FLAGS[backend]} off:"
+        ' "enabled" defaults to False',
+        "Pass enabled=True, or use torchguard.flags(), which changes only what it is given",
+    )
+
+
+def partial_seed(seed: str, *, every_gpu: bool) -> Advice:
+    call, left = ("_all", "the CPU") if every_gpu else ("", "the CPU and every other GPU")
+    return Advice(
+        f"torch.cuda.manual_seed{call} leaves {left} unseeded, so the run will not repeat",
+        f"Call torch.manual_seed({seed}) or torchguard.seed({seed}), which seed every device",
+    )

@@ -1,0 +1,91 @@
+"""The finding: what every surface reports."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+JSON_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line that helps to explain a finding, or one frame of its stack."""
+
+    path: str
+    line: int
+    message: str = ""
+
+    def __str__(self) -> str:
+        return f"{display_path(self.path)}:{self.line}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"path": display_path(self.path), "line": self.line, "message": self.message}
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The words of a finding."""
+
+    message: str
+    """What will happen."""
+    fix: str
+    """What to write instead."""
+
+
+@dataclass(frozen=True)
+class Occurrence:
+    """What only a run can tell about a finding."""
+
+    blocked: bool
+    count: int = 1
+    ranks: tuple[int, ...] = ()
+    workers: tuple[int, ...] = ()
+    test: str | None = None
+    stack: tuple[Place, ...] = ()
+    """Outermost frame first; each message is a function's name."""
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"blocked": self.blocked, "count": self.count}
+        if self.ranks:
+            data |= {"rank": self.ranks[0], "ranks": list(self.ranks)}
+        if self.workers:
+            data |= {"worker": self.workers[0], "workers": list(self.workers)}
+        if self.test:
+            data["test"] = self.test
+        if self.stack:
+            data["stack"] = [frame.to_json() for frame in self.stack]
+        return data
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    message: str
+    path: str
+    line: int
+    fix: str = ""
+    source: str = ""
+    """The text of the line when it was found, which a later edit cannot falsify."""
+    related: tuple[Place, ...] = ()
+    occurrence: Occurrence | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        data = {
+            "rule": self.rule,
+            "message": self.message,
+            "path": display_path(self.path),
+            "line": self.line,
+            "fix": self.fix,
+            "source": self.source,
+            "related": [place.to_json() for place in self.related],
+        }
+        return data | (self.occurrence.to_json() if self.occurrence else {})
+
+
+def display_path(path: str) -> str:
+    """`path` relative to the working directory, if it lies below it."""
+    try:
+        here = os.path.join(os.getcwd(), "")
+    except OSError:
+        return path
+    return path[len(here) :].replace(os.sep, "/") if path.startswith(here) else path

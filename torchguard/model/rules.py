@@ -1,0 +1,41 @@
+"""The rule registry. The longer texts are in explanations.toml."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from torchguard.model.errors import ConfigError, unknown
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    static: Literal["default", "strict"] | None
+    runtime: Literal["block", "warn"] | None
+    summary: str
+
+
+# fmt: off
+RULES = {rule.id: rule for rule in (
+    Rule("frozen-flag", "default", "block",
+         "An assignment that torch refuses because its flags are frozen"),
+    Rule("unscoped-flag", "default", "block",
+         "A switch changed by code that does not own it, and not put back"),
+    Rule("import-side-effect", "default", "block",
+         "A switch, grad mode or a global seed changed by importing a module"),
+    Rule("flags-disables-backend", "default", "block",
+         "A flags() call without `enabled`, which turns the back end off"),
+    Rule("dataclass-default", "default", None,
+         "A dataclass default of unhashable type, which Python 3.11+ refuses"),
+    Rule("partial-seed", "default", "block",
+         "CUDA seeded while the CPU stays unseeded"),
+)}
+# fmt: on
+
+
+def known_rules(ids: Iterable[str]) -> frozenset[str]:
+    """`ids` as a set; raises ConfigError for one that is no rule."""
+    rules = frozenset(ids)
+    for rule in sorted(rules - RULES.keys(), key=str):
+        raise ConfigError(unknown("rule", rule, RULES))
+    return rules
