@@ -1,0 +1,155 @@
+"""The record format: a folder a run, a JSON Lines file a process, an event a line.
+
+Paths are absolute and times are seconds since the epoch. Readers ignore events and keys that they
+do not know, so only a change of meaning needs a new VERSION.
+"""
+
+import os
+from typing import Literal, NotRequired, TypeAlias, TypedDict
+
+from torchguard.model.switch import Value
+
+VERSION = 1
+SUFFIX = ".jsonl"
+FOLDER_VARIABLE = "TORCHGUARD_DIR"
+RUN_VARIABLE = "TORCHGUARD_RUN"
+
+Right: TypeAlias = Literal[
+    "api",  # torchguard's own functions
+    "config",  # the `flags` table
+    "owner",  # the entry point, or a listed owner
+    "scope",  # code whose source shows that it will put the change back
+    "undo",  # the write that puts an earlier one back
+    "allowed",  # `allow`, an inline ignore, or a rule that is turned off
+    "installed",  # installed code, warned about
+    "violation",  # the user's code, in warn mode
+    "unknown",  # no author could be found
+]
+"""On what ground a change went through."""
+
+
+def records_folder() -> str:
+    return os.path.abspath(os.path.expanduser(os.environ.get(FOLDER_VARIABLE) or ".torchguard"))
+
+
+class Frame(TypedDict):
+    path: str
+    line: int
+    message: str
+
+
+class Start(TypedDict):
+    """The first line of every file."""
+
+    event: Literal["start"]
+    version: int
+    time: float
+    run: str
+    host: str
+    pid: int
+    parent: int
+    argv: list[str]
+    cwd: str
+    mode: str
+    python: str
+    torchguard: str
+    rank: int | None
+
+
+class Guarding(TypedDict):
+    """The hooks are in place. A process that never imports torch has no such line."""
+
+    event: Literal["guarding"]
+    time: float
+    torch: str
+    switches: list[str]
+    unguarded: list[str]
+    """What this torch did not let the guard hook."""
+
+
+class Found(TypedDict):
+    """The first occurrence of a finding in this process."""
+
+    event: Literal["finding"]
+    id: int
+    time: float
+    rule: str
+    message: str
+    fix: str
+    path: str
+    line: int
+    source: str
+    related: list[Frame]
+    stack: list[Frame]
+    blocked: bool
+    droppable: bool
+    """Installed code made the change: the finding lapses if every occurrence is undone."""
+    worker: NotRequired[int]
+    test: NotRequired[str]
+
+
+class Changed(TypedDict):
+    """The first time that this line gave this switch this value."""
+
+    event: Literal["change"]
+    id: int
+    time: float
+    switch: str
+    old: Value
+    new: Value
+    right: Right
+    path: str
+    line: int
+
+
+class Seeded(TypedDict):
+    """A seeding of the global generators; a line that seeds again and again is only counted."""
+
+    event: Literal["seed"]
+    id: int
+    time: float
+    seed: int | None
+    devices: str
+    """``all``, ``cuda`` for every GPU, or ``cuda:current``."""
+    right: Right
+    path: str
+    line: int
+
+
+class Allowed(TypedDict):
+    """A finding that `allow` waived."""
+
+    event: Literal["allowed"]
+    id: int
+    time: float
+    rule: str
+    path: str
+    line: int
+
+
+class Tally(TypedDict):
+    """The totals so far of the event with this id. The last tally holds; none means once."""
+
+    event: Literal["tally"]
+    id: int
+    count: int
+    undone: int
+
+
+class Notice(TypedDict):
+    """Something that the guard could not do, as it was told to the user."""
+
+    event: Literal["notice"]
+    time: float
+    message: str
+
+
+class End(TypedDict):
+    """The process ended in good order, so its counts are exact and not lower bounds."""
+
+    event: Literal["end"]
+    time: float
+
+
+Counted: TypeAlias = Found | Changed | Seeded | Allowed
+Event: TypeAlias = Start | Guarding | Counted | Tally | Notice | End
