@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, cast, get_args
 
 from torchguard.model.config import Config, Mode, compile_patterns
+from torchguard.model.encoding import saved_encoding
 from torchguard.model.errors import ConfigError, unknown
 from torchguard.model.rules import known_rules
 from torchguard.model.values import checked_values
@@ -84,9 +85,7 @@ def _read_toml(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
             data = file.read()
-        # Windows editors add a byte-order mark, and PowerShell writes UTF-16.
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return tomllib.loads(data.decode(encoding))
+        return tomllib.loads(data.decode(saved_encoding(data)))
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:

@@ -1,0 +1,102 @@
+"""Writes the files that are derived from torchguard/model.
+
+To derive another, add a function to GENERATORS. tests/test_generated.py fails while one is stale.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from torchguard.model.catalogue import SWITCHES
+from torchguard.model.explanations import Example, at_run_time, explanation, under_mypy, where_found
+from torchguard.model.rules import RULES, Rule
+from torchguard.model.switch import Switch
+
+ROOT = Path(__file__).resolve().parent.parent
+BANNER = "<!-- Written by tools/generate.py from torchguard/model. Do not edit. -->"
+
+Files = Iterator[tuple[str, str]]
+"""Each file's path from the root, and its text."""
+
+
+def page(title: str, *blocks: str) -> str:
+    return "\n\n".join((BANNER, f"# {title}", *blocks)) + "\n"
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def listing(example: Example) -> str:
+    return "\n\n".join(f"```python\n# {name}\n{source}```" for name, source in example.items())
+
+
+def rule_page(rule: Rule) -> str:
+    text = explanation(rule.id)
+    return page(
+        rule.id,
+        f"{rule.summary}.",
+        where_found(rule),
+        f"## What it catches\n\n{text.what}",
+        f"## Why it matters\n\n{text.why}",
+        "## What it leaves alone",
+        "\n".join(f"- {item}" for item in text.leaves_alone),
+        f"## Wrong\n\n{listing(text.bad)}",
+        f"## Right\n\n{listing(text.good)}",
+        "## Making an exception",
+        f"End the line with `# torchguard: ignore[{rule.id}]`, or turn the rule off for a file or"
+        " the project in the [configuration](../configuration.md).",
+    )
+
+
+def rule_pages() -> Files:
+    rows = (
+        [f"[`{rule.id}`]({rule.id}.md)", rule.summary, under_mypy(rule), at_run_time(rule)]
+        for rule in RULES.values()
+    )
+    index = page(
+        "Rules",
+        "A rule has the same id and configuration under mypy, at run time and in reports."
+        " `torchguard explain RULE` prints its page.",
+        table(["rule", "what it catches", "under mypy", "at run time"], rows),
+    )
+    yield "docs/rules/README.md", index
+    for rule in RULES.values():
+        yield f"docs/rules/{rule.id}.md", rule_page(rule)
+
+
+def switch_row(switch: Switch) -> list[str]:
+    choices = ", ".join(f"`{switch.as_code(choice)}`" for choice in switch.choices)
+    return [
+        f"`{switch.name}`",
+        f"`{switch.spelling}`",
+        switch.effect,
+        choices or {"count": "a whole number", "device": "a device or its name"}[switch.kind],
+        "by build" if switch.default is None else f"`{switch.as_code(switch.default)}`",
+        "yes" if switch.freezable else "",
+    ]
+
+
+def switch_page() -> Files:
+    header = ["keyword", "in torch", "changes", "values", "default", "freezable"]
+    text = page(
+        "Switches",
+        "The process-wide settings of torch that torchguard knows. The keyword is what"
+        " `torchguard.flags`, `torchguard.set_flags` and the `flags` table of the"
+        " [configuration](configuration.md) take. Assigning a freezable switch raises after"
+        " `torch.backends.disable_global_flags()`.",
+        table(header, map(switch_row, SWITCHES.values())),
+    )
+    yield "docs/switches.md", text
+
+
+GENERATORS: list[Callable[[], Files]] = [rule_pages, switch_page]
+
+
+def generated() -> dict[Path, str]:
+    return {ROOT / name: text for generator in GENERATORS for name, text in generator()}
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8", newline="\n")

@@ -1,0 +1,67 @@
+"""The ``torchguard`` command. A subcommand is a row of COMMANDS and a module of this package."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Protocol, cast
+
+from torchguard import __version__
+from torchguard.cli.output import Status, complain
+from torchguard.model.errors import ToolError, unknown
+
+COMMANDS = {
+    "report": "show what the guard found in the latest run",
+    "explain": "describe a rule, or list them all",
+}
+
+
+class Command(Protocol):
+    """What the module of a subcommand defines."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
+    def run(self, options: argparse.Namespace) -> int: ...
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except ToolError as error:
+        complain(f"error: {error}")
+    except KeyboardInterrupt:
+        return Status.INTERRUPTED
+    except Exception:
+        # Left alone, Python would exit with 1, which means "findings".
+        sys.excepthook(*sys.exc_info())
+        complain("error: this is a fault in torchguard itself")
+    return Status.FAILED
+
+
+def _dispatch(args: list[str]) -> int:
+    if not args or args[0].startswith("-"):
+        parser = _overview()
+        parser.parse_args(args)  # Exits for --help, --version and mistakes.
+        parser.print_help(sys.stderr)
+        return Status.FAILED
+    name, *rest = args
+    if name not in COMMANDS:
+        raise ToolError(unknown("command", name, COMMANDS))
+    # Only the chosen command is imported, so none pays for, or needs, another's dependencies.
+    command = cast(Command, import_module(f"{__name__}.{name}"))
+    parser = argparse.ArgumentParser(prog=f"torchguard {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    return command.run(parser.parse_args(rest))
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="torchguard",
+        description="Stops silent changes to PyTorch's global state. Check code with"
+        " `mypy --plugin torchguard src`; guard a program with `import torchguard.enforce`.",
+        epilog="Exit status: 0 clean, 1 findings, 2 torchguard could not do its job.",
+    )
+    parser.add_argument("--version", action="version", version=f"torchguard {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

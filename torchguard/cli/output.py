@@ -1,0 +1,73 @@
+"""Where a command's words go, and its exit status."""
+
+import os
+import stat
+import sys
+from contextlib import suppress
+from enum import IntEnum
+
+from torchguard.model.errors import ToolError
+from torchguard.report.printable import printable
+
+
+class Status(IntEnum):
+    CLEAN = 0
+    FINDINGS = 1
+    FAILED = 2
+    INTERRUPTED = 130
+
+
+def wants_colour() -> bool:
+    terminal = sys.stdout is not None and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    return terminal and not os.environ.get("NO_COLOR")
+
+
+def complain(message: str) -> None:
+    print(f"torchguard: {printable(message)}", file=sys.stderr)
+
+
+def show(text: str) -> None:
+    """Write to standard output, escaping what its encoding lacks."""
+    if sys.stdout is None:
+        return
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except OSError as error:
+        # Python would flush again at exit, and print the same error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader that has seen enough, as `head` has, changes nothing about the result.
+        if not isinstance(error, BrokenPipeError):
+            raise ToolError(f"cannot write the output: {error.strerror}") from None
+
+
+def save(text: str, path: str) -> None:
+    """Write a file as UTF-8, whole or not at all."""
+    data = text.encode("utf-8", "backslashreplace")
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A pipe or a device, such as /dev/null, must not be replaced.
+            with open(path, "wb") as stream:
+                stream.write(data)
+        else:
+            _replace(os.path.realpath(path), data)
+    except OSError as error:
+        raise ToolError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _replace(path: str, data: bytes) -> None:
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".torchguard-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)

@@ -1,0 +1,1 @@
+"""Turns records into findings, and findings into text: runs -> process -> merging -> formats."""

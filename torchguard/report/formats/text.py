@@ -1,0 +1,140 @@
+"""The report for people."""
+
+import io
+import shlex
+import textwrap
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich.console import Console
+from rich.text import Text
+
+from torchguard.model.findings import Finding, Occurrence, Place
+from torchguard.report.printable import counted, printable
+from torchguard.report.result import Report, Run, was_blocked
+
+CALLERS = 3
+COMMAND_WIDTH = 100
+
+
+def render(report: Report, *, colour: bool) -> str:
+    lines = list(_lines(report))
+    if not colour:
+        return "".join(f"{line.plain}\n" for line in lines)
+    output = io.StringIO()
+    # Lines are never wrapped, so that a place or a fix can be copied.
+    console = Console(file=output, force_terminal=True, color_system="standard", soft_wrap=True)
+    console.print(Text("\n").join(lines))
+    return output.getvalue()
+
+
+def _line(*parts: str | tuple[str, str]) -> Text:
+    """Parts, or (part, style) pairs. Every word of the report passes here, and none is markup."""
+    return Text.assemble(
+        *(printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts)
+    )
+
+
+def _lines(report: Report) -> Iterator[Text]:
+    findings = report.ordered()
+    if report.run:
+        yield from _heading(report.run)
+        yield _line()
+    for finding in findings:
+        yield from _finding(finding)
+        yield _line()
+    for caveat in report.run.caveats() if report.run else ():
+        yield _line(("warning: ", "bold yellow"), caveat)
+    yield from _summary(findings, report.run)
+
+
+def _heading(run: Run) -> Iterator[Text]:
+    facts = [counted(run.processes, "process")]
+    if len(run.ranks) > 1:
+        facts.append(counted(len(run.ranks), "rank"))
+    if run.launch:
+        command = textwrap.shorten(shlex.join(run.launch.argv), COMMAND_WIDTH, placeholder=" ...")
+        yield _line("Run of ", (command, "bold"), f", started {_clock(run.launch.time)}")
+        facts.append(f"mode {run.launch.mode}")
+    if run.guarded:
+        switches = counted(len(run.switches), "switch")
+        facts.append(f"{switches} guarded on torch {', '.join(run.torch_versions)}")
+    yield _line((", ".join(facts), "dim"))
+
+
+def _finding(finding: Finding) -> Iterator[Text]:
+    seen = finding.occurrence
+    label = "error" if seen is None else "blocked" if seen.blocked else "warning"
+    yield _line(
+        (f"{Place(finding.path, finding.line)}: ", "bold"),
+        (f"{label}: ", "bold yellow" if label == "warning" else "bold red"),
+        finding.message,
+        (f"  [{finding.rule}]", "cyan"),
+    )
+    for number, source in enumerate(finding.source.strip().split("\n"), finding.line):
+        if source:
+            yield _line((f"  {number:>5} | ", "dim"), source.rstrip().expandtabs(4))
+    if finding.fix:
+        yield _line(("  fix:  ", "green"), finding.fix)
+    for place in finding.related:
+        yield _line(("  note: ", "blue"), f"{place}: {place.message}")
+    if seen:
+        for frame in _callers(finding, seen):
+            yield _line((f"  from: {frame} in {frame.message}", "dim"))
+        if spread := _spread(seen):
+            yield _line((f"  seen: {spread}", "dim"))
+
+
+def _callers(finding: Finding, seen: Occurrence) -> list[Place]:
+    """The nearest callers, less the finding's own line and Python's import machinery."""
+    return [
+        frame
+        for frame in reversed(seen.stack)
+        if (frame.path, frame.line) != (finding.path, finding.line)
+        and not frame.path.startswith("<frozen ")
+    ][:CALLERS]
+
+
+def _spread(seen: Occurrence) -> str:
+    facts = [counted(seen.count, "time")] if seen.count > 1 else []
+    for noun, numbers in (("rank", seen.ranks), ("worker", seen.workers)):
+        if numbers:
+            facts.append(f"{noun}{'s' if len(numbers) > 1 else ''} {_ranges(numbers)}")
+    if seen.test:
+        facts.append(f"in {seen.test}")
+    return "; ".join(facts)
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """Sorted numbers as ``0-3, 7``."""
+    spans = ([n for _, n in span] for _, span in groupby(enumerate(numbers), lambda p: p[1] - p[0]))
+    return ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
+def _summary(findings: Sequence[Finding], run: Run | None) -> Iterator[Text]:
+    if not findings:
+        if run and not run.guarded:
+            yield _line(("Nothing was checked.", "bold yellow"))
+        elif run and run.damaged_count:
+            yield _line(("No findings in the lines that could be read.", "bold yellow"))
+        else:
+            yield _line(("No findings.", "bold green"))
+        return
+    total = counted(len(findings), "finding")
+    if run:
+        blocked = sum(map(was_blocked, findings))
+        total += f": {blocked:,} blocked, {len(findings) - blocked:,} let through"
+    if run and run.unfinished:
+        unfinished = counted(run.unfinished, "process")
+        yield _line((f"Counts are lower bounds: {unfinished} recorded no end.", "dim"))
+    yield _line(
+        (f"{total}.", "bold"), f" For a rule's reasons: torchguard explain {findings[0].rule}"
+    )
+
+
+def _clock(seconds: float) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
+    except (OverflowError, OSError, ValueError):
+        return "at an unknown time"

@@ -1,0 +1,116 @@
+"""Merges the records of many processes into one report, holding one file at a time."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+
+from torchguard.model.errors import ToolError
+from torchguard.model.findings import Finding, Place, display_path
+from torchguard.report.process import Process, Sighting
+from torchguard.report.result import NAMED_DAMAGE, Launch, Report, Run
+from torchguard.report.runs import record_files
+
+OTHER_MESSAGES = 5
+"""A line can do several things, as in a loop over switches. So many more are named."""
+
+
+def read_runs(folders: Iterable[str]) -> Report:
+    """One report for the runs in `folders`. Raises ToolError."""
+    distinct = tuple({os.path.realpath(folder): folder for folder in folders}.values())
+    totals = _Totals()
+    for folder in distinct:
+        events = 0
+        for path, _ in record_files(folder):
+            process = Process(path)
+            totals.add(process)
+            events += process.events
+        if not events:
+            raise ToolError(f"no line of the records in {display_path(folder)} can be read")
+    return totals.report(distinct)
+
+
+class _Merged:
+    """One rule at one line, across processes."""
+
+    def __init__(self, sighting: Sighting) -> None:
+        self.leading = sighting
+        self.count = 0
+        self.ranks: set[int] = set()
+        self.workers: set[int] = set()
+        self.messages: set[str] = set()
+
+    def add(self, sighting: Sighting, rank: int | None) -> None:
+        self.leading = min(self.leading, sighting, key=_precedence)
+        self.count += sighting.count
+        self.workers.update(sighting.first.workers)
+        if rank is not None:
+            self.ranks.add(rank)
+        if not sighting.lapsed:
+            self.messages.add(sighting.finding.message)
+
+    def finding(self) -> Finding:
+        finding = self.leading.finding
+        others = sorted(self.messages - {finding.message})[:OTHER_MESSAGES]
+        also = (Place(finding.path, finding.line, f"also: {message}") for message in others)
+        occurrence = replace(
+            self.leading.first,
+            count=self.count,
+            ranks=tuple(sorted(self.ranks)),
+            workers=tuple(sorted(self.workers)),
+        )
+        return replace(finding, related=(*finding.related, *also), occurrence=occurrence)
+
+
+def _precedence(sighting: Sighting) -> tuple[bool, bool, float, str]:
+    """The sighting that speaks for all is the earliest of the gravest."""
+    return sighting.lapsed, not sighting.first.blocked, sighting.time, sighting.finding.message
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.merged: dict[tuple[str, str, int], _Merged] = {}
+        self.launch: Launch | None = None
+        self.processes = self.unfinished = self.damaged_count = 0
+        self.ranks: set[int] = set()
+        self.torch_versions: set[str] = set()
+        self.switches: set[str] = set()
+        self.unguarded: set[str] = set()
+        self.notices: dict[str, None] = {}
+        self.damaged: list[Place] = []
+
+    def add(self, process: Process) -> None:
+        for sighting in process.sightings:
+            key = sighting.finding.rule, sighting.finding.path, sighting.finding.line
+            if key not in self.merged:
+                self.merged[key] = _Merged(sighting)
+            self.merged[key].add(sighting, process.rank)
+        if process.launch and (not self.launch or process.launch.time < self.launch.time):
+            self.launch = process.launch
+        self.processes += 1
+        self.unfinished += not process.ended
+        if process.rank is not None:
+            self.ranks.add(process.rank)
+        if process.torch is not None:
+            self.torch_versions.add(process.torch)
+        self.switches.update(process.switches)
+        self.unguarded.update(process.unguarded)
+        self.notices.update(dict.fromkeys(process.notices))
+        self.damaged = [*self.damaged, *process.damaged][:NAMED_DAMAGE]
+        self.damaged_count += process.damaged_count
+
+    def report(self, folders: tuple[str, ...]) -> Report:
+        run = Run(
+            folders=folders,
+            launch=self.launch,
+            processes=self.processes,
+            unfinished=self.unfinished,
+            ranks=tuple(sorted(self.ranks)),
+            torch_versions=tuple(sorted(self.torch_versions)),
+            switches=tuple(sorted(self.switches)),
+            unguarded=tuple(sorted(self.unguarded)),
+            notices=tuple(self.notices),
+            damaged=tuple(self.damaged),
+            damaged_count=self.damaged_count,
+        )
+        standing = (merged for merged in self.merged.values() if not merged.leading.lapsed)
+        return Report(tuple(merged.finding() for merged in standing), run)

@@ -1,0 +1,138 @@
+"""Reads the record of one process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torchguard.model import record
+from torchguard.model.errors import ToolError
+from torchguard.model.findings import Finding, Occurrence, Place, display_path
+from torchguard.report.events import Damaged, field, numbered_lines, parse, strings
+from torchguard.report.result import NAMED_DAMAGE, Launch
+
+
+@dataclass
+class Sighting:
+    """A finding as one process recorded it."""
+
+    finding: Finding
+    first: Occurrence
+    time: float
+    droppable: bool
+    count: int = 1
+    undone: int = 0
+
+    @property
+    def lapsed(self) -> bool:
+        return self.droppable and not self.first.blocked and self.undone >= self.count
+
+
+class Process:
+    """One record file, folded event by event."""
+
+    def __init__(self, path: str) -> None:
+        """Raises ToolError if the file cannot be opened, or is of a newer format."""
+        self.path = path
+        self.launch: Launch | None = None
+        self.rank: int | None = None
+        self.torch: str | None = None
+        self.switches: tuple[str, ...] = ()
+        self.unguarded: tuple[str, ...] = ()
+        self.sightings: list[Sighting] = []
+        self.notices: list[str] = []
+        self.ended = False
+        self.events = 0
+        self.damaged: list[Place] = []
+        self.damaged_count = 0
+        self._by_id: dict[int, Sighting] = {}
+        try:
+            for number, line in numbered_lines(path):
+                self._read_line(number, line)
+        except OSError as error:
+            raise ToolError(f"cannot read {display_path(path)}: {error.strerror}") from None
+
+    def _read_line(self, number: int, line: str) -> None:
+        try:
+            event = parse(line)
+            if handle := _HANDLERS.get(field(event, "event", str)):
+                handle(self, event)
+            self.events += 1
+        except Damaged as cause:
+            self.damaged_count += 1
+            if len(self.damaged) < NAMED_DAMAGE:
+                self.damaged.append(Place(self.path, number, str(cause)))
+
+    def _start(self, event: object) -> None:
+        version = field(event, "version", int)
+        if version > record.VERSION:
+            raise ToolError(
+                f"{display_path(self.path)} is in record format {version}, written by torchguard"
+                f" {field(event, 'torchguard', str, 'of a later version')}; this one reads"
+                f" format {record.VERSION}, so upgrade it"
+            )
+        self.launch = Launch(
+            field(event, "time", float),
+            field(event, "run", str, ""),
+            strings(event, "argv"),
+            field(event, "mode", str, ""),
+        )
+        self.rank = next(iter(_optional_number(event, "rank")), None)
+
+    def _guarding(self, event: object) -> None:
+        self.torch = field(event, "torch", str)
+        self.switches = strings(event, "switches")
+        self.unguarded = strings(event, "unguarded")
+
+    def _finding(self, event: object) -> None:
+        finding = Finding(
+            field(event, "rule", str),
+            field(event, "message", str),
+            field(event, "path", str),
+            field(event, "line", int),
+            field(event, "fix", str, ""),
+            field(event, "source", str, ""),
+            _places(event, "related"),
+        )
+        first = Occurrence(
+            field(event, "blocked", bool),
+            workers=_optional_number(event, "worker"),
+            test=field(event, "test", str, "") or None,
+            stack=_places(event, "stack"),
+        )
+        sighting = Sighting(
+            finding, first, field(event, "time", float, 0.0), field(event, "droppable", bool, False)
+        )
+        self._by_id[field(event, "id", int)] = sighting
+        self.sightings.append(sighting)
+
+    def _tally(self, event: object) -> None:
+        totals = field(event, "count", int), field(event, "undone", int, 0)
+        if sighting := self._by_id.get(field(event, "id", int)):
+            sighting.count, sighting.undone = totals
+
+    def _notice(self, event: object) -> None:
+        self.notices.append(field(event, "message", str))
+
+    def _end(self, event: object) -> None:
+        self.ended = True
+
+
+_HANDLERS: dict[str, Callable[[Process, object], None]] = {
+    "start": Process._start,
+    "guarding": Process._guarding,
+    "finding": Process._finding,
+    "tally": Process._tally,
+    "notice": Process._notice,
+    "end": Process._end,
+}
+
+
+def _optional_number(event: object, key: str) -> tuple[int, ...]:
+    number = field(event, key, int, -1)
+    return (number,) if number >= 0 else ()
+
+
+def _places(event: object, key: str) -> tuple[Place, ...]:
+    return tuple(
+        Place(field(item, "path", str), field(item, "line", int), field(item, "message", str, ""))
+        for item in field(event, key, list, [])
+    )

@@ -1,0 +1,91 @@
+"""What a renderer is given."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torchguard.model.findings import Finding, Place, display_path
+from torchguard.report.printable import counted
+
+NAMED_DAMAGE = 10
+"""Damaged lines past this many are only counted."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a process was started."""
+
+    time: float
+    run: str
+    argv: tuple[str, ...]
+    mode: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the records say about a run, besides its findings."""
+
+    folders: tuple[str, ...]
+    launch: Launch | None
+    """That of the first process; None if no first line could be read."""
+    processes: int
+    unfinished: int
+    """Processes that were killed or are still running, whose counts are lower bounds."""
+    ranks: tuple[int, ...]
+    torch_versions: tuple[str, ...]
+    """Empty if torch was never guarded."""
+    switches: tuple[str, ...]
+    unguarded: tuple[str, ...]
+    notices: tuple[str, ...]
+    damaged: tuple[Place, ...]
+    """The first lines that could not be read; each message says why."""
+    damaged_count: int
+
+    @property
+    def guarded(self) -> bool:
+        return bool(self.torch_versions)
+
+    def caveats(self) -> list[str]:
+        """The reasons why the findings may not be the whole story."""
+        caveats = list(self.notices)
+        if not self.guarded:
+            caveats.append("The record does not show that torch was ever guarded in this run")
+        if self.unguarded:
+            caveats.append(f"Not guarded on this torch: {', '.join(self.unguarded)}")
+        caveats += (f"Skipped {place}: {place.message}" for place in self.damaged)
+        if self.damaged_count > len(self.damaged):
+            caveats.append(f"Skipped {counted(self.damaged_count, 'damaged line')} in all")
+        return caveats
+
+    def to_json(self) -> dict[str, Any]:
+        launch = self.launch
+        return {
+            "id": launch and launch.run,
+            "started": launch and launch.time,
+            "argv": launch and list(launch.argv),
+            "mode": launch and launch.mode,
+            "folders": [display_path(folder) for folder in self.folders],
+            "processes": self.processes,
+            "unfinished": self.unfinished,
+            "ranks": list(self.ranks),
+            "guarded": self.guarded,
+            "torch": list(self.torch_versions),
+            "unguarded": list(self.unguarded),
+            "notices": list(self.notices),
+            "damaged": [place.to_json() for place in self.damaged],
+            "damaged_count": self.damaged_count,
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...]
+    run: Run | None = None
+    """None for findings that come from reading source code."""
+
+    def ordered(self) -> list[Finding]:
+        """Blocked findings first, then by place."""
+        return sorted(self.findings, key=lambda f: (not was_blocked(f), f.path, f.line, f.rule))
+
+
+def was_blocked(finding: Finding) -> bool:
+    return finding.occurrence is not None and finding.occurrence.blocked

@@ -1,0 +1,84 @@
+"""Finds the latest run in a folder, and the record files of a run."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import get_args, get_type_hints
+
+from torchguard.model import record
+from torchguard.model.errors import ToolError
+from torchguard.model.findings import display_path
+from torchguard.report.events import Damaged, field, numbered_lines, parse
+
+_EVENTS = [get_args(get_type_hints(event)["event"])[0] for event in get_args(record.Event)]
+
+
+def latest_run(folder: str) -> str:
+    """The run that started last: `folder` itself, or one of its subfolders. Raises ToolError."""
+    folder = os.path.abspath(folder)
+    if os.path.isfile(folder):
+        raise ToolError(f"{display_path(folder)} is a file; give the folder that holds it")
+    latest, latest_start = None, -math.inf
+    if os.path.isdir(folder):
+        # Names say nothing about order. Change times only guess it, so that most runs are
+        # ruled out by their first file.
+        for run in sorted([folder, *_subfolders(folder)], key=_changed, reverse=True):
+            start = _start_after(run, latest_start)
+            if start is not None:
+                latest, latest_start = run, start
+    if latest is None:
+        raise ToolError(
+            f"no run is recorded in {display_path(folder)}, so nothing is known; run a program"
+            ' that has "import torchguard.enforce", or name the folder of its records'
+        )
+    return latest
+
+
+def record_files(run: str) -> Iterator[tuple[str, float]]:
+    """Each record file of `run`, with the time at which its process started."""
+    for entry in _entries(run):
+        is_candidate = entry.name.endswith(record.SUFFIX) and entry.is_file()
+        if is_candidate and (start := _started(entry.path)) is not None:
+            yield entry.path, start
+
+
+def _start_after(run: str, bound: float) -> float | None:
+    """When the first process of `run` started, if it has one and that is later than `bound`."""
+    starts = []
+    for _, start in record_files(run):
+        if start <= bound:
+            return None
+        starts.append(start)
+    return min(starts, default=None)
+
+
+def _started(path: str) -> float | None:
+    """None for some other program's file: records may share a folder with a job's logs."""
+    try:
+        first = parse(next(numbered_lines(path), (0, ""))[1])
+        if not isinstance(first, dict) or first.get("event") not in _EVENTS:
+            return None
+        return field(first, "time", float)
+    except (Damaged, OSError):
+        # A damaged run must not be passed over for an older, clean one.
+        return _changed(path)
+
+
+def _subfolders(folder: str) -> list[str]:
+    return [entry.path for entry in _entries(folder) if entry.is_dir()]
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise ToolError(f"cannot read {display_path(folder)}: {error.strerror}") from None
+
+
+def _changed(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0.0
