@@ -1,6 +1,6 @@
 """Writes the files that are derived from torchguard/model.
 
-To derive another, add a function to GENERATORS. tests/test_generated.py fails while one is stale.
+To derive another, add a function to GENERATORS. A test fails while one is stale.
 """
 
 from collections.abc import Callable, Iterable, Iterator

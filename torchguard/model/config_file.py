@@ -92,6 +92,8 @@ def _read_toml(path: str) -> dict[str, Any]:
         raise ConfigError(f"{path}: not UTF-8 (byte {error.start}); save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: not valid TOML: nested too deeply") from None
 
 
 def _scripts(project: object, tools: object) -> tuple[str, ...]:
@@ -130,7 +132,8 @@ def _rules(value: object) -> frozenset[str]:
 
 
 def _patterns(value: object) -> tuple[str, ...]:
-    patterns = tuple(item.replace("\\", "/").removeprefix("./") for item in _strings(value))
+    # "./old" means the project's own folder of that name, which .gitignore spells "/old".
+    patterns = tuple(re.sub(r"^\./", "/", item.replace("\\", "/")) for item in _strings(value))
     if patterns:
         compile_patterns(patterns)
     return patterns
