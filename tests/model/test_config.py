@@ -60,6 +60,7 @@ def test_a_file_as_people_save_it(load, encoding, newline):
         ("per_file_ignores = {}", 'did you mean "per-file-ignores"?'),
         ("zzz = 1", "choose from exclude, flags"),
         ('mode = "blok"', 'mode: unknown mode "blok"; did you mean "block"?'),
+        ('mode = "WARN"', 'did you mean "warn"?'),
         ("mode = []", "unknown mode"),
         ('strict = "yes"', "strict: expected true or false"),
         ('ignore = "partial-seed"', "ignore: expected a list of strings"),

@@ -42,6 +42,6 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is no `kind`, and what was probably meant."""
     choices = sorted(known)
-    if match := nearest(str(name), choices):
+    if match := nearest(str(name).lower(), choices):
         return f'unknown {kind} "{name}"; did you mean "{match}"?'
     return f'unknown {kind} "{name}"; choose from {", ".join(choices)}'
