@@ -92,17 +92,17 @@ def test_explain(cli, rule):
 
 
 @pytest.mark.parametrize(
-    ("data", "verdict"),
+    ("data", "expected_status", "verdict"),
     [
-        (process(), "No findings."),
-        (process(b"?\n"), "No findings in the lines that could be read."),
-        (lines(start(), END), "Nothing was checked."),
+        (process(), 0, "No findings."),
+        (process(b"?\n"), 0, "No findings in the lines that could be read."),
+        (lines(start(), END), 2, "Nothing was checked."),
     ],
 )
-def test_only_a_whole_guarded_run_is_called_clean(project, cli, data, verdict):
+def test_only_a_whole_guarded_run_is_called_clean(project, cli, data, expected_status, verdict):
     project.write({RECORD: data})
     status, output, _ = cli("report")
-    assert (status, output.splitlines()[-1]) == (0, verdict)
+    assert (status, output.splitlines()[-1]) == (expected_status, verdict)
 
 
 def test_json_has_relative_paths_and_warnings_go_to_standard_error(project, cli):

@@ -26,7 +26,10 @@ def publish(report: Report, options: argparse.Namespace) -> Status:
     if report.run and (to_file or options.format != "text"):
         for caveat in report.run.caveats():
             complain(f"warning: {caveat}")
-    return Status.FINDINGS if report.findings else Status.CLEAN
+    if report.findings:
+        return Status.FINDINGS
+    # A guard that never started must not pass a CI job.
+    return Status.FAILED if report.run and not report.run.guarded else Status.CLEAN
 
 
 def _known_format(name: str) -> str:
