@@ -27,3 +27,58 @@ SWITCH_SCOPES = {
 
 FREEZE = f"{B}.disable_global_flags"
 FREEZING_MODULE = "torch.testing._internal.common_utils"
+
+_FREEZING_MODULES = """
+    autocast_test_lists autograd_function_db common_cuda common_device_type common_distributed
+    common_fsdp common_jit common_methods_invocations common_modules common_mps common_nn
+    common_ops_unbacked common_optimizers common_quantization common_quantized common_utils
+    common_xpu custom_op_db dist_utils distributed._shard.sharded_tensor
+    distributed._tensor.common_dtensor distributed.ddp_under_dist_autograd_test
+    distributed.distributed_test distributed.nn.api.remote_module_test
+    distributed.rpc.dist_autograd_test distributed.rpc.dist_optimizer_test
+    distributed.rpc.examples.parameter_server_test
+    distributed.rpc.examples.reinforcement_learning_rpc_test
+    distributed.rpc.faulty_agent_rpc_test distributed.rpc.faulty_rpc_agent_test_fixture
+    distributed.rpc.jit.dist_autograd_test distributed.rpc.jit.rpc_test
+    distributed.rpc.jit.rpc_test_faulty distributed.rpc.rpc_agent_test_fixture
+    distributed.rpc.rpc_test distributed.rpc.tensorpipe_rpc_agent_test_fixture
+    distributed.rpc_utils hop_db hypothesis_utils inductor_utils jit_metaprogramming_utils
+    jit_utils opinfo triton_utils
+"""
+_FREEZING = tuple(f"torch.testing._internal.{name}." for name in _FREEZING_MODULES.split())
+
+
+def freezes_on_import(module: str) -> bool:
+    """Whether `module` is a part of torch that imports `FREEZING_MODULE`, at any depth."""
+    return f"{module}.".startswith(_FREEZING)
+
+
+CPU_SEEDERS = frozenset(
+    f"{module}.{function}"
+    for module in ("torch", "torch.random")
+    for function in ("seed", "default_generator.manual_seed")
+)
+"""The other ways to seed the CPU's global generator."""
+
+LIBRARY_SEEDING_HELPERS = {
+    **dict.fromkeys(
+        ("lightning", "pytorch_lightning", "lightning_fabric", "torch_geometric"),
+        ("seed_everything",),
+    ),
+    "transformers": ("set_seed", "enable_full_determinism"),
+    "accelerate": ("set_seed",),
+    "monai": ("set_determinism",),
+}
+"""By package, for static checks where the package is not installed."""
+
+GRAD_MODE_SETTERS = frozenset(
+    f"{module}.set_grad_enabled"
+    for module in ("torch", "torch.autograd", "torch.autograd.grad_mode")
+)
+GRAD_MODE_SCOPES = frozenset({"torch.no_grad", "torch.enable_grad", "torch.inference_mode"})
+
+OTHER_GETTERS = {
+    "deterministic_algorithms": "torch.are_deterministic_algorithms_enabled",
+    "grad_mode": "torch.is_grad_enabled",
+}
+"""Functions, beside the catalogue's, with which programs save a value to put back."""
