@@ -96,7 +96,8 @@ def test_explain(cli, rule):
     [
         (process(), 0, "No findings."),
         (process(b"?\n"), 0, "No findings in the lines that could be read."),
-        (lines(start(), END), 2, "Nothing was checked."),
+        (lines(start(), END), 0, "Nothing was checked."),
+        (lines(start(), {"event": "notice", "message": "No hooks"}), 2, "Nothing was checked."),
     ],
 )
 def test_only_a_whole_guarded_run_is_called_clean(project, cli, data, expected_status, verdict):

@@ -28,8 +28,8 @@ def publish(report: Report, options: argparse.Namespace) -> Status:
             complain(f"warning: {caveat}")
     if report.findings:
         return Status.FINDINGS
-    # A guard that never started must not pass a CI job.
-    return Status.FAILED if report.run and not report.run.guarded else Status.CLEAN
+    # A guard that could not start must not pass a CI job.
+    return Status.FAILED if report.run and report.run.guard_failed else Status.CLEAN
 
 
 def _known_format(name: str) -> str:

@@ -44,6 +44,11 @@ class Run:
     def guarded(self) -> bool:
         return bool(self.torch_versions)
 
+    @property
+    def guard_failed(self) -> bool:
+        """Unguarded through a fault, and not because the program never imported torch."""
+        return not self.guarded and bool(self.notices or self.damaged_count)
+
     def caveats(self) -> list[str]:
         """The reasons why the findings may not be the whole story."""
         caveats = list(self.notices)
