@@ -1,0 +1,51 @@
+"""The checks, apart from whatever drives them. They need no inferred types.
+
+For each module call `outline_module` and `summarize`; give the summaries to a `Project`; then call
+`check_module`. Inline comments are a step of their own: see `ignores.silencing_line`.
+"""
+
+from torchguard.model.config import Config
+from torchguard_mypy.checks import CHECKS, OUTRANKED_BY
+from torchguard_mypy.diagnostics import Diagnostic, diagnose
+from torchguard_mypy.ignores import allowed
+from torchguard_mypy.lookup import Lookup
+from torchguard_mypy.module import Module
+from torchguard_mypy.outline import Outline
+from torchguard_mypy.project import Project
+from torchguard_mypy.vocabulary import FUNCTIONS, may_matter
+from torchguard_mypy.walk import outline_module
+
+
+def check_module(outline: Outline, project: Project, config: Config) -> list[Diagnostic]:
+    """The findings in one module, in the order of its source."""
+    rules = config.static_rules_for(outline.tree.path)
+    if not rules:
+        return []
+    if not outline.complete and _uses_foreign_alias(outline, project):
+        outline = outline_module(outline.tree, outline.source, complete=True)
+    module = Module(outline, project, config)
+    found = {
+        (rule, hit.site): hit for rule in CHECKS if rule in rules for hit in CHECKS[rule](module)
+    }
+    diagnostics = [
+        diagnose(rule, site, hit.advice, hit.related)
+        for (rule, site), hit in found.items()
+        if not any((higher, site) in found for higher in OUTRANKED_BY.get(rule, ()))
+        and not allowed(module, site, rule)
+    ]
+    return sorted(diagnostics, key=lambda d: (d.line, d.column, d.rule))
+
+
+def _uses_foreign_alias(outline: Outline, project: Project) -> bool:
+    """Whether the text names a setter or a seeding helper that another module has renamed."""
+    for name, summary in project.unsurveyed(outline.name):
+        if summary.installed:
+            continue
+        lookup = Lookup(project, name)
+        for alias, target in summary.aliases.items():
+            if target in FUNCTIONS or (may_matter(target) and lookup.acts(target) & FUNCTIONS):
+                project.alias_words.add(alias.rpartition(".")[2])
+        for function, facts in summary.functions.items():
+            if facts.forwards and lookup.acts(f"{name}.{function}", forwarded=True) & FUNCTIONS:
+                project.alias_words.add(function.rpartition(".")[2])
+    return any(word in outline.source for word in project.alias_words)

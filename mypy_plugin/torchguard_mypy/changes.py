@@ -1,0 +1,105 @@
+"""Finds the sites that change global state."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mypy import nodes as n
+
+from torchguard.model import torch_names as known
+from torchguard.model.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
+from torchguard.model.switch import Switch
+from torchguard_mypy.outline import Call, Site
+from torchguard_mypy.summarize import set_attribute
+from torchguard_mypy.syntax import argument, as_code, last_name
+from torchguard_mypy.vocabulary import API_SEED
+
+if TYPE_CHECKING:
+    from torchguard_mypy.module import Module
+
+# These two are no switches, but they are scoped and put back in the same ways.
+GRAD_MODE = Switch("grad_mode", "grad mode", True, setters=("torch.set_grad_enabled",))
+STREAMS = Switch("streams", "the global random streams", None, setters=("torch.manual_seed",))
+
+SEEDERS = known.GLOBAL_SEEDERS | known.CPU_SEEDERS | {API_SEED}
+_CHANGED_BY = {
+    **BY_ATTRIBUTE,
+    **BY_SETTER,
+    **dict.fromkeys(known.GRAD_MODE_SETTERS, GRAD_MODE),
+    **dict.fromkeys(SEEDERS | known.CUDA_SEEDERS | known.STREAM_RESTORERS, STREAMS),
+}
+_PATCHERS = ("mock.patch", "mock.patch.object")
+
+
+@dataclass(eq=False)
+class Change:
+    site: Site
+    switch: Switch
+    value: n.Expression | None
+    through: str
+    """The attribute that is assigned, or the function that is called."""
+    undoes_itself: bool = False
+    """It is made by a context manager or by ``monkeypatch``."""
+
+    @property
+    def is_switch(self) -> bool:
+        return self.switch.name in SWITCHES
+
+    @property
+    def code(self) -> str:
+        """The new value, as it would be given to `torchguard.flags`."""
+        usual = self.through == self.switch.spelling or self.switch.kind == "choice"
+        return as_code(self.value if usual else None)
+
+
+def changed_by(acts: Iterable[str]) -> set[Switch]:
+    """What these assignments and calls may change."""
+    switches = set()
+    for act in acts:
+        backend, _, function = act.rpartition(".")
+        if act in _CHANGED_BY:
+            switches.add(_CHANGED_BY[act])
+        elif function == "set_flags":
+            switches.update(BACKEND_FLAGS.get(backend, {}).values())
+    return switches
+
+
+def find_changes(module: "Module") -> Iterator[Change]:
+    for store in module.outline.stores:
+        base = module.name_of(store.node.expr, store)
+        if switch := BY_ATTRIBUTE.get(attribute := f"{base}.{store.node.name}"):
+            yield Change(store, switch, store.value, attribute)
+    for call, callee in module.callees.items():
+        if last_name(call.node) == "setattr" or callee.endswith(_PATCHERS):
+            yield from _set_by_name(module, call, undoes_itself=callee != "builtins.setattr")
+        elif callee.endswith(".set_flags") and callee.rpartition(".")[0] in BACKEND_FLAGS:
+            parameters = BACKEND_FLAGS[callee.rpartition(".")[0]]
+            for position, (name, switch) in enumerate(parameters.items()):
+                value = argument(call.node, position, f"_{name}")
+                if value and as_code(value) != "None":
+                    yield Change(call, switch, value, callee)
+        elif callee in _CHANGED_BY and callee not in BY_ATTRIBUTE:
+            switch, value = _CHANGED_BY[callee], next(iter(call.node.args), None)
+            if callee == switch.getter and (value is None or as_code(value) == "None"):
+                continue
+            is_context = switch is GRAD_MODE or callee.endswith("set_detect_anomaly")
+            yield Change(call, switch, value, callee, is_context and not call.discarded)
+
+
+def _set_by_name(module: "Module", call: Call, *, undoes_itself: bool) -> Iterator[Change]:
+    written = set_attribute(call.node, 0, call.context.scope, module.names) or ""
+    base, _, name = written.rpartition(".")
+    attribute = f"{module.lookup.resolve(base)}.{name}"
+    if switch := BY_ATTRIBUTE.get(attribute):
+        position = 1 if isinstance(call.node.args[0], n.StrExpr) else 2
+        value = argument(call.node, position, "value", "new")
+        yield Change(call, switch, value, attribute, undoes_itself)
+
+
+def switch_values(changes: Iterable[Change]) -> dict[Site, dict[Switch, str]]:
+    """The switches that each site sets, with their values as code."""
+    values: dict[Site, dict[Switch, str]] = {}
+    for change in changes:
+        if change.is_switch:
+            values.setdefault(change.site, {})[change.switch] = change.code
+    return values

@@ -1,0 +1,53 @@
+"""A dataclass default of unhashable type, which Python 3.11+ refuses."""
+
+from collections.abc import Iterator
+
+from mypy import nodes as n
+
+from torchguard.model.findings import Advice
+from torchguard_mypy import internals
+from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.hashing import DATACLASS_DECORATORS
+from torchguard_mypy.module import Module
+from torchguard_mypy.outline import Field
+from torchguard_mypy.syntax import LITERAL_TYPES, UNKNOWN, argument, as_code
+
+
+def check(module: Module) -> Iterator[Hit]:
+    for field, default in field_defaults(module):
+        if kind := module.lookup.unhashable_class(module.name_of(default, field)):
+            name = as_code(field.node.lvalues[0])
+            message = (
+                f'Python 3.11+ raises ValueError for the default of "{name}":'
+                f' "{kind}" is unhashable, so it counts as mutable'
+            )
+            yield Hit(field, Advice(message, f"Use field(default_factory={_factory(default)})"))
+
+
+def field_defaults(module: Module) -> Iterator[tuple[Field, n.Expression]]:
+    """Each dataclass field that has a default, whether direct or in ``field(default=...)``."""
+    for field in module.outline.fields:
+        scope = field.context.scope
+        decorators = (module.name_of(d, scope.parent or scope) for d in scope.decorators)
+        if not any(name.removesuffix("()") in DATACLASS_DECORATORS for name in decorators):
+            continue
+        written = internals.variable_annotation(field.node) or ""
+        annotation = module.names.of_written(written, scope, field.line) or written
+        if annotation.endswith(("ClassVar", "InitVar")):
+            continue
+        default: n.Expression | None = field.node.rvalue
+        if isinstance(default, n.CallExpr) and (
+            module.name_of(default.callee, field) == "dataclasses.field"
+        ):
+            default = argument(default, None, "default")
+        if default:
+            yield field, default
+
+
+def _factory(default: n.Expression) -> str:
+    if isinstance(default, n.ListExpr | n.DictExpr) and not default.items:
+        return LITERAL_TYPES[type(default)].removeprefix("builtins.")
+    if isinstance(default, n.CallExpr) and (callee := as_code(default.callee)) != UNKNOWN:
+        return f"lambda: {callee}(...)" if default.args else callee
+    name = as_code(default)
+    return "lambda: ..." if name == UNKNOWN else f"lambda: copy.deepcopy({name})"

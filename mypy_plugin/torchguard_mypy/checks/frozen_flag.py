@@ -1,0 +1,19 @@
+"""An assignment that torch refuses because its flags are frozen."""
+
+from collections.abc import Iterator
+
+from torchguard.model import advice
+from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.module import Module
+
+
+def check(module: Module) -> Iterator[Hit]:
+    for change in module.changes:
+        site, switch = change.site, change.switch
+        if not switch.freezable or change.through != switch.attribute:
+            continue
+        managers = (module.name_of(manager, site) for manager in site.context.managers)
+        if any("allow_nonbracketed_mutation" in name for name in managers):
+            continue
+        if freeze := module.freezes.before(site):
+            yield Hit(site, advice.frozen_flag(switch, change.code), module.freezes.places(freeze))

@@ -1,0 +1,44 @@
+"""A switch, grad mode or a global seed changed by importing a module."""
+
+from collections.abc import Iterator
+
+from torchguard.model import advice
+from torchguard.model.findings import Advice
+from torchguard_mypy.changes import GRAD_MODE, STREAMS, switch_values
+from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.module import Module
+from torchguard_mypy.ownership import Role
+from torchguard_mypy.syntax import as_code
+
+_GRAD_MODE = Advice(
+    "Importing this module changes grad mode for every importer",
+    'Use "with torch.no_grad():" or "with torch.enable_grad():" where it is needed',
+)
+
+
+def check(module: Module) -> Iterator[Hit]:
+    return (hit for hit in _candidates(module) if module.ownership.role(hit.site) is Role.IMPORT)
+
+
+def _candidates(module: Module) -> Iterator[Hit]:
+    lasting = module.scopes.lasting
+    for site, values in switch_values(lasting).items():
+        yield Hit(site, advice.switch_on_import(values))
+    for change in lasting:
+        if change.switch is GRAD_MODE:
+            yield Hit(change.site, _GRAD_MODE)
+        elif change.switch is STREAMS:
+            yield Hit(change.site, advice.seed_on_import(as_code(change.value)))
+    # A seeding helper acts for its caller.
+    direct = {change.site for change in module.changes}
+    helpers = {name for name in {*module.callees.values()} if module.seeds_from_argument(name)}
+    for call, callee in module.callees.items():
+        if callee not in helpers or call in direct or _is_listed(module, callee):
+            continue
+        if not module.scopes.covers(call, STREAMS):
+            yield Hit(call, advice.seed_on_import(as_code(next(iter(call.node.args), None))))
+
+
+def _is_listed(module: Module, helper: str) -> bool:
+    home, _, name = helper.rpartition(".")
+    return module.config.lists_owner(home, name)

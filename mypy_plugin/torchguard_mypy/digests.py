@@ -1,0 +1,93 @@
+"""Digests that tell mypy's cache when a finding may have changed."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+import torchguard.model
+from torchguard_mypy.changes import changed_by
+from torchguard_mypy.hashing import DATACLASS_DECORATORS
+from torchguard_mypy.lookup import Lookup
+from torchguard_mypy.project import Project
+from torchguard_mypy.summary import Summary
+from torchguard_mypy.vocabulary import ENFORCE, WATCHED, sounds_relevant
+
+
+@cache
+def rules_digest() -> str:
+    """Changes with the source of the checks, of which mypy watches only the entry file."""
+    digest = hashlib.sha256()
+    for package in (__file__, torchguard.model.__file__):
+        for path in sorted(Path(package).parent.rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+class ReachDigests:
+    """Sums up what the modules in reach of one can mean to a check.
+
+    mypy rechecks only direct importers of a changed interface. With this digest in each
+    interface, a change that can matter travels on, and any other edit stops where it used to.
+    """
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._own: dict[str, int] = {}
+        self._sums: dict[frozenset[str], int] = {}
+        self._seen: set[str] = set()
+        self._sources: set[str] = set()
+
+    def of(self, module: str) -> str:
+        project, reach = self._project, self._project.reach(module)
+        if reach not in self._sums:
+            for name in reach - self._own.keys():
+                summary = project.summary(name)
+                facts = self._facts(name, summary) if summary else None
+                digest = hashlib.sha256(ascii((name, facts)).encode()).digest()
+                self._own[name] = int.from_bytes(digest[:16]) if facts else 0
+            self._sums[reach] = sum(map(self._own.__getitem__, reach))
+        return f"{self._sums[reach]:x}"
+
+    def _facts(self, module: str, summary: Summary) -> list[object]:
+        if summary.installed:
+            return [summary]
+        lookup = Lookup(self._project, module)
+        facts: list[object] = []
+        if self._leads_to_freeze_or_enforce(module):
+            facts += [summary.path, summary.runs, summary.freeze_line]
+        facts += [summary.stars] if summary.stars else []
+        for short in (*summary.aliases, *summary.functions, *summary.classes):
+            name = lookup.resolve(f"{module}.{short}")
+            if name.startswith(("torch.", "typing.")) and not self._project.summary("torch"):
+                meaning: tuple[object, ...] = (name in WATCHED and name,)
+            else:
+                meaning = _meaning(lookup, name)
+            if any(meaning):
+                facts.append((short, meaning))
+        return facts
+
+    def _leads_to_freeze_or_enforce(self, module: str) -> bool:
+        project, reach = self._project, self._project.reach(module)
+        for name in reach - self._seen:
+            summary = project.summary(name)
+            if summary and (summary.freeze_line or ENFORCE in summary.runs):
+                self._sources.add(name)
+        self._seen |= reach
+        return not self._sources.isdisjoint(reach)
+
+
+def _meaning(lookup: Lookup, name: str) -> tuple[object, ...]:
+    """All that a check can learn about `name`. A check that asks something new adds it here."""
+
+    def relevant(acts: set[str]) -> list[str]:
+        return sorted(a for a in acts if sounds_relevant(a) or changed_by([a]) or "()" in a)
+
+    return (
+        (name in WATCHED or name in DATACLASS_DECORATORS) and name,
+        name.endswith("()") and lookup.unhashable_class(name),
+        lookup.unhashable_class(f"{name}()"),
+        lookup.class_(name) and lookup.hashing(name).kind != "inherited" and lookup.hashing(name),
+        relevant(lookup.acts(name)),
+        relevant(lookup.acts(name, forwarded=True) - {name}),
+        relevant(lookup.closing_acts(name)),
+    )

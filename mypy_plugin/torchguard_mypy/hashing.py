@@ -1,0 +1,71 @@
+"""Which classes have no hash, and so cannot be a dataclass default."""
+
+from mypy import nodes as n
+
+from torchguard_mypy.names import Names
+from torchguard_mypy.outline import Scope
+from torchguard_mypy.syntax import argument, as_code, has_unpacking, last_name
+
+DATACLASS_DECORATORS = frozenset({"dataclasses.dataclass", "pydantic.dataclasses.dataclass"})
+_ATTRS_DECORATORS = frozenset({"attr.s", "attr.attrs", "attr.define", "attrs.define"})
+_HARMLESS_DECORATORS = ("final", "total_ordering", "runtime_checkable")
+
+_ARRAY_MAKERS = """array asarray zeros ones empty full eye identity arange linspace logspace diag
+    zeros_like ones_like full_like stack concatenate random.rand random.randn"""
+
+# These are known by name, so that the answer is the same where their package is not installed.
+UNHASHABLE = {
+    **{f"builtins.{name}": name for name in ("list", "dict", "set", "bytearray")},
+    **{f"typing.{name}": name.lower() for name in ("List", "Dict", "Set")},
+    **{f"collections.{name}": name for name in ("OrderedDict", "defaultdict", "deque", "Counter")},
+    **{f"numpy.{name}": "ndarray" for name in ("ndarray", *_ARRAY_MAKERS.split())},
+    **{f"pandas.{name}": name for name in ("DataFrame", "Series")},
+    **dict.fromkeys(("typing.TypedDict", "typing_extensions.TypedDict"), "dict"),
+    "builtins.sorted": "list",
+    "builtins.dict.fromkeys": "dict",
+    "argparse.Namespace": "Namespace",
+    "types.SimpleNamespace": "SimpleNamespace",
+    "pydantic.BaseModel": "BaseModel",
+}
+"""Classes, and functions that make their instances, with the name of the class."""
+
+PLAIN_BASES = frozenset({"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"})
+
+
+def class_hashing(scope: Scope, names: Names) -> str:
+    """What the class itself does about hashing: see `ClassFacts.hashing`."""
+    assert isinstance(scope.node, n.ClassDef) and scope.parent
+    if bindings := scope.bindings.get("__hash__"):
+        value = bindings[-1].value
+        cleared = isinstance(value, n.NameExpr) and value.name == "None"
+        return "unhashable" if cleared else "hashable"
+    for decorator in scope.decorators:
+        name = (names.of(decorator, scope.parent) or "").removesuffix("()")
+        if name in DATACLASS_DECORATORS or name in _ATTRS_DECORATORS:
+            if verdict := _generated_hashing(decorator):
+                return verdict
+            break
+    else:
+        if any(last_name(d) not in _HARMLESS_DECORATORS for d in scope.decorators):
+            return "unknown"
+    # A metaclass, or pydantic's settings, may add a hash.
+    if scope.node.keywords.keys() - {"total"} or scope.bindings.keys() & {"model_config", "Config"}:
+        return "unknown"
+    return "unhashable" if "__eq__" in scope.bindings else "inherited"
+
+
+def _generated_hashing(decorator: n.Expression) -> str | None:
+    options = {"eq": "True", "frozen": "False", "unsafe_hash": "False"}
+    if isinstance(decorator, n.CallExpr):
+        if has_unpacking(decorator) or argument(decorator, None, "hash", "cmp"):
+            return "unknown"
+        for option in options:
+            if given := argument(decorator, None, option):
+                options[option] = as_code(given)
+    if not {*options.values()} <= {"True", "False"}:
+        return "unknown"
+    if options["unsafe_hash"] == "True":
+        return "hashable"
+    if options["eq"] == "False":
+        return None
+    return "hashable" if options["frozen"] == "True" else "unhashable"

@@ -1,0 +1,41 @@
+"""What an import statement binds and loads."""
+
+from collections.abc import Iterator
+
+from mypy import nodes as n
+
+
+def with_parents(module: str) -> list[str]:
+    parts = module.split(".")
+    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+
+
+def bound_names(statement: n.ImportBase, tree: n.MypyFile) -> Iterator[tuple[str, str]]:
+    """Each name with the dotted name that it stands for; ``*`` with the module."""
+    if isinstance(statement, n.Import):
+        for module, alias in statement.ids:
+            root = module.partition(".")[0]
+            yield (alias, module) if alias else (root, root)
+    elif isinstance(statement, n.ImportFrom):
+        origin = _origin(statement, tree)
+        for name, alias in statement.names:
+            yield alias or name, f"{origin}.{name}".lstrip(".")
+    elif isinstance(statement, n.ImportAll):
+        yield "*", _origin(statement, tree)
+
+
+def loaded_modules(statement: n.ImportBase, tree: n.MypyFile) -> list[str]:
+    """Parents first. ``from a import b`` gives ``a.b`` too, which may be no module."""
+    if isinstance(statement, n.Import):
+        named = [module for module, _ in statement.ids]
+    else:
+        named = [target for _, target in bound_names(statement, tree)]
+    return list(dict.fromkeys(parent for name in named for parent in with_parents(name)))
+
+
+def _origin(statement: n.ImportFrom | n.ImportAll, tree: n.MypyFile) -> str:
+    if not statement.relative:
+        return statement.id
+    parts = tree.fullname.split(".")
+    kept = len(parts) - statement.relative + tree.is_package_init_file()
+    return ".".join([*parts[: max(kept, 0)], statement.id]).strip(".")

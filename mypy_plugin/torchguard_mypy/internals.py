@@ -1,0 +1,130 @@
+"""Every use of mypy that goes beyond its plugin interface and its syntax nodes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from mypy import nodes as n
+from mypy import types as t
+from mypy.errorcodes import ErrorCode
+from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface
+
+# No Python name has a hyphen, so these cannot clash with a user's.
+MARKER = "torchguard-check"
+SUMMARY = "torchguard-summary"
+DIGEST = "torchguard-digest"
+
+
+class Analyzer:
+    """mypy's semantic analyzer, which plugins are not given."""
+
+    def __init__(self, ctx: AnalyzeTypeContext) -> None:
+        type_analyzer: Any = ctx.api
+        self._analyzer = type_analyzer.api
+
+    def current_module(self) -> n.MypyFile | None:
+        return getattr(self._analyzer, "cur_mod_node", None)
+
+    def add_marker(self, tree: n.MypyFile) -> bool:
+        """Begin the module with a call whose hook fires when the type checker gets there."""
+        function = self._analyzer.named_type_or_none("builtins.function")
+        if function is None:
+            return False
+        _add_symbol(tree, MARKER, t.CallableType([], [], [], t.NoneType(), function))
+        tree.names[MARKER].no_serialize = True
+        # The daemon clears a module's symbols but keeps its statements.
+        if len(own_statements(tree)) == len(tree.defs):
+            tree.defs.insert(0, n.ExpressionStmt(n.CallExpr(n.NameExpr(MARKER), [], [], [])))
+        return True
+
+    def store(self, tree: n.MypyFile, name: str, text: str) -> None:
+        """Keep `text` in the module's interface: it is cached, and a change rechecks importers."""
+        fallback = self._analyzer.modules["builtins"].names["str"].node
+        _add_symbol(tree, name, t.LiteralType(text, t.Instance(fallback, [])))
+
+
+def _add_symbol(tree: n.MypyFile, name: str, type_: t.Type) -> None:
+    variable = n.Var(name, type_)
+    variable._fullname = f"{tree.fullname}.{name}"
+    tree.names[name] = n.SymbolTableNode(n.GDEF, variable, module_public=False)
+
+
+def stored(tree: n.MypyFile, name: str) -> str | None:
+    symbol = tree.names.get(name)
+    literal = t.get_proper_type(symbol.type) if symbol else None
+    return str(literal.value) if isinstance(literal, t.LiteralType) else None
+
+
+def own_statements(tree: n.MypyFile) -> list[n.Statement]:
+    """The module's statements without the marker."""
+    match tree.defs[:1]:
+        case [n.ExpressionStmt(expr=n.CallExpr(callee=n.NameExpr(name=name)))] if name == MARKER:
+            return tree.defs[1:]
+    return tree.defs
+
+
+def checked_module(checker: CheckerPluginInterface) -> n.MypyFile:
+    tree: n.MypyFile = getattr(checker, "tree")  # noqa: B009
+    return tree
+
+
+def recheck_on_change(tree: n.MypyFile, modules: Iterable[str]) -> None:
+    """Have the daemon check `tree` again when what is stored in one of `modules` changes."""
+    for module in modules:
+        for trigger in (f"<{module}>", f"<{module}.{SUMMARY}>", f"<{module}.{DIGEST}>"):
+            tree.plugin_deps.setdefault(trigger, set()).add(tree.fullname)
+
+
+def report(
+    checker: CheckerPluginInterface,
+    span: tuple[int, int, int, int],
+    ignorable: list[int],
+    code: ErrorCode,
+    message: str,
+    notes: list[str],
+) -> None:
+    """Report an error that a ``# type: ignore`` on any line of `ignorable` silences."""
+    line, column, end_line, end_column = span
+    for severity, text in (("error", message), *(("note", note) for note in notes)):
+        checker.msg.errors.report(
+            line,
+            column,
+            text,
+            code,
+            severity=severity,
+            origin_span=ignorable,
+            end_line=end_line,
+            end_column=end_column,
+        )
+
+
+def base_expressions(node: n.ClassDef) -> list[n.Expression]:
+    return [*node.base_type_exprs, *node.removed_base_type_exprs]
+
+
+def return_annotation(node: n.FuncItem) -> str | None:
+    """The dotted name that the annotation starts with, as written."""
+    signature = node.unanalyzed_type
+    return _written(signature.ret_type) if isinstance(signature, t.CallableType) else None
+
+
+def variable_annotation(node: n.AssignmentStmt) -> str | None:
+    return _written(node.unanalyzed_type)
+
+
+def _written(annotation: t.Type | None) -> str | None:
+    return annotation.name if isinstance(annotation, t.UnboundType) else None
+
+
+def declared_hashing(module: n.MypyFile, path: str) -> str | None:
+    """What the symbol table of a stub says about the hash of its class `path`."""
+    node: n.SymbolNode | None = module
+    for part in path.split("."):
+        symbol = node.names.get(part) if isinstance(node, n.MypyFile | n.TypeInfo) else None
+        node = symbol.node if symbol else None
+    if not isinstance(node, n.TypeInfo) or node.is_protocol or node.fallback_to_any:
+        return None
+    for base in node.mro[:-1]:
+        if symbol := base.names.get("__hash__"):
+            cleared = isinstance(t.get_proper_type(symbol.type), t.NoneType)
+            return "unhashable" if cleared else "hashable"
+    return "inherited"

@@ -1,0 +1,173 @@
+"""Follows dotted names through other modules, and says what they are and do."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchguard.model.idioms import CLOSERS
+from torchguard_mypy import internals
+from torchguard_mypy.hashing import PLAIN_BASES, UNHASHABLE
+from torchguard_mypy.project import Project
+from torchguard_mypy.summary import ClassFacts, FunctionFacts, Summary
+from torchguard_mypy.vocabulary import WATCHED
+
+_MAX_STEPS = 40
+
+
+class Hashing(NamedTuple):
+    kind: str
+    """As `ClassFacts.hashing`."""
+    class_name: str = ""
+
+
+class Lookup:
+    """The project as one module sees it."""
+
+    def __init__(self, project: Project, module: str) -> None:
+        self._project = project
+        self._module = module
+        self._resolved: dict[str, str] = {}
+
+    def resolve(self, name: str) -> str:
+        """`name` without aliases and re-exports; empty where it has an unknown value."""
+        if name not in self._resolved:
+            current = name
+            for _ in range(_MAX_STEPS):
+                following = self._follow(current)
+                if following == current:
+                    break
+                current = following
+            self._resolved[name] = current
+        return self._resolved[name]
+
+    def function(self, name: str) -> FunctionFacts | None:
+        """The function or method `name`, which may be inherited."""
+        summary, path = self._split(name)
+        if summary and path in summary.functions:
+            return summary.functions[path]
+        owner, _, method = name.rpartition(".")
+        for base in self.lineage(owner):
+            summary, path = self._split(f"{base}.{method}")
+            if summary and path in summary.functions:
+                return summary.functions[path]
+        return None
+
+    def class_(self, name: str) -> ClassFacts | None:
+        summary, path = self._split(name)
+        return summary.classes.get(path) if summary else None
+
+    def lineage(self, name: str) -> list[str]:
+        """`name` and its base classes, nearest first; empty if it is no class of the project."""
+        found = [name] if self.class_(name) else []
+        for current in found:
+            facts = self.class_(current)
+            bases = map(self.resolve, facts.bases if facts else ())
+            found += [base for base in dict.fromkeys(bases) if base not in found]
+        return found
+
+    def acts(self, name: str, *, forwarded: bool = False) -> set[str]:
+        """`name`, and all that calling it assigns and calls, at any depth.
+
+        `forwarded`: only the calls that its arguments are passed on to.
+        """
+        found, pending = {name}, [name]
+        while pending:
+            current = pending.pop()
+            if current not in WATCHED and (facts := self.function(current)):
+                new = set(map(self.resolve, facts.forwards if forwarded else facts.acts)) - found
+                found |= new
+                pending += new
+        return found
+
+    def closing_acts(self, name: str) -> set[str]:
+        """What a context manager, fixture or test class does when its scope ends."""
+        functions = [self.function(name), *self._scope_methods(name)]
+        closes = {self.resolve(act) for facts in functions if facts for act in facts.closes}
+        return {act for close in closes for act in self.acts(close)}
+
+    def _scope_methods(self, name: str) -> Iterator[FunctionFacts]:
+        for owner in self.lineage(name):
+            summary, path = self._split(owner)
+            for method in (*CLOSERS, "__init__", "__enter__", "setUp", "asyncSetUp", "setUpClass"):
+                if summary and (facts := summary.functions.get(f"{path}.{method}")):
+                    yield facts
+
+    def unhashable_class(self, value: str) -> str | None:
+        """The name of the class of `value`, if that is known to have no hash."""
+        for _ in range(_MAX_STEPS):
+            value = self.resolve(value)
+            if not value.endswith("()"):
+                return None
+            maker = self.resolve(value.removesuffix("()"))
+            if (facts := self.function(maker)) is None:
+                hashing = self.hashing(maker)
+                return hashing.class_name if hashing.kind == "unhashable" else None
+            value = facts.returns or ""
+        return None
+
+    def hashing(self, name: str, below: tuple[str, ...] = ()) -> Hashing:
+        if name in UNHASHABLE:
+            return Hashing("unhashable", UNHASHABLE[name])
+        if name in PLAIN_BASES:
+            return Hashing("inherited")
+        short = name.rpartition(".")[2]
+        facts = self.class_(name)
+        if facts is None or name in below:
+            module = self._module_of(name)
+            table = self._project.modules.get(module) if not self._project.summary(module) else None
+            declared = table and internals.declared_hashing(table, name[len(module) + 1 :])
+            return Hashing(declared or "unknown", short)
+        kind = facts.hashing
+        for base in facts.bases:
+            if kind == "inherited":
+                kind = self.hashing(self.resolve(base), (*below, name)).kind
+        return Hashing(kind, short)
+
+    def _follow(self, name: str) -> str:
+        """`name` with one alias replaced."""
+        if name.removesuffix("()") in WATCHED or name.startswith("builtins."):
+            return name
+        stem, call, after = name.partition("()")
+        summary, path = self._split(stem)
+        if summary is None:
+            return name
+        parts = path.split(".")
+        for end in range(len(parts), 0, -1):
+            head, rest = ".".join(parts[:end]), "".join(f".{part}" for part in parts[end:])
+            if head in summary.aliases:
+                target = summary.aliases[head]
+                return target and f"{target}{rest}{call}{after}"
+            if head in summary.functions or head in summary.classes:
+                return name
+        for star in reversed(summary.stars):
+            if self._offers(star, parts[0], set()):
+                return f"{star}.{path}{call}{after}"
+        is_builtin = summary.stars and (path == "setattr" or f"builtins.{path}" in UNHASHABLE)
+        return f"builtins.{path}{call}{after}" if is_builtin else name
+
+    def _offers(self, module: str, name: str, seen: set[str]) -> bool:
+        """Whether ``from module import *`` binds `name`."""
+        if f"{module}.{name}" in WATCHED or f"{module}.{name}" in UNHASHABLE:
+            return True
+        summary = self._visible(module)
+        if summary is None or module in seen:
+            return False
+        seen.add(module)
+        return any(
+            name in table for table in (summary.aliases, summary.functions, summary.classes)
+        ) or any(self._offers(star, name, seen) for star in summary.stars)
+
+    def _visible(self, module: str) -> Summary | None:
+        return (
+            self._project.summary(module) if module in self._project.reach(self._module) else None
+        )
+
+    def _module_of(self, name: str) -> str:
+        reach = self._project.reach(self._module)
+        while name := name.rpartition(".")[0]:
+            if name in reach:
+                break
+        return name
+
+    def _split(self, name: str) -> tuple[Summary | None, str]:
+        module = self._module_of(name)
+        return self._project.summary(module) if module else None, name[len(module) + 1 :]

@@ -1,0 +1,123 @@
+"""Turns an expression into a dotted name by Python's scoping rules, within one module.
+
+A name ends in ``()`` for the result of a call: ``[]`` is ``builtins.list()``, and after
+``from parts import Layout``, ``Layout()`` is ``parts.Layout()``. The answer is the same with or
+without torch, and in code that mypy takes for unreachable.
+"""
+
+from collections.abc import Iterator
+
+from mypy import nodes as n
+
+from torchguard_mypy.outline import Binding, Outline, Scope
+from torchguard_mypy.syntax import LITERAL_TYPES, argument, as_code, subexpressions
+from torchguard_mypy.walk_expressions import lambda_name
+
+_MAX_DEPTH = 40
+
+
+def find_binding(name: str, scope: Scope, line: int) -> Binding | None:
+    """The binding that a read of `name` on `line` most likely sees."""
+    current: Scope | None = scope
+    runs_now = True
+    while current:
+        bindings = current.bindings.get(name)
+        if bindings and (current is scope or current.kind != "class"):
+            if len(bindings) > 1:
+                bindings = [b for b in bindings if not _is_stand_in(b)] or bindings
+            earlier = [b for b in bindings if b.line < line] if runs_now else bindings
+            if earlier or current.kind != "class":
+                return (earlier or bindings)[-1]
+        runs_now = runs_now and current.kind != "function"
+        current = current.parent
+    return None
+
+
+def _is_stand_in(binding: Binding) -> bool:
+    value = binding.value
+    return binding.fallback or (isinstance(value, n.NameExpr) and value.name == "None")
+
+
+def own_attribute(expr: n.Expression, scope: Scope) -> list[Binding]:
+    """What the methods of the class around `scope` assign to `expr`, if it is ``self.name``."""
+    if isinstance(expr, n.MemberExpr) and as_code(expr.expr) in ("self", "cls"):
+        owner = scope.owner_class
+        return owner.attributes.get(expr.name, []) if owner else []
+    return []
+
+
+def origins(expr: n.Expression | None, scope: Scope) -> Iterator[tuple[n.Expression, Scope]]:
+    """Every expression that the value of `expr` may be computed from, through assignments."""
+    pending, seen = [(expr, scope)], set()
+    while pending:
+        whole, scope = pending.pop()
+        for part in subexpressions(whole):
+            if part in seen:
+                continue
+            seen.add(part)
+            yield part, scope
+            bindings = own_attribute(part, scope)
+            if isinstance(part, n.NameExpr):
+                found = find_binding(part.name, scope, part.line)
+                bindings = [found] if found else []
+            pending += [(b.value, b.scope) for b in bindings if isinstance(b.value, n.Expression)]
+
+
+class Names:
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+
+    def of(self, expr: n.Expression | None, scope: Scope, depth: int = 0) -> str | None:
+        if depth > _MAX_DEPTH:
+            return None
+        if isinstance(expr, n.NameExpr):
+            return self.of_written(expr.name, scope, expr.line, depth + 1)
+        if isinstance(expr, n.MemberExpr):
+            if assigned := own_attribute(expr, scope):
+                return self.of_binding(assigned[0], depth + 1) if len(assigned) == 1 else None
+            base = self.of(expr.expr, scope, depth + 1)
+            return base and f"{base}.{expr.name}"
+        if isinstance(expr, n.CallExpr):
+            return self._of_call(expr, scope, depth + 1)
+        if isinstance(expr, n.LambdaExpr):
+            return self.of_written(lambda_name(expr), scope, expr.line, depth + 1)
+        if isinstance(expr, n.OpExpr) and expr.op in ("*", "+", "|"):
+            operands = (self.of(side, scope, depth + 8) for side in (expr.left, expr.right))
+            return next((name for name in operands if name in _CONTAINERS), None)
+        literal = LITERAL_TYPES.get(type(expr))
+        return literal and f"{literal}()"
+
+    def of_written(self, written: str, scope: Scope, line: int, depth: int = 0) -> str | None:
+        """The same for a dotted name given as text, as annotations are."""
+        root, dot, rest = written.partition(".")
+        binding = find_binding(root, scope, line)
+        if binding is None:
+            # What is not bound here comes from a star import or from builtins.
+            home = self._outline.name if self._outline.star_imports else "builtins"
+            return f"{home}.{written}"
+        if root in ("self", "cls") and binding.line == 0 and binding.scope.owner_class:
+            return f"{self.of_definition(binding.scope.owner_class)}{dot}{rest}"
+        name = self.of_binding(binding, depth)
+        return name and f"{name}{dot}{rest}"
+
+    def of_binding(self, binding: Binding, depth: int = 0) -> str | None:
+        value = binding.value
+        if isinstance(value, Scope):
+            return self.of_definition(value)
+        return value if isinstance(value, str) else self.of(value, binding.scope, depth)
+
+    def of_definition(self, scope: Scope) -> str:
+        return f"{self._outline.name}.{scope.qualname}"
+
+    def _of_call(self, call: n.CallExpr, scope: Scope, depth: int) -> str | None:
+        callee = self.of(call.callee, scope, depth)
+        if callee == "builtins.getattr" and isinstance(name := argument(call, 1), n.StrExpr):
+            base = self.of(call.args[0], scope, depth)
+            return base and f"{base}.{name.value}"
+        if callee in _IMPORTERS and isinstance(name := argument(call, 0), n.StrExpr):
+            return name.value
+        return callee and f"{callee}()"
+
+
+_CONTAINERS = {f"{name}()" for name in LITERAL_TYPES.values()}
+_IMPORTERS = {"importlib.import_module", "pytest.importorskip"}

@@ -1,0 +1,156 @@
+"""What one walk over a module gathers: its scopes, and the sites where things happen."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from mypy import nodes as n
+
+from torchguard.model.idioms import YIELD_SCOPES
+from torchguard_mypy.syntax import last_name
+
+Bound: TypeAlias = "str | n.Expression | Scope | None"
+"""A dotted name that was imported, an assigned expression, a definition, or something unknown."""
+
+
+class Binding(NamedTuple):
+    line: int
+    value: Bound
+    scope: "Scope"
+    """Where the names in `value` are looked up."""
+    fallback: bool = False
+    """Made in an ``except`` clause, as a stand-in for a failed import is."""
+
+
+@dataclass(eq=False)
+class Scope:
+    kind: Literal["module", "class", "function", "comprehension"]
+    qualname: str = ""
+    parent: "Scope | None" = None
+    node: n.ClassDef | n.FuncItem | None = None
+    decorators: list[n.Expression] = field(default_factory=list)
+    parameters: tuple[str, ...] = ()
+    bindings: dict[str, list[Binding]] = field(default_factory=dict)
+    attributes: dict[str, list[Binding]] = field(default_factory=dict)
+    """Of a class: what its methods assign to ``self.name``."""
+    outer_names: dict[str, "Scope"] = field(default_factory=dict)
+    """Where ``global`` and ``nonlocal`` names live."""
+    mentions: set[str] = field(default_factory=set)
+    """The names that its code reads."""
+    returns: list[n.Expression | None] = field(default_factory=list)
+    first_yield: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.qualname.rpartition(".")[2]
+
+    @property
+    def owner_class(self) -> "Scope | None":
+        """The class of a method, or of the method around a nested function."""
+        scope = self.parent
+        while scope and scope.kind != "class":
+            scope = scope.parent
+        return scope
+
+    @property
+    def is_plain_function(self) -> bool:
+        return self.kind == "function" and self.parent is not None and self.parent.kind != "class"
+
+    @property
+    def yields_a_scope(self) -> bool:
+        return any(last_name(decorator) in YIELD_SCOPES for decorator in self.decorators)
+
+
+class Context(NamedTuple):
+    """What surrounds a statement."""
+
+    scope: Scope
+    function: Scope
+    """The function that runs it; the module's scope for code that runs on import."""
+    managers: tuple[n.Expression, ...] = ()
+    """The items of the ``with`` statements around it, and its function's decorators."""
+    branches: tuple[tuple[n.Statement, int], ...] = ()
+    """Each ``if``, ``match`` or ``except`` around it, and which arm this is."""
+    in_finally: bool = False
+    in_handler: bool = False
+    in_loop: bool = False
+    in_main_guard: bool = False
+
+    def excludes(self, other: "Context") -> bool:
+        """Whether the two lie in different arms of one statement."""
+        arms = dict(self.branches)
+        return any(arms.get(statement, arm) != arm for statement, arm in other.branches)
+
+
+@dataclass(eq=False, slots=True)
+class Site:
+    """A call, an assignment to an attribute, or an import."""
+
+    node: n.Context
+    context: Context
+    span: tuple[int, int]
+    """The lines of its statement; of the header alone, for a compound one."""
+
+    @property
+    def line(self) -> int:
+        return self.node.line
+
+    @property
+    def function(self) -> Scope:
+        return self.context.function
+
+    @property
+    def closes_scope(self) -> bool:
+        """Whether it lies in a ``finally``, or after the ``yield`` of a fixture or context."""
+        function = self.function
+        after_yield = function.first_yield is not None and function.first_yield < self.line
+        return self.context.in_finally or (after_yield and function.yields_a_scope)
+
+
+@dataclass(eq=False, slots=True)
+class Call(Site):
+    node: n.CallExpr
+    discarded: bool
+    """It is a statement of its own, so its result is never entered, stored or returned."""
+
+
+@dataclass(eq=False, slots=True)
+class Store(Site):
+    node: n.MemberExpr
+    value: n.Expression | None
+
+
+@dataclass(eq=False, slots=True)
+class Import(Site):
+    modules: list[str]
+    """Every module that it may load, parents first."""
+
+
+@dataclass(eq=False, slots=True)
+class Field(Site):
+    """An annotated assignment in a class body."""
+
+    node: n.AssignmentStmt
+
+
+@dataclass(eq=False)
+class Outline:
+    tree: n.MypyFile
+    source: str
+    complete: bool
+    """False where function bodies were passed over, since their text could not matter."""
+    top: Scope = field(default_factory=lambda: Scope("module"))
+    definitions: list[Scope] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    stores: list[Store] = field(default_factory=list)
+    imports: list[Import] = field(default_factory=list)
+    fields: list[Field] = field(default_factory=list)
+    star_imports: list[str] = field(default_factory=list)
+    guard_mentions: set[str] = field(default_factory=set)
+    """The names that the body of the main guard reads."""
+    has_main_guard: bool = False
+    has_top_level_loop: bool = False
+    reads_argv: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.tree.fullname

@@ -1,0 +1,86 @@
+"""The import graph over module summaries."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from mypy.nodes import MypyFile
+
+from torchguard_mypy.summary import Summary
+
+
+class Project:
+    """Remembers its answers: make a new one when a module that it has read changes."""
+
+    def __init__(
+        self, read_summary: Callable[[str], Summary | None], modules: Mapping[str, MypyFile]
+    ) -> None:
+        """`modules` has mypy's symbol tables, which answer for stubs: they have no summary."""
+        self.modules = modules
+        self._read_summary = read_summary
+        self._summaries: dict[str, Summary | None] = {}
+        self._reach: dict[str, frozenset[str]] = {}
+        self._shared: dict[frozenset[str], frozenset[str]] = {}
+        self._surveyed: set[str] = set()
+        self.alias_words: set[str] = set()
+        """Other names under which surveyed modules offer something that the checks look for."""
+
+    def summary(self, module: str) -> Summary | None:
+        if module not in self._summaries:
+            self._summaries[module] = self._read_summary(module)
+        return self._summaries[module]
+
+    def has_read(self, module: str) -> bool:
+        return module in self._summaries
+
+    def reach(self, module: str) -> frozenset[str]:
+        """`module` and all that it imports, at any depth.
+
+        Only these may inform a check, since only these are sure to be loaded in a warm run.
+        """
+        if module not in self._reach:
+            found, pending = {module}, [module]
+            while pending:
+                summary = self.summary(pending.pop())
+                for name in summary.uses if summary else ():
+                    if name in found:
+                        continue
+                    if name in self._reach:
+                        found |= self._reach[name]
+                    elif self.summary(name) or name in self.modules:
+                        found.add(name)
+                        pending.append(name)
+            # The members of a cycle share one set.
+            reach = frozenset(found)
+            self._reach[module] = self._shared.setdefault(reach, reach)
+        return self._reach[module]
+
+    def unsurveyed(self, module: str) -> Iterable[tuple[str, Summary]]:
+        """The modules in reach of `module` that no earlier call has given."""
+        pending = [module]
+        while pending:
+            name = pending.pop()
+            if name not in self._surveyed and (summary := self.summary(name)):
+                self._surveyed.add(name)
+                pending += summary.uses
+                yield name, summary
+
+    def import_chain(
+        self, importer: str, first: str, is_goal: Callable[[str], bool], *, on_import: bool = False
+    ) -> list[str] | None:
+        """The shortest chain of imports from `first`, which `importer` imports, to a goal.
+
+        `on_import`: leave out what a module in a cycle loads only after `importer` has run.
+        """
+        reach = self.reach(importer)
+        chains, seen = [[first]], {importer, first}
+        for chain in chains:
+            module = chain[-1]
+            if is_goal(module):
+                return chain
+            summary = self.summary(module) if module in reach and module != importer else None
+            for name in summary.runs if summary else ():
+                if on_import and name == importer:
+                    break
+                if name not in seen:
+                    seen.add(name)
+                    chains.append([*chain, name])
+        return None

@@ -1,0 +1,181 @@
+"""Whether a change is put back. The guard judges the same idioms in Python's own syntax trees."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mypy import nodes as n
+
+from torchguard.model import torch_names as known
+from torchguard.model.catalogue import BACKEND_FLAGS, SWITCHES
+from torchguard.model.idioms import CLOSERS, CONTEXT_STACKERS, RESTORING_METHODS
+from torchguard.model.switch import Switch
+from torchguard_mypy.changes import GRAD_MODE, STREAMS, Change, changed_by
+from torchguard_mypy.names import find_binding, origins
+from torchguard_mypy.outline import Call, Scope, Site
+from torchguard_mypy.summarize import deferred_act
+from torchguard_mypy.syntax import argument, as_code, has_unpacking, last_name
+from torchguard_mypy.vocabulary import API_FLAGS
+
+if TYPE_CHECKING:
+    from torchguard_mypy.module import Module
+
+_RESTORED_BY: dict[str, set[Switch]] = {
+    **{f"{backend}.flags": {*flags.values()} for backend, flags in BACKEND_FLAGS.items()},
+    **{
+        spelling: {SWITCHES[name] for name in names}
+        for context, names in known.SWITCH_SCOPES.items()
+        for spelling in (context, context.replace(".anomaly_mode", ""))
+    },
+    **{context: {STREAMS} for context in known.STREAM_SCOPES},
+    **{context: {GRAD_MODE} for context in known.GRAD_MODE_SETTERS | known.GRAD_MODE_SCOPES},
+}
+
+
+class Scopes:
+    def __init__(self, module: "Module") -> None:
+        self._module = module
+
+    @cached_property
+    def lasting(self) -> list[Change]:
+        """The changes that no scope puts back, and that do not put back an earlier one."""
+        found: list[Change] = []
+        pending: list[Change] = []
+        for change in self._module.changes:
+            if change.undoes_itself or self.covers(change.site, change.switch):
+                continue
+            undone = [earlier for earlier in pending if _undoes(change, earlier)]
+            if undone or self._writes_saved_value(change) or self._undoes_other_method(change):
+                pending = [earlier for earlier in pending if earlier not in undone]
+            else:
+                found.append(change)
+                pending.append(change)
+        return found
+
+    def covers(self, site: Site, switch: Switch, callers: tuple[Scope, ...] = ()) -> bool:
+        """Whether a change of `switch` at `site` lies in a scope, or ends one."""
+        function = site.function
+        if site.closes_scope or function.name in CLOSERS or function in self._cleanups:
+            return True
+        if any(switch.overlaps(restored) for restored in self._restored_around(site)):
+            return True
+        # A helper is as scoped as its callers are.
+        calls = [c for c in self._module.calls_of[function] if c.function not in callers]
+        inside = (*callers, function)
+        return (
+            bool(calls) and len(inside) < 8 and all(self.covers(c, switch, inside) for c in calls)
+        )
+
+    def _restored_around(self, site: Site) -> Iterator[Switch]:
+        module, function = self._module, site.function
+        for manager in site.context.managers:
+            yield from self._restored_by(manager, site.context.scope)
+        for change in module.changes:
+            other = change.site
+            if other.function is function and not other.context.excludes(site.context):
+                patched = change.undoes_itself and isinstance(other, Call) and other.discarded
+                if (other.closes_scope and other.line > site.line) or (
+                    patched and other.line < site.line
+                ):
+                    yield change.switch
+        for call in module.calls_in[function]:
+            if call.closes_scope and call.line > site.line:
+                yield from changed_by(module.lookup.acts(module.callees[call]))
+            yield from self._arranged_by(call)
+        if function is not module.outline.top:
+            yield from self._restored_after(function)
+
+    def _arranged_by(self, call: Call) -> Iterable[Switch]:
+        """What `call` arranges to be put back, as ``addCleanup`` and ``enter_context`` do."""
+        module = self._module
+        if act := deferred_act(call, module.names):
+            return changed_by(module.lookup.acts(module.lookup.resolve(act)))
+        if last_name(call.node) in CONTEXT_STACKERS and call.node.args:
+            return self._restored_by(call.node.args[0], call.context.scope)
+        return ()
+
+    def _restored_after(self, function: Scope) -> Iterator[Switch]:
+        """What the class, the module's teardown or a fixture puts back after `function`."""
+        module, owner = self._module, function.owner_class
+        if owner:
+            yield from self._closed_by(module.names.of_definition(owner))
+            for decorator in owner.decorators:
+                yield from self._restored_by(decorator, owner)
+        is_test = function.name.startswith("test") or function.name in RESTORING_METHODS
+        for name, other in module.functions.items() if is_test or function.yields_a_scope else ():
+            if other is function or other.owner_class not in (None, owner):
+                continue
+            automatic = any(
+                isinstance(d, n.CallExpr) and as_code(argument(d, None, "autouse")) == "True"
+                for d in other.decorators
+            )
+            if other.name in CLOSERS or automatic or other.name in function.parameters:
+                yield from self._closed_by(name)
+
+    def _restored_by(self, manager: n.Expression, scope: Scope) -> Iterable[Switch]:
+        if isinstance(manager, n.NameExpr):
+            binding = find_binding(manager.name, scope, manager.line)
+            if binding and isinstance(binding.value, n.CallExpr):
+                manager, scope = binding.value, binding.scope
+        name = self._module.name_of(manager, scope).removesuffix("()")
+        if name == API_FLAGS and isinstance(manager, n.CallExpr):
+            named = SWITCHES if has_unpacking(manager) else manager.arg_names
+            return [SWITCHES[keyword] for keyword in named if keyword in SWITCHES]
+        return _RESTORED_BY.get(name) or self._closed_by(name)
+
+    def _closed_by(self, name: str) -> set[Switch]:
+        acts = self._module.lookup.closing_acts(name)
+        entered = (_RESTORED_BY.get(act.removesuffix("()"), ()) for act in acts if "()" in act)
+        return changed_by(acts).union(*entered)
+
+    @cached_property
+    def _cleanups(self) -> set[Scope]:
+        """The functions that are handed to ``addCleanup`` and its like."""
+        module = self._module
+        acts = (deferred_act(call, module.names) for call in module.callees)
+        return {module.functions[act] for act in acts if act in module.functions}
+
+    def _writes_saved_value(self, change: Change) -> bool:
+        """Whether the value was read from the same switch earlier, and kept."""
+        if change.through in known.STREAM_RESTORERS:
+            return True
+        if not isinstance(change.value, n.NameExpr | n.MemberExpr | n.IndexExpr):
+            return False
+        switch = change.switch
+        readers = {switch.attribute, switch.getter, known.OTHER_GETTERS.get(switch.name)} - {None}
+        parts = list(origins(change.value, change.site.context.scope))
+        computed = any(isinstance(part, n.UnaryExpr | n.OpExpr) for part, _ in parts)
+        return not computed and any(self._module.name_of(*part) in readers for part in parts)
+
+    def _undoes_other_method(self, change: Change) -> bool:
+        """Whether it returns to torch's default what another method of its class has changed."""
+        function, switch = change.site.function, change.switch
+        return (
+            function.owner_class is not None
+            and function.name != "__init__"
+            and change.code == switch.as_code(switch.default)
+            and any(
+                other.switch is switch
+                and other.code != change.code
+                and other.site.function is not function
+                and other.site.function.owner_class is function.owner_class
+                for other in self._module.changes
+            )
+        )
+
+
+def _undoes(change: Change, earlier: Change) -> bool:
+    site, first = change.site, earlier.site
+    return (
+        change.switch is earlier.switch
+        and change.switch is not STREAMS
+        and site.function is first.function
+        and site.context.in_main_guard == first.context.in_main_guard
+        and not site.context.excludes(first.context)
+        # A write under a further condition overrides the first; it does not undo it.
+        and (
+            {*site.context.branches} <= {*first.context.branches}
+            or change.code == change.switch.as_code(change.switch.default)
+        )
+        and (change.code != earlier.code or change.code == "...")
+    )

@@ -1,0 +1,173 @@
+"""Works out a module's summary from its outline."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+
+from mypy import nodes as n
+
+from torchguard.model.catalogue import BY_ATTRIBUTE
+from torchguard.model.idioms import CLEANUP_REGISTRARS, CLOSERS, CONTEXT_STACKERS
+from torchguard.model.torch_names import FREEZE, freezes_on_import
+from torchguard_mypy import imports, internals
+from torchguard_mypy.hashing import class_hashing
+from torchguard_mypy.names import Names, find_binding, origins
+from torchguard_mypy.outline import Call, Outline, Scope, Site
+from torchguard_mypy.summary import ClassFacts, FunctionFacts, Summary
+from torchguard_mypy.syntax import argument, last_name
+from torchguard_mypy.vocabulary import sounds_relevant
+
+_ATTRIBUTES = {name.rpartition(".")[2] for name in BY_ATTRIBUTE}
+
+
+def summarize(outline: Outline, *, installed: bool = False) -> Summary:
+    tree, names = outline.tree, Names(outline)
+    parents = imports.with_parents(outline.name)[:-1]
+    functions = _functions(outline, names)
+    steps = sorted(_import_steps(outline, names), key=lambda step: step[0])
+    reachable = (statement for statement in tree.imports if not statement.is_unreachable)
+    uses = {module for s in reachable for module in imports.loaded_modules(s, tree)}
+    classes = [scope for scope in outline.definitions if scope.kind == "class"]
+    return Summary(
+        path=tree.path,
+        installed=installed,
+        uses=tuple(sorted({*parents, *uses})),
+        runs=tuple(dict.fromkeys([*parents, *(name for _, name in steps)])),
+        freeze_line=next((line for line, name in steps if is_freeze(name)), 0),
+        stars=tuple(outline.star_imports),
+        aliases=dict(_aliases([outline.top, *classes], names)),
+        functions=functions,
+        classes={scope.qualname: _class(scope, names) for scope in classes},
+    )
+
+
+def is_freeze(step: str) -> bool:
+    return step == FREEZE or freezes_on_import(step)
+
+
+def deferred_act(call: Call, names: Names) -> str | None:
+    """The function that ``addCleanup(f, ...)`` will call, or the attribute that it will assign."""
+    node, scope = call.node, call.context.scope
+    if last_name(node) not in CLEANUP_REGISTRARS:
+        return None
+    function = names.of(argument(node, 0), scope)
+    return set_attribute(node, 1, scope, names) if function == "builtins.setattr" else function
+
+
+def set_attribute(call: n.CallExpr, first: int, scope: Scope, names: Names) -> str | None:
+    """The attribute named by the arguments from `first` on: an object and a name, or one path."""
+    target, name = argument(call, first), argument(call, first + 1)
+    if isinstance(target, n.StrExpr):
+        return target.value
+    base = names.of(target, scope)
+    return f"{base}.{name.value}" if base and isinstance(name, n.StrExpr) else None
+
+
+def _import_steps(outline: Outline, names: Names) -> Iterator[tuple[int, str]]:
+    """What importing the module loads and whether it freezes, through its own functions too."""
+    own = {names.of_definition(scope): scope for scope in outline.definitions}
+    sites: dict[Scope, list[Site]] = defaultdict(list)
+    for site in (*outline.imports, *outline.calls):
+        sites[site.function].append(site)
+    loaded: dict[Site, list[str]] = {site: site.modules for site in outline.imports}
+    pending = [(site.line, site) for site in sites[outline.top] if not site.context.in_main_guard]
+    for line, site in pending:
+        if not isinstance(site, Call):
+            yield from ((line, module) for module in loaded[site])
+        elif (callee := names.of(site.node.callee, site.context.scope)) == FREEZE:
+            yield line, FREEZE
+        elif callee in own:
+            pending += [(line, inner) for inner in sites.pop(own[callee], [])]
+
+
+def _aliases(scopes: list[Scope], names: Names) -> Iterator[tuple[str, str]]:
+    for scope in scopes:
+        # A base class or its metaclass may replace what a class body assigns, as Enum does.
+        if isinstance(scope.node, n.ClassDef) and internals.base_expressions(scope.node):
+            continue
+        for name in scope.bindings:
+            binding = find_binding(name, scope, sys.maxsize)
+            if binding and not isinstance(binding.value, Scope):
+                yield f"{scope.qualname}.{name}".lstrip("."), names.of_binding(binding) or ""
+
+
+def _class(scope: Scope, names: Names) -> ClassFacts:
+    assert isinstance(scope.node, n.ClassDef) and scope.parent
+    bases = (
+        names.of(base.base if isinstance(base, n.IndexExpr) else base, scope.parent) or ""
+        for base in internals.base_expressions(scope.node)
+    )
+    return ClassFacts(
+        tuple(sorted(bases, key="typing.Generic".__eq__)), class_hashing(scope, names)
+    )
+
+
+def _functions(outline: Outline, names: Names) -> dict[str, FunctionFacts]:
+    acts: dict[Scope, dict[str, None]] = defaultdict(dict)
+    closes: dict[Scope, dict[str, None]] = defaultdict(dict)
+    forwards: dict[Scope, dict[str, None]] = defaultdict(dict)
+    for site, name, deferred in _acts(outline, names) if outline.complete else ():
+        function = site.function
+        if not deferred:
+            acts[function][name] = None
+        if deferred or site.closes_scope or function.name in CLOSERS:
+            closes[function][name] = None
+            # A decorator's wrapper restores on behalf of the decorator.
+            while (function := function.parent or outline.top).kind == "function":
+                closes[function][name] = None
+        if isinstance(site, Call) and _takes_parameter(site):
+            forwards[site.function][name] = None
+    return {
+        scope.qualname: FunctionFacts(
+            _returned(scope, names), tuple(acts[scope]), tuple(closes[scope]), (*forwards[scope],)
+        )
+        for scope in outline.definitions
+        if scope.kind == "function" and (acts[scope] or not scope.name.startswith("<"))
+    }
+
+
+def _acts(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
+    """Each act that may change state, and whether it is only arranged for the end of a scope."""
+    for store in outline.stores:
+        if store.node.name in _ATTRIBUTES and (
+            base := names.of(store.node.expr, store.context.scope)
+        ):
+            yield store, f"{base}.{store.node.name}", False
+    own = f"{outline.name}."
+    for call in outline.calls:
+        node, scope = call.node, call.context.scope
+        if later := deferred_act(call, names):
+            yield call, later, True
+        elif last_name(node) in CONTEXT_STACKERS:
+            if entered := names.of(argument(node, 0), scope):
+                yield call, entered, True
+        elif (callee := names.of(node.callee, scope)) == "builtins.setattr":
+            if attribute := set_attribute(node, 0, scope, names):
+                yield call, attribute, False
+        elif callee and "()" not in callee:
+            # Leaving other calls out keeps most edits from changing the summary.
+            closing = call.closes_scope or call.function.name in CLOSERS
+            if closing or callee.startswith(own) or sounds_relevant(callee):
+                yield call, callee, False
+
+
+def _takes_parameter(call: Call) -> bool:
+    function = call.function
+    return function.is_plain_function and any(
+        isinstance(part, n.NameExpr) and part.name in function.parameters
+        for value in call.node.args
+        for part, _ in origins(value, call.context.scope)
+    )
+
+
+def _returned(scope: Scope, names: Names) -> str | None:
+    node = scope.node
+    assert isinstance(node, n.FuncItem) and scope.parent
+    harmless = ("staticmethod", "classmethod", "cache", "lru_cache")
+    if node.is_coroutine or any(last_name(d) not in harmless for d in scope.decorators):
+        return None
+    if annotation := internals.return_annotation(node):
+        name = names.of_written(annotation, scope.parent, sys.maxsize)
+        return name and f"{name}()"
+    returned = {names.of(value, scope) for value in scope.returns}
+    return returned.pop() if len(returned) == 1 and not node.is_generator else None

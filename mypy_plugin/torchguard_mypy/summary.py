@@ -1,0 +1,58 @@
+"""What other modules may need to know about a module, as plain data.
+
+A summary depends on its own file alone, so it can be cached with that file. Its dotted names are
+followed into other modules only when a question is asked, by `Lookup`.
+"""
+
+import json
+from typing import NamedTuple
+
+
+class FunctionFacts(NamedTuple):
+    returns: str | None = None
+    acts: tuple[str, ...] = ()
+    """The attributes that it assigns, and the functions that it calls, where they may matter."""
+    closes: tuple[str, ...] = ()
+    """Those of its acts that put something back, or arrange for it."""
+    forwards: tuple[str, ...] = ()
+    """The functions that it calls with a value that comes from its parameters."""
+
+
+class ClassFacts(NamedTuple):
+    bases: tuple[str, ...] = ()
+    hashing: str = "inherited"
+    """One of "hashable", "unhashable", "inherited" and "unknown"."""
+
+
+class Summary(NamedTuple):
+    path: str
+    installed: bool
+    uses: tuple[str, ...]
+    """Every module that mypy loads for it. Some of the names are no modules."""
+    runs: tuple[str, ...]
+    """What importing it loads, in order; `FREEZE` stands among them where it calls that."""
+    freeze_line: int
+    """Where it freezes the flags itself or imports a part of torch that does, or else 0."""
+    stars: tuple[str, ...]
+    aliases: dict[str, str]
+    """Its variables and imported names; empty text for one of unknown value."""
+    functions: dict[str, FunctionFacts]
+    classes: dict[str, ClassFacts]
+
+    def to_json(self) -> str:
+        return json.dumps(self, separators=(",", ":"))
+
+    @staticmethod
+    def from_json(text: str) -> "Summary":
+        path, installed, uses, runs, line, stars, aliases, functions, classes = json.loads(text)
+        return Summary(
+            path,
+            installed,
+            tuple(uses),
+            tuple(runs),
+            line,
+            tuple(stars),
+            aliases,
+            {name: FunctionFacts(r, *map(tuple, rest)) for name, (r, *rest) in functions.items()},
+            {name: ClassFacts(tuple(bases), kind) for name, (bases, kind) in classes.items()},
+        )

@@ -1,0 +1,48 @@
+"""The names that the checks look for, and the test that lets most function bodies go unread."""
+
+import re
+
+from torchguard.model import torch_names as known
+from torchguard.model.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER
+from torchguard_mypy.imports import with_parents
+
+API_FLAGS = "torchguard.flags"
+API_SEED = "torchguard.seed"
+API_ALLOW = "torchguard.allow"
+ENFORCE = "torchguard.enforce"
+
+FUNCTIONS = frozenset(
+    {
+        *BY_SETTER,
+        *(f"{backend}.{name}" for backend in BACKEND_FLAGS for name in ("flags", "set_flags")),
+        *known.GLOBAL_SEEDERS,
+        *known.CUDA_SEEDERS,
+        *known.CPU_SEEDERS,
+        *known.STREAM_RESTORERS,
+        *known.GRAD_MODE_SETTERS,
+        known.FREEZE,
+    }
+)
+"""The torch functions whose calls can be findings. A rule about another one adds it here."""
+
+_OTHERS = (API_FLAGS, API_SEED, API_ALLOW, "dataclasses.dataclass", "dataclasses.field")
+WATCHED = frozenset(
+    parent
+    for name in (*FUNCTIONS, *BY_ATTRIBUTE, *known.STREAM_SCOPES, *known.SWITCH_SCOPES, *_OTHERS)
+    for parent in with_parents(name)
+)
+"""Every name of which an alias matters."""
+
+_FUNCTION_WORDS = {name.rpartition(".")[2] for name in FUNCTIONS} | {"seed", "set_determinism"}
+_WORDS = _FUNCTION_WORDS | {name.rpartition(".")[2] for name in BY_ATTRIBUTE}
+_SHORTEST = [word for word in _WORDS if not any(w != word and w in word for w in _WORDS)]
+_NESTED_CLASS = re.compile(r"\n[ \t]+class\s")
+
+sounds_relevant = re.compile("|".join(sorted(_FUNCTION_WORDS))).search
+
+
+def may_matter(source: str) -> bool:
+    """Whether function bodies may hold a finding, other than through another module's alias."""
+    return any(word in source for word in _SHORTEST) or (
+        "dataclass" in source and _NESTED_CLASS.search(source) is not None
+    )
