@@ -89,7 +89,35 @@ def switch_page() -> Files:
     yield "docs/switches.md", text
 
 
-GENERATORS: list[Callable[[], Files]] = [rule_pages, switch_page]
+def keyword_type(switch: Switch) -> str:
+    if switch.kind in ("count", "device"):
+        return {"count": "int", "device": "torch.device | str | int | None"}[switch.kind]
+    words = ", ".join(f'"{choice}"' for choice in switch.choices if isinstance(choice, str))
+    kinds = {
+        "torch.dtype": switch.kind == "dtype",
+        "bool": True in switch.choices,
+        "tuple[bool, bool]": (False, False) in switch.choices,
+        f"Literal[{words}]": bool(words),
+    }
+    return " | ".join(kind for kind, applies in kinds.items() if applies)
+
+
+def api_keywords() -> Files:
+    lines = [
+        '"""The keywords of `flags` and `set_flags`. Written by tools/generate.py; do not edit."""',
+        "",
+        "from typing import Literal, TypedDict",
+        "",
+        "import torch",
+        "",
+        "",
+        "class Flags(TypedDict, total=False):",
+        *(f"    {switch.name}: {keyword_type(switch)}" for switch in SWITCHES.values()),
+    ]
+    yield "torchguard/torch_state/keywords.py", "\n".join(lines) + "\n"
+
+
+GENERATORS: list[Callable[[], Files]] = [rule_pages, switch_page, api_keywords]
 
 
 def generated() -> dict[Path, str]:

@@ -1,6 +1,40 @@
-"""Keeps PyTorch's process-wide precision, determinism and randomness under control."""
+"""Keeps PyTorch's process-wide precision, determinism and randomness under control.
 
+``import torchguard.enforce`` starts the guard. The functions here work with or without it.
+"""
+
+from typing import TYPE_CHECKING
+
+__all__ = ["Violation", "allow", "flags", "generator", "seed", "seeded", "set_flags"]
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from torchguard.model.errors import Violation
+    from torchguard.model.waivers import allow
+    from torchguard.torch_state.flags import flags, set_flags
+    from torchguard.torch_state.seeds import generator, seed, seeded
+else:
+    # Loaded on first use, so that `import torchguard` is quick and imports no torch.
+    _HOMES = {
+        "Violation": "model.errors",
+        "allow": "model.waivers",
+        "flags": "torch_state.flags",
+        "set_flags": "torch_state.flags",
+        "generator": "torch_state.seeds",
+        "seed": "torch_state.seeds",
+        "seeded": "torch_state.seeds",
+    }
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
 
 
 def plugin(version: str) -> type:

@@ -1,0 +1,140 @@
+"""Who did it: from the frame that called a hook to the line that answers for the call."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from types import FrameType
+
+from torchguard.guard.origins import Origin, first_acting_frame, origin_of, qualified_name
+from torchguard.guard.sites import Site, site_of
+from torchguard.guard.source.scopes import Role
+from torchguard.guard.source.subjects import Subject
+from torchguard.model.findings import Place
+from torchguard.model.idioms import is_conftest
+
+_STACK_LIMIT = 40
+_SCOPE_REACH = 16
+"""How many callers are searched for a scope around the call."""
+
+_PATCHERS = ("unittest.mock", "mock.mock", "_pytest.monkeypatch")
+_CLEANUP_RUNNERS = ("unittest.case", "unittest.async_case", "contextlib", "_pytest.fixtures")
+_PATCHER_EXITS = ("undo", "__exit__")
+_PROCESS_START = "multiprocessing.process.BaseProcess._bootstrap"
+
+
+@dataclass
+class Author:
+    """Holds live frames, so it must not outlast the hook's call."""
+
+    frame: FrameType
+    """The frame that makes the call."""
+    sites: list[Site]
+    """That frame's site, then its callers' for as long as a seeding helper acts for them."""
+    tool_role: Role | None = None
+    """Set if a patching or cleanup tool makes the call on the author's behalf."""
+    is_callback: bool = False
+    """A seeding helper of the user's, handed to other people's code to call."""
+
+    @property
+    def site(self) -> Site:
+        return self.sites[-1]
+
+    @property
+    def through_helper(self) -> bool:
+        return len(self.sites) > 1 or self.is_callback
+
+    @property
+    def is_entry_point(self) -> bool:
+        return self.site.is_entry_point or self.is_callback
+
+    @property
+    def is_installed(self) -> bool:
+        return self.site.is_installed
+
+    def importing(self) -> Site | None:
+        """The line of the module whose import led here, unless the entry point acts in between."""
+        for frame in program_frames(self.frame):
+            site = site_of(frame)
+            if site.is_being_imported:
+                return site
+            if site.is_entry_point and site not in self.sites[:-1]:
+                break
+        return None
+
+    def configures_tests(self) -> bool:
+        importer = self.importing()
+        return importer is not None and is_conftest(importer.place.path)
+
+    def role(self, subject: Subject) -> Role | None:
+        """The part that the call plays in a scope, if the source on the stack shows one."""
+        if self.tool_role:
+            return self.tool_role
+        for depth, frame in enumerate(islice(program_frames(self.frame), _SCOPE_REACH)):
+            if role := site_of(frame).role(subject, is_writer=depth == 0):
+                return role
+        return None
+
+    def calling_user(self) -> Place | None:
+        sites = map(site_of, program_frames(self.frame))
+        return next((site.place for site in sites if not site.is_installed), None)
+
+    def related(self) -> Iterator[Place]:
+        if len(self.sites) > 1:
+            helper = self.sites[0]
+            yield Place(helper.place.path, helper.place.line, f"{helper.function} does it here")
+        if self.is_installed and (caller := self.calling_user()):
+            yield Place(caller.path, caller.line, "your code calls it from here")
+
+    def stack(self) -> list[Place]:
+        sites = map(site_of, islice(program_frames(self.frame), _STACK_LIMIT))
+        return [Place(s.place.path, s.place.line, s.function) for s in sites][::-1]
+
+
+def find_author(caller: FrameType) -> Author | None:
+    """None if torch or torchguard acts for itself, or if no line of the program is behind it."""
+    frame = first_acting_frame(caller)
+    tool_role = None
+    while frame is not None:
+        module = frame.f_globals.get("__name__")
+        if module in _PATCHERS:
+            exits = tool_role is Role.CLOSES or frame.f_code.co_name in _PATCHER_EXITS
+            tool_role = Role.CLOSES if exits else Role.OPENS
+        elif module in _CLEANUP_RUNNERS:
+            tool_role = tool_role or Role.CLOSES
+        elif _is_program(frame):
+            return _with_helpers(frame, tool_role)
+        elif tool_role is None:
+            break
+        frame = frame.f_back
+    return None
+
+
+def program_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """The frames of the user's and of installed code, innermost first."""
+    while frame is not None:
+        if _is_program(frame):
+            yield frame
+        elif frame.f_code.co_name == "_bootstrap" and qualified_name(frame) == _PROCESS_START:
+            return  # A forked child still has its parent's frames above this one.
+        frame = frame.f_back
+
+
+def _is_program(frame: FrameType) -> bool:
+    return origin_of(frame.f_code.co_filename) in (Origin.USER, Origin.INSTALLED)
+
+
+def _with_helpers(frame: FrameType, tool_role: Role | None) -> Author:
+    author = Author(frame, [site_of(frame)], tool_role)
+    while author.site.is_in_seeding_helper:
+        caller = frame.f_back
+        while caller is not None and origin_of(caller.f_code.co_filename) is Origin.API:
+            caller = caller.f_back
+        if caller is None or not _is_program(caller):
+            author.is_callback = True
+            break
+        if site_of(caller).is_installed and not author.is_installed:
+            author.is_callback = True
+            break
+        frame = caller
+        author.sites.append(site_of(frame))
+    return author

@@ -1,0 +1,54 @@
+"""Connects hooks to judges, once torch is loaded."""
+
+import time
+
+import torch
+
+from torchguard.guard.hooks import seeds as seed_hooks
+from torchguard.guard.hooks import switches as switch_hooks
+from torchguard.guard.hooks.patcher import Patcher
+from torchguard.guard.judges.api import ApiListener
+from torchguard.guard.judges.backends import BackendJudge
+from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.judges.writes import WriteJudge
+from torchguard.guard.policy import Policy
+from torchguard.model.catalogue import SWITCHES
+from torchguard.model.errors import ConfigError
+from torchguard.torch_state import access
+from torchguard.torch_state.choices import CHOICES
+from torchguard.torch_state.flags import pin
+
+
+def install(policy: Policy) -> None:
+    if policy.mode != "off":
+        _install_hooks(policy)
+    # Also with the guard off: turning it off must not change what the program computes.
+    for switch, value in policy.config.flags.items():
+        try:
+            pin({switch: value}, "config")
+        except ConfigError as error:
+            policy.recorder.notice(f"{policy.config.path}: flags: {error}")
+
+
+def _install_hooks(policy: Policy) -> None:
+    recorder = policy.recorder
+    patcher = Patcher(recorder)
+    writes, seeds = WriteJudge(policy), SeedJudge(policy)
+    switch_hooks.install(patcher, writes, BackendJudge(policy))
+    seed_hooks.install(patcher, seeds)
+    CHOICES.listener = ApiListener(policy, writes, seeds)
+    recorder.at_exit(writes.ledger.close)
+
+    absent = [switch.spelling for switch in SWITCHES.values() if not access.exists(switch)]
+    recorder.write(
+        {
+            "event": "guarding",
+            "time": time.time(),
+            "torch": str(torch.__version__),
+            "switches": [s.name for s in SWITCHES.values() if s.spelling not in absent],
+            "unguarded": patcher.missing,
+        }
+    )
+    if patcher.missing:
+        names = ", ".join(patcher.missing)
+        recorder.notice(f"torch {torch.__version__} lacks {names}; the rest is guarded")

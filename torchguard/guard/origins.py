@@ -1,0 +1,89 @@
+"""Whose code a frame runs."""
+
+import enum
+import os
+import sys
+import sysconfig
+from functools import lru_cache
+from types import FrameType
+
+import torch
+import wrapt
+
+import torchguard
+from torchguard.model.catalogue import BACKEND_FLAGS, BY_SETTER
+from torchguard.model.torch_names import CUDA_SEEDERS, FREEZE, GLOBAL_SEEDERS
+from torchguard.torch_state import private
+
+
+class Origin(enum.Enum):
+    USER = enum.auto()
+    INSTALLED = enum.auto()
+    STANDARD_LIBRARY = enum.auto()
+    TORCH = enum.auto()
+    API = enum.auto()
+    GUARD = enum.auto()
+
+
+_MAIN_NAMES = ("__main__", "__mp_main__")
+_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_RELAYS = frozenset(
+    {
+        *private.RELAYS,
+        *BY_SETTER,
+        *GLOBAL_SEEDERS,
+        *CUDA_SEEDERS,
+        *(f"{backend}.set_flags" for backend in BACKEND_FLAGS),
+        FREEZE,
+    }
+)
+
+
+def _folder(module_file: str | None, *parts: str) -> str:
+    return os.path.join(os.path.dirname(module_file or ""), *parts, "")
+
+
+_HOMES = {
+    _folder(torchguard.__file__, "guard"): Origin.GUARD,
+    _folder(wrapt.__file__): Origin.GUARD,
+    _folder(torchguard.__file__): Origin.API,
+    _folder(torch.__file__): Origin.TORCH,
+    **dict.fromkeys(private.GENERATED_FILES, Origin.TORCH),
+    "<frozen ": Origin.STANDARD_LIBRARY,
+}
+_STANDARD_LIBRARY = (os.path.join(sysconfig.get_path("stdlib"), ""), _folder(os.__file__))
+
+
+@lru_cache(maxsize=4096)
+def origin_of(filename: str) -> Origin:
+    for home, origin in _HOMES.items():
+        if filename.startswith(home):
+            return origin
+    if _PACKAGE_FOLDERS.intersection(filename.split(os.sep)):
+        return Origin.INSTALLED
+    return Origin.STANDARD_LIBRARY if filename.startswith(_STANDARD_LIBRARY) else Origin.USER
+
+
+def qualified_name(frame: FrameType) -> str:
+    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
+
+
+def first_acting_frame(frame: FrameType | None) -> FrameType | None:
+    """Go up past the guard, and past those functions of torch that only relay a caller's wish."""
+    while frame is not None:
+        origin = origin_of(frame.f_code.co_filename)
+        relays = origin is Origin.TORCH and qualified_name(frame) in _RELAYS
+        if not relays and origin is not Origin.GUARD:
+            break
+        frame = frame.f_back
+    return frame
+
+
+def is_entry_module(name: str) -> bool:
+    return name in _MAIN_NAMES
+
+
+def entry_package() -> str | None:
+    """The top-level package of the program, which is the user's own even where it is installed."""
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    return spec.name.partition(".")[0] if spec else None

@@ -1,0 +1,59 @@
+"""One process's file of events, on a disk that may fill up or lose it."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from torchguard.model.record import Event
+
+
+class RecordFile:
+    def __init__(self, folder: str, name: str) -> None:
+        self.was_begun = False
+        self._folder = folder
+        self._path = os.path.join(folder, name)
+        self._is_whole = False
+
+    def append(self, events: list[Event], history: Callable[[], list[Event]]) -> None:
+        """Add `events`; raises OSError. A file that is new, lost or behind gets `history` first."""
+        is_whole, self._is_whole = self._is_whole, False
+        try:
+            if not is_whole:
+                raise FileNotFoundError
+            _write(self._path, os.O_APPEND, events)
+        except FileNotFoundError:
+            self._replace([*history(), *events])
+        self._is_whole = self.was_begun = True
+
+    def _replace(self, events: list[Event]) -> None:
+        make_records_folder(self._folder)
+        os.makedirs(os.path.dirname(self._path), exist_ok=True)
+        # What is on disk stays until its successor is complete.
+        draft = f"{self._path}.draft"
+        try:
+            _write(draft, os.O_CREAT | os.O_TRUNC, events)
+            os.replace(draft, self._path)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(draft)
+            raise
+
+
+def make_records_folder(folder: str) -> None:
+    """A folder that we make ignores itself in git. One that exists is the user's business."""
+    with suppress(FileExistsError):
+        os.makedirs(folder)
+        with open(os.path.join(folder, ".gitignore"), "w") as file:
+            file.write("*\n")
+
+
+def _write(path: str, flags: int, events: list[Event]) -> None:
+    data = "".join(json.dumps(event) + "\n" for event in events).encode()
+    # No descriptor is kept: a program that closes them all could reuse its number.
+    descriptor = os.open(path, os.O_WRONLY | flags, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,185 @@
+"""Writes this process's record, so that whatever ends the process, nothing is lost."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from torchguard import __version__
+from torchguard.guard.record_file import RecordFile
+from torchguard.model import record
+from torchguard.model.errors import Violation
+from torchguard.model.launch import launcher_rank
+
+_EXACT_UP_TO = 64
+"""Each repeat up to here is written at once; after that, each doubling and the final count."""
+
+
+def tell_user(text: str) -> None:
+    # Not `warnings.warn`: a filter could turn that into an exception in a correct program.
+    with suppress(Exception):
+        sys.stderr.write(f"torchguard: {text}\n")
+        sys.stderr.flush()
+
+
+@dataclass
+class Entry:
+    """An event, and how often it has happened."""
+
+    event: record.Counted
+    count: int = 1
+    undone: int = 0
+    written: tuple[int, int] = (1, 0)
+
+
+class Recorder:
+    def __init__(self, mode: str) -> None:
+        self.surviving_faults = _FaultBarrier(self)
+        self._mode = mode
+        self._folder = record.records_folder()
+        self._run = os.environ.get(record.RUN_VARIABLE) or _new_run_id()
+        self._exit_steps: list[Callable[[], None]] = []
+        self._facts: list[record.Event] = []
+        self._told: set[str] = set()
+        self._is_open = False
+        self._begin_process()
+
+    def open(self) -> None:
+        self._is_open = True
+        atexit.register(self.close)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._begin_process)
+        self._append([])
+
+    def write(self, event: record.Guarding | record.Notice | record.End) -> None:
+        with self._lock:
+            self._append([event])
+            self._facts.append(event)
+
+    def count(self, key: Hashable, describe: Callable[[int], record.Counted]) -> Entry:
+        """Record one occurrence. `describe` gets an id, and is called only for the first."""
+        with self._lock:
+            if entry := self._entries.get(key):
+                entry.count += 1
+                self._write_tally_if_due(entry)
+            else:
+                entry = Entry(describe(len(self._entries)))
+                self._append([entry.event])
+                self._entries[key] = entry
+            return entry
+
+    def mark_undone(self, entry: Entry) -> None:
+        with self._lock:
+            entry.undone += 1
+            # A forked child can undo what only its parent's file knows of.
+            if entry.event["time"] >= self._start["time"]:
+                self._write_tally_if_due(entry)
+
+    def notice(self, message: str, topic: str = "") -> None:
+        """Tell the user and the record, once a topic."""
+        if self._is_news(topic or message):
+            tell_user(message)
+            self.write({"event": "notice", "time": time.time(), "message": message})
+
+    def at_exit(self, step: Callable[[], None]) -> None:
+        self._exit_steps.append(step)
+
+    def close(self) -> None:
+        for step in self._exit_steps:
+            with self.surviving_faults:
+                step()
+        with self._lock:
+            if self._file.was_begun or self._entries:
+                self._append([*self._stale_tallies(), {"event": "end", "time": time.time()}])
+
+    def _begin_process(self) -> None:
+        # After a fork, another thread of the parent may hold the old lock for ever.
+        self._lock = threading.RLock()
+        self._entries: dict[Hashable, Entry] = {}
+        self._start = _start_event(self._run, self._mode)
+        name = f"{self._start['host']}-{os.getpid()}-{os.urandom(3).hex()}{record.SUFFIX}"
+        self._file = RecordFile(self._folder, os.path.join(self._run, name))
+
+    def _is_news(self, topic: str) -> bool:
+        news = topic not in self._told
+        self._told.add(topic)
+        return news
+
+    def _write_tally_if_due(self, entry: Entry) -> None:
+        if entry.count <= _EXACT_UP_TO or entry.count.bit_count() == 1:
+            self._append([_tally(entry)])
+
+    def _stale_tallies(self) -> Iterator[record.Tally]:
+        return (_tally(e) for e in self._entries.values() if e.written != (e.count, e.undone))
+
+    def _history(self) -> list[record.Event]:
+        entries = self._entries.values()
+        tallies = [_tally(entry) for entry in entries if (entry.count, entry.undone) != (1, 0)]
+        return [self._start, *self._facts, *(entry.event for entry in entries), *tallies]
+
+    def _append(self, events: list[record.Event]) -> None:
+        if not self._is_open:
+            return
+        try:
+            self._file.append(events, self._history)
+        except OSError as error:
+            if self._is_news("unwritable"):
+                tell_user(
+                    f"cannot write the record in {self._folder}: {error.strerror}."
+                    f" The guard stays on; set {record.FOLDER_VARIABLE} to a writable folder"
+                )
+
+
+class _FaultBarrier:
+    """Keeps a bug in the guard from failing the program. Only a Violation gets through."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception) or isinstance(error, Violation):
+            return False
+        with suppress(Exception):
+            self._recorder.notice(
+                f"internal error ({error!r}). The program goes on, but a change may go unjudged",
+                topic="fault",
+            )
+        return True
+
+
+def _tally(entry: Entry) -> record.Tally:
+    entry.written = (entry.count, entry.undone)
+    return {"event": "tally", "id": entry.event["id"], "count": entry.count, "undone": entry.undone}
+
+
+def _new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+
+def _start_event(run: str, mode: str) -> record.Start:
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = ""
+    return {
+        "event": "start",
+        "version": record.VERSION,
+        "time": time.time(),
+        "run": run,
+        "host": os.uname().nodename if hasattr(os, "uname") else os.getenv("COMPUTERNAME", ""),
+        "pid": os.getpid(),
+        "parent": os.getppid(),
+        "argv": [str(argument) for argument in sys.argv],
+        "cwd": folder,
+        "mode": mode,
+        "python": sys.version.split()[0],
+        "torchguard": __version__,
+        "rank": launcher_rank(),
+    }

@@ -1,0 +1,133 @@
+"""All that can be known about one instruction of the program, worked out once."""
+
+import os
+from functools import cached_property
+from inspect import CO_OPTIMIZED
+from types import CodeType, FrameType
+from typing import Any
+
+from torchguard.guard.origins import Origin, entry_package, is_entry_module, origin_of
+from torchguard.guard.source import bytecode, seeding
+from torchguard.guard.source.locations import Location, locate
+from torchguard.guard.source.scopes import Role, role_at
+from torchguard.guard.source.subjects import Subject
+from torchguard.model.findings import Place
+from torchguard.model.idioms import is_test_file
+
+_CACHE_LIMIT = 4096
+_TEXT_LIMIT = 500
+_sites: dict[tuple[int, int, int], "Site"] = {}
+
+
+def site_of(frame: FrameType) -> "Site":
+    # A site keeps its code and globals alive, so their ids cannot be reused while it is here.
+    key = (id(frame.f_code), id(frame.f_globals), frame.f_lasti)
+    site = _sites.get(key)
+    if site is None:
+        if len(_sites) >= _CACHE_LIMIT:
+            _sites.clear()
+        site = _sites[key] = Site(frame)
+    return site
+
+
+class Site:
+    def __init__(self, frame: FrameType) -> None:
+        self.code: CodeType = frame.f_code
+        self.function = self.code.co_qualname
+        self._globals: dict[str, Any] = frame.f_globals
+        self._offset = frame.f_lasti
+        self._roles: dict[tuple[Subject, bool], Role | None] = {}
+        self.module = str(self._globals.get("__name__", ""))
+        self.place = Place(_absolute(self.code.co_filename), frame.f_lineno or 0)
+
+    @cached_property
+    def module_names(self) -> tuple[str, ...]:
+        """The module's name, and for the main module the one that it is imported by."""
+        if not is_entry_module(self.module):
+            return (self.module,)
+        stem = os.path.splitext(os.path.basename(self.place.path))[0]
+        return (getattr(self._globals.get("__spec__"), "name", stem), self.module)
+
+    @property
+    def package(self) -> str:
+        return self.module_names[0].partition(".")[0]
+
+    @property
+    def owners_entry(self) -> str:
+        name = self.function.partition(".<locals>")[0]
+        return self.module_names[0] + ("" if name.startswith("<") else f":{name}")
+
+    @cached_property
+    def unit(self) -> tuple[str, str]:
+        """The class, or else the outermost function, that the instruction belongs to."""
+        return self.place.path, self.function.partition(".")[0]
+
+    @cached_property
+    def is_installed(self) -> bool:
+        origin = origin_of(self.code.co_filename)
+        own = is_entry_module(self.module) or self.package == entry_package()
+        return origin is Origin.INSTALLED and not own
+
+    @cached_property
+    def is_in_method(self) -> bool:
+        # In "f.<locals>.C.m", a name that "<locals>" does not follow is a class.
+        *outer, _ = self.function.replace(".<locals>", "()").split(".")
+        return any(not name.endswith(("()", ">")) for name in outer)
+
+    @cached_property
+    def is_entry_point(self) -> bool:
+        is_plain = not self.is_in_method and not is_test_file(self.place.path)
+        return is_plain and is_entry_module(self.module)
+
+    @cached_property
+    def is_being_imported(self) -> bool:
+        return (
+            self.function == "<module>"
+            and not is_entry_module(self.module)
+            and self._globals.get("__spec__") is not None
+            and not self.code.co_filename.startswith("<")
+        )
+
+    @cached_property
+    def is_in_seeding_helper(self) -> bool:
+        if self.is_in_method or not self.code.co_flags & CO_OPTIMIZED:
+            return False
+        if self.code.co_name.startswith("test") and is_test_file(self.place.path):
+            return False
+        if self.location is None:
+            return bytecode.seeds_from_parameter(self.code)
+        return seeding.is_seeding_helper(self.location)
+
+    @cached_property
+    def function_seeds_everything(self) -> bool:
+        if self.location is None:
+            return bytecode.seeds_more_than_once(self.code)
+        return seeding.seeds_everything(self.location)
+
+    @cached_property
+    def ignored_rules(self) -> frozenset[str]:
+        return self.location.ignored_rules() if self.location else frozenset()
+
+    @cached_property
+    def text(self) -> str:
+        if self.location is None:
+            return ""
+        return self.location.source.line(self.place.line).strip()[:_TEXT_LIMIT]
+
+    @cached_property
+    def location(self) -> Location | None:
+        """None if the source is missing, or is no longer that of the running code."""
+        return locate(self.code, self._offset, self._globals)
+
+    def role(self, subject: Subject, *, is_writer: bool) -> Role | None:
+        key = (subject, is_writer)
+        if key not in self._roles:
+            if self.location is not None:
+                self._roles[key] = role_at(self.location, subject, is_writer=is_writer)
+            else:
+                self._roles[key] = bytecode.role_in(self.code, subject)
+        return self._roles[key]
+
+
+def _absolute(filename: str) -> str:
+    return filename if filename.startswith("<") else os.path.abspath(filename)

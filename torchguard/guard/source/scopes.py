@@ -1,0 +1,158 @@
+"""Whether the source shows that a write will be undone. The plugin does the same on mypy's tree."""
+
+import ast
+import enum
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from torchguard.guard.source.locations import Location, own_nodes, statements
+from torchguard.guard.source.names import (
+    definitions,
+    last_name,
+    methods,
+    methods_of,
+    qualify,
+    value_of,
+)
+from torchguard.guard.source.subjects import Subject
+from torchguard.model import idioms
+
+_TRY = ast.Try | ast.TryStar
+_EXITS = ("__exit__", "__aexit__")
+
+
+class Role(enum.Enum):
+    OPENS = enum.auto()
+    """Something later puts the state back."""
+    CLOSES = enum.auto()
+    """This is the write that puts it back."""
+
+
+def role_at(where: Location, subject: Subject, *, is_writer: bool) -> Role | None:
+    """`is_writer`: the write is made right here, and not in a function called from here."""
+    inside = where.chain[where.chain.index(where.body) :]
+
+    def closes() -> bool:
+        return is_writer or subject.is_written_in(inside[-1:], where)
+
+    def is_restored_in(nodes: list[Any]) -> bool:
+        return subject.is_written_in(nodes, where) or (is_writer and _repeats(inside[-1], nodes))
+
+    if _is_held_context(where, subject):
+        return Role.OPENS
+    for parent, child in reversed(list(pairwise(inside))):
+        if isinstance(parent, _TRY) and child in parent.finalbody and closes():
+            return Role.CLOSES
+        around_or_after = (parent, *own_nodes(_after(parent, child)))
+        finals = [node.finalbody for node in around_or_after if isinstance(node, _TRY)]
+        if any(child not in final and is_restored_in(final) for final in finals):
+            return Role.OPENS
+        if isinstance(parent, ast.With | ast.AsyncWith) and child in parent.body:  # noqa: SIM102
+            if any(_restores(item.context_expr, where, subject) for item in parent.items):
+                return Role.OPENS
+    if _yields_a_scope(where):
+        line = getattr(inside[-1], "lineno", 0)
+        if is_restored_in(_after_yield(where, line)):
+            return Role.OPENS
+        if any(node.lineno < line for node in _yields(where)) and closes():
+            return Role.CLOSES
+    if getattr(where.function, "name", None) in idioms.CLOSERS:
+        return Role.CLOSES if closes() else None
+    return Role.OPENS if _is_closed_elsewhere(where, subject) else None
+
+
+def _after(parent: ast.AST, child: ast.AST) -> list[ast.AST]:
+    """The statements that follow `child` in its block."""
+    for _, block in ast.iter_fields(parent):
+        if isinstance(child, ast.stmt) and isinstance(block, list) and child in block:
+            return block[block.index(child) + 1 :]
+    return []
+
+
+def _repeats(write: ast.AST, nodes: list[ast.AST]) -> bool:
+    """Whether `nodes` call what `write` calls, as with a setter that was passed in."""
+    if not isinstance(write, ast.Call) or last_name(write) == "setattr":
+        return False
+    callee = ast.dump(write.func)
+    return any(isinstance(n, ast.Call) and ast.dump(n.func) == callee for n in own_nodes(nodes))
+
+
+def _is_held_context(where: Location, subject: Subject) -> bool:
+    """Some contexts write when they are made. Unless it is dropped at once, one will be left."""
+    *_, parent, call = where.chain
+    is_context = isinstance(call, ast.Call) and qualify(call.func, where) in subject.contexts
+    return is_context and not isinstance(parent, ast.Expr)
+
+
+def _yields_a_scope(where: Location) -> bool:
+    decorators = getattr(where.function, "decorator_list", ())
+    names = (
+        (qualify(getattr(d, "func", d), where) or last_name(d)).rpartition(".")[2]
+        for d in decorators
+    )
+    return not idioms.YIELD_SCOPES.isdisjoint(names)
+
+
+def _yields(where: Location) -> list[ast.expr]:
+    nodes = own_nodes(statements(where.body))
+    return [node for node in nodes if isinstance(node, ast.Yield | ast.YieldFrom)]
+
+
+def _after_yield(where: Location, line: int) -> list[ast.AST]:
+    """The statements that come after the first `yield` from `line` on."""
+    lines = [node.lineno for node in _yields(where) if node.lineno >= line]
+    nodes = own_nodes(statements(where.body)) if lines else ()
+    return [node for node in nodes if isinstance(node, ast.stmt) and node.lineno > min(lines)]
+
+
+def _restores(context: ast.AST, where: Location, subject: Subject, depth: int = 2) -> bool:
+    """Whether leaving the context that this expression makes puts `subject` back."""
+    maker = context.func if isinstance(context, ast.Call) else context
+    if qualify(maker, where) in subject.contexts:
+        return True
+    if any(map(subject.is_written_by, methods_of(value_of(maker, where), _EXITS))):
+        return True
+    for function in definitions(maker, where) if depth else ():
+        if not _yields_a_scope(function):
+            continue
+        nodes = own_nodes(statements(function.body))
+        inner = [node.context_expr for node in nodes if isinstance(node, ast.withitem)]
+        if subject.is_written_in(_after_yield(function, 0), function) or any(
+            _restores(expression, function, subject, depth - 1) for expression in inner
+        ):
+            return True
+    return False
+
+
+def _is_closed_elsewhere(where: Location, subject: Subject) -> bool:
+    """By a registered cleanup, a decorator, or a closing method beside this one."""
+    name = getattr(where.function, "name", "")
+    openers = [where, *methods(where, tuple(idioms.RESTORING_METHODS))]
+    return (
+        any(_registers_cleanup(opener, subject) for opener in openers)
+        or any(_restores(d, where, subject) for d in getattr(where.function, "decorator_list", ()))
+        or any(map(subject.is_written_by, _closers(where, name)))
+    )
+
+
+def _closers(where: Location, opener: str) -> Iterator[Location]:
+    yield from methods(where, tuple(idioms.CLOSERS))
+    if where.enclosing_class is None:
+        module = where.up_to(where.source.tree)
+        for node in where.source.tree.body:
+            if getattr(node, "name", None) in idioms.RESTORING_METHODS.get(opener, ()):
+                yield module.below(node)
+
+
+def _registers_cleanup(where: Location, subject: Subject) -> bool:
+    for node in own_nodes(statements(where.body)):
+        if not isinstance(node, ast.Call):
+            continue
+        if last_name(node) in idioms.CLEANUP_REGISTRARS and subject.is_written_in([node], where):
+            return True
+        if last_name(node) in idioms.CONTEXT_STACKERS and any(
+            _restores(argument, where, subject) for argument in node.args
+        ):
+            return True
+    return False

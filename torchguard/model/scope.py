@@ -1,0 +1,44 @@
+"""The shape that `flags`, `seeded` and `allow` share: a context manager that also decorates."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+Undo: TypeAlias = Callable[[], None]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Scope:
+    """Use it in ``with`` or as a decorator. It can be entered again, also while it is open."""
+
+    def __init__(self, name: str, apply: Callable[[], Undo]) -> None:
+        self._name = name
+        self._apply = apply
+        self._undo: list[Undo] = []
+
+    def __enter__(self) -> None:
+        self._undo.append(self._apply())
+
+    def __exit__(self, *error: object) -> None:
+        self._undo.pop()()
+
+    def __call__(self, function: F) -> F:
+        suspends = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        if suspends or inspect.isclass(function):
+            raise TypeError(
+                f"@torchguard.{self._name} would end before the code of {function.__name__} runs;"
+                ' use "with" inside it'
+            )
+
+        # Each call gets a scope of its own, since threads and tasks may overlap.
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with Scope(self._name, self._apply):
+                return function(*args, **kwargs)
+
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            with Scope(self._name, self._apply):
+                return await function(*args, **kwargs)
+
+        wrapper = awaiting if inspect.iscoroutinefunction(function) else plain
+        return cast(F, functools.wraps(function)(wrapper))

@@ -1,0 +1,34 @@
+"""What the program has chosen through the API. The guard reads it, and may listen."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from torchguard.model.record import Right
+from torchguard.model.switch import Switch, Value
+
+
+class Listener(Protocol):
+    def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None: ...
+
+    def seed_set(self, seed: int, right: Right) -> None: ...
+
+
+@dataclass
+class Choices:
+    pinned: dict[Switch, Value] = field(default_factory=dict)
+    """Set for good, oldest first."""
+    scoped: Counter[Switch] = field(default_factory=Counter)
+    """How many open `flags` scopes, torchguard's or torch's, will restore each switch."""
+    seed: int | None = None
+    """The run's seed, before any offset for the rank."""
+    listener: Listener | None = None
+
+    def is_pinned(self, switch: Switch) -> bool:
+        return any(switch.overlaps(pin) for pin in list(self.pinned))
+
+    def is_scoped(self, switch: Switch) -> bool:
+        return any(count > 0 and switch.overlaps(s) for s, count in list(self.scoped.items()))
+
+
+CHOICES = Choices()

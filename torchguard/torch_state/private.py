@@ -1,0 +1,153 @@
+"""Every private name of torch that the run-time half uses, apart from the catalogue's columns.
+
+Each may be missing from some release: callers go on without it.
+"""
+
+import sys
+from collections.abc import Callable
+from types import CodeType, ModuleType
+from typing import Any
+
+import torch
+
+native: Any = torch._C
+
+INDUCTOR_CONFIG = "torch._inductor.config"
+NATIVE_TENSOR_TYPE = "torch._C._set_default_tensor_type"
+SEED_EVERYTHING = "torch.random._manual_seed_impl"
+QUEUE_CUDA_CALL = "torch.cuda.random._lazy_call"
+
+RELAYS = frozenset(
+    {
+        "torch.backends.ContextProp.__set__",
+        "torch.backends._FP32Precision.__setattr__",
+        "torch.backends._set_fp32_precision_setter.<locals>.inner",
+        "torch.backends.cuda.cuBLASModule.__setattr__",
+        "torch.backends.cudnn.rnn.ContextProp.__set__",
+        "torch.backends.quantized._QEngineProp.__set__",
+        "torch.utils.deterministic._Deterministic.fill_uninitialized_memory",
+        "torch.autograd.anomaly_mode.set_detect_anomaly.__init__",
+        SEED_EVERYTHING,
+        # Importing dynamo rebinds torch.manual_seed to go through these two.
+        "torch._compile._disable_dynamo.<locals>.inner",
+        "torch._dynamo.eval_frame.DisableContext.__call__.<locals>._fn",
+    }
+)
+"""Functions that only pass their caller's write or seed on."""
+
+GENERATED_FILES = ("<eval_with_key>",)
+"""How the names of the files that torch generates begin."""
+
+
+def lookup(dotted: str) -> Any:
+    """The object with this name in the loaded torch; raises AttributeError."""
+    found = torch
+    for part in dotted.split(".")[1:]:
+        found = getattr(found, part)
+    return found
+
+
+def namespace(module: Any) -> Any:
+    """Where a back end keeps its functions: several put a stand-in object in `sys.modules`."""
+    return vars(module).get("m", module) if isinstance(module, ModuleType) else module
+
+
+def native_setter(name: str) -> str:
+    return f"torch._C.{name}"
+
+
+def backend_module_class() -> type:
+    return torch.backends.PropModule
+
+
+def assign_even_if_frozen(holder: object, name: str, value: object) -> None:
+    descriptor = vars(type(holder)).get(name)
+    if isinstance(descriptor, torch.backends.ContextProp):
+        descriptor.setter(value)
+    else:
+        setattr(holder, name, value)
+
+
+def generator_cell(context_manager: Any) -> Any:
+    """The closure cell in which a ``@contextmanager`` function keeps its generator function."""
+    return context_manager.__closure__[context_manager.__code__.co_freevars.index("func")]
+
+
+def read_cell(cell: tuple[str, str]) -> str:
+    return str(native._get_fp32_precision_getter(*cell))
+
+
+def write_cell(cell: tuple[str, str], precision: str) -> None:
+    native._set_fp32_precision_setter(*cell, precision)
+
+
+def read_reduction(setter: str) -> object:
+    """Only the native getter shows the split-K half."""
+    return getattr(native, setter.replace("_set_", "_get_"))()
+
+
+def write_determinism(enabled: bool, warn_only: bool) -> None:
+    native._set_deterministic_algorithms(enabled, warn_only=warn_only)
+
+
+def engine_name(number: int) -> str:
+    return str(torch.backends.quantized._get_qengine_str(number))
+
+
+def chosen_default_device() -> torch.device | None:
+    """What `set_default_device` was given. The public getter starts CUDA to learn an index."""
+    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    return None if context is None else torch.device(context.device)
+
+
+def tensor_type_device() -> str:
+    """The device that `set_default_tensor_type` implies."""
+    return str(native._get_default_device())
+
+
+class DeviceQueue:
+    """The random-state calls that a device module holds back until the device starts."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._seeds = dict(vars(module._lazy_seed_tracker))
+        self._calls = list(module._queued_calls)
+
+    def put_back(self) -> None:
+        """For a device that still has not started."""
+        vars(self._module._lazy_seed_tracker).update(self._seeds)
+        self._module._queued_calls[:] = [
+            call
+            for call in self._module._queued_calls
+            if call in self._calls or not self._is_random(call[0])
+        ]
+
+    def replay(self) -> None:
+        """For a device that has started since: do what its start would have done."""
+        for generator in self._module.default_generators:
+            generator.seed()
+        for call in filter(None, [*self._calls, *self._seeds["call_order"]]):
+            if self._is_random(call[0]):
+                call[0]()
+
+    def _is_random(self, callback: Callable[[], None]) -> bool:
+        return getattr(callback, "__module__", "") == f"{self._module.__name__}.random"
+
+
+def queueing_device_modules() -> list[Any]:
+    modules = (sys.modules.get(f"torch.{name}") for name in ("cuda", "xpu", "mtia"))
+    return [module for module in modules if hasattr(module, "_lazy_seed_tracker")]
+
+
+def queued_seed(callback: Any) -> int | None:
+    """The seed that a callback of `torch.cuda.manual_seed` or `manual_seed_all` will apply."""
+    cells = dict(zip(callback.__code__.co_freevars, callback.__closure__ or (), strict=True))
+    return int(cells["seed"].cell_contents) if "seed" in cells else None
+
+
+def hide_from_dynamo(code: CodeType) -> None:
+    """Have `torch.compile` run this code, and all that it calls, without tracing it."""
+    eval_frame = getattr(getattr(native, "_dynamo", None), "eval_frame", None)
+    if eval_frame is not None and hasattr(eval_frame, "set_code_exec_strategy"):
+        skip = eval_frame._FrameAction.SKIP
+        eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))

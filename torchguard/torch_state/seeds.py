@@ -1,0 +1,81 @@
+"""`seed`, `seeded` and `generator`."""
+
+import hashlib
+import operator
+from typing import SupportsIndex
+
+import torch
+
+from torchguard.model.launch import launcher_rank
+from torchguard.model.record import Right
+from torchguard.model.scope import Scope, Undo
+from torchguard.torch_state import streams
+from torchguard.torch_state.choices import CHOICES
+
+_SEED_LIMIT = 2**64
+
+
+def seed(seed: SupportsIndex, *, per_rank: bool = False) -> int:
+    """Seed `random`, numpy, torch and every device, and return the seed that was used.
+
+    `per_rank` adds this process's global rank to it.
+    """
+    return _apply(_checked(seed), per_rank, "api")
+
+
+def seeded(seed: SupportsIndex, *, per_rank: bool = False) -> Scope:
+    """Give a block or function the streams of ``seed(seed)``; the caller's stay untouched."""
+    number = _checked(seed)
+
+    def apply() -> Undo:
+        restore, outer = streams.capture(), CHOICES.seed
+        _apply(number, per_rank, "scope")
+
+        def undo() -> None:
+            CHOICES.seed = outer
+            restore()
+
+        return undo
+
+    return Scope("seeded", apply)
+
+
+def generator(
+    name: str, *, per_rank: bool = False, device: torch.device | str = "cpu"
+) -> torch.Generator:
+    """A new generator whose stream depends only on the run's seed and `name`.
+
+    The run's seed is that of `seed` or `seeded`, or else ``torch.initial_seed()``. After `seed`,
+    every rank gets the same stream unless `per_rank` is given here.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"a generator's name must be a string, not {name!r}")
+    base = torch.initial_seed() if CHOICES.seed is None else CHOICES.seed
+    text = f"{base}:{(rank() or 0) if per_rank else ''}:{name}"
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+    return torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little"))
+
+
+def rank() -> int | None:
+    """This process's global rank, if it is one of several."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank()
+    return launcher_rank()
+
+
+def _apply(number: int, per_rank: bool, right: Right) -> int:
+    used = (number + (rank() or 0)) % _SEED_LIMIT if per_rank else number
+    streams.seed_all(used)
+    CHOICES.seed = number
+    if CHOICES.listener:
+        CHOICES.listener.seed_set(used, right)
+    return used
+
+
+def _checked(seed: SupportsIndex) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, SupportsIndex):
+        raise TypeError(f"a seed must be a whole number, not {seed!r}")
+    number = operator.index(seed)
+    if not 0 <= number < _SEED_LIMIT:
+        raise ValueError(f"a seed must be from 0 to 2**64 - 1, not {number}")
+    return number

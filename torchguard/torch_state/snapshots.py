@@ -1,0 +1,42 @@
+"""Saves switches so that they can be put back exactly."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+import torch
+
+from torchguard.model.scope import Undo
+from torchguard.model.switch import Switch
+from torchguard.torch_state import access, determinism, precision, private
+
+
+def capture(switches: Iterable[Switch]) -> Undo:
+    """A function that restores `switches`, writing only what differs by then."""
+    wanted = list(switches)
+    steps = [_capture_one(switch) for switch in wanted if not precision.covers(switch)]
+    if precisions := [switch for switch in wanted if precision.covers(switch)]:
+        steps.append(precision.capture(precisions))
+
+    def restore() -> None:
+        # Every step runs even if one fails.
+        with ExitStack() as stack:
+            for step in steps:
+                stack.callback(step)
+
+    return restore
+
+
+def _capture_one(switch: Switch) -> Undo:
+    if switch.name == "deterministic_algorithms":
+        return determinism.capture()
+    if switch.kind == "device":
+        # None, unlike "cpu", leaves no function mode behind to slow every operation.
+        device = private.chosen_default_device()
+        return lambda: torch.set_default_device(device)
+    before = access.read(switch)
+
+    def restore() -> None:
+        if before is not None and access.read(switch) != before:
+            access.write(switch, before)
+
+    return restore

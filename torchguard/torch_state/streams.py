@@ -1,0 +1,63 @@
+"""The global random streams: Python's, numpy's, and torch's on each device."""
+
+import random
+import sys
+from functools import partial
+from typing import Any
+
+import torch
+
+from torchguard.model.scope import Undo
+from torchguard.torch_state import private
+
+# Unless someone chooses one, torch draws the CPU's seed from all 64-bit numbers.
+_CHOSEN_SEED_RANGE = 2**44
+
+
+def seed_all(seed: int) -> None:
+    random.seed(seed)
+    if numpy := _numpy_random():
+        numpy.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def looks_chosen(seed: int) -> bool:
+    """Whether a person picked this seed. A negative one shows as just below 2**64."""
+    return min(seed, 2**64 - seed) < _CHOSEN_SEED_RANGE
+
+
+def capture() -> Undo:
+    """A function that puts every stream back. Neither step starts a device."""
+    steps: list[Undo] = [
+        partial(random.setstate, random.getstate()),
+        partial(torch.set_rng_state, torch.get_rng_state()),
+        *map(_capture_device, private.queueing_device_modules()),
+    ]
+    if numpy := _numpy_random():
+        steps.append(partial(numpy.set_state, numpy.get_state(legacy=False)))
+    if torch.backends.mps.is_available():
+        steps.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
+
+    def restore() -> None:
+        for step in steps:
+            step()
+
+    return restore
+
+
+def _capture_device(module: Any) -> Undo:
+    if module.is_initialized():
+        states = [module.get_rng_state(index) for index in range(module.device_count())]
+
+        def restore() -> None:
+            for index, state in enumerate(states):
+                module.set_rng_state(state, index)
+
+        return restore
+    queue = private.DeviceQueue(module)
+    return lambda: queue.replay() if module.is_initialized() else queue.put_back()
+
+
+def _numpy_random() -> Any:
+    # torch has imported numpy if it is installed.
+    return getattr(sys.modules.get("numpy"), "random", None)
