@@ -57,7 +57,7 @@ CPU_SEEDERS = frozenset(
     f"{module}.{function}"
     for module in ("torch", "torch.random")
     for function in ("seed", "default_generator.manual_seed")
-)
+) | {"torch._C.default_generator.manual_seed"}
 """The other ways to seed the CPU's global generator."""
 
 LIBRARY_SEEDING_HELPERS = {
