@@ -33,6 +33,20 @@ def loaded_modules(statement: n.ImportBase, tree: n.MypyFile) -> list[str]:
     return list(dict.fromkeys(parent for name in named for parent in with_parents(name)))
 
 
+def dependencies(tree: n.MypyFile) -> set[str]:
+    """What mypy analyses before the module, or in one cycle with it."""
+    found = set()
+    for statement in tree.imports:
+        if statement.is_unreachable:
+            continue
+        if isinstance(statement, n.ImportFrom | n.ImportAll):
+            found.add(_origin(statement, tree))
+            found.update(target for _, target in bound_names(statement, tree))
+        else:
+            found.update(loaded_modules(statement, tree))
+    return found
+
+
 def _origin(statement: n.ImportFrom | n.ImportAll, tree: n.MypyFile) -> str:
     if not statement.relative:
         return statement.id

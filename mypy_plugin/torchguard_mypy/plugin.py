@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from mypy.build import PRI_LOW
 from mypy.errorcodes import ErrorCode
 from mypy.errors import CompileError
 from mypy.nodes import MypyFile
@@ -29,6 +30,7 @@ from torchguard_mypy.digests import ReachDigests, rules_digest
 from torchguard_mypy.ignores import silencing_line
 from torchguard_mypy.outline import Outline
 from torchguard_mypy.ownership import in_package
+from torchguard_mypy.parents import Parents
 from torchguard_mypy.project import Project
 from torchguard_mypy.summarize import summarize
 from torchguard_mypy.summary import Summary
@@ -44,6 +46,7 @@ class TorchguardPlugin(Plugin):
         self._trees: dict[str, MypyFile] = {}
         self._outlines: dict[str, Outline] = {}
         self._configs: dict[str, Config] = {}
+        self._parents = Parents()
         self._passed_over: MypyFile | None = None
         self._forget()
 
@@ -53,9 +56,15 @@ class TorchguardPlugin(Plugin):
         self._forget()
 
     def report_config_data(self, ctx: ReportConfigContext) -> Any:
-        if not ctx.path.endswith(".py") or _is_installed(ctx.path):
+        if not _is_checked(ctx.id, ctx.path):
             return rules_digest()
-        return [rules_digest(), self._config(ctx.path).fingerprint(), in_package(ctx.path)]
+        place = [in_package(ctx.path), self._loaded_parents(ctx.id, ctx.path)]
+        return [rules_digest(), self._config(ctx.path).fingerprint(), *place]
+
+    def get_additional_deps(self, file: MypyFile) -> list[tuple[int, str, int]]:
+        if _is_checked(file.fullname, file.path):
+            self._config(file.path)  # Bad settings stop the run here, before any other error.
+        return [(PRI_LOW, parent, -1) for parent in self._loaded_parents(file.fullname, file.path)]
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
         # mypy looks this up for `__name__`, before anything else in a module. It is claimed only
@@ -90,7 +99,9 @@ class TorchguardPlugin(Plugin):
             self._forget()
         source = "" if installed else self._source(tree.path)
         outline = outline_module(tree, source or "", complete=True if source is None else None)
-        analyzer.store(tree, internals.SUMMARY, summarize(outline, installed=installed).to_json())
+        parents = self._loaded_parents(name, tree.path)
+        summary = summarize(outline, installed=installed, loaded_parents=parents)
+        analyzer.store(tree, internals.SUMMARY, summary.to_json())
         if not installed:
             self._outlines[name] = outline
 
@@ -108,6 +119,9 @@ class TorchguardPlugin(Plugin):
                 if silencing_line(diagnostic, comments) is None:
                     _report(ctx, diagnostic)
         return ctx.default_return_type
+
+    def _loaded_parents(self, module: str, path: str) -> list[str]:
+        return self._parents.that_matter(module, path) if _is_checked(module, path) else []
 
     def _forget(self) -> None:
         self._project = Project(self._read_summary, self._trees)
@@ -137,6 +151,11 @@ class TorchguardPlugin(Plugin):
                 return decode_python_encoding(file.read())
         except OSError:
             return None
+
+
+def _is_checked(module: str, path: str) -> bool:
+    is_source = not path.endswith(".pyi") and not os.path.isdir(path)
+    return is_source and module.partition(".")[0] != "torchguard" and not _is_installed(path)
 
 
 def _is_installed(path: str) -> bool:

@@ -57,7 +57,7 @@ class Scopes:
         function = site.function
         if site.closes_scope or function.name in CLOSERS or function in self._cleanups:
             return True
-        if any(switch.overlaps(restored) for restored in self._restored_around(site)):
+        if any(_puts_back(restored, switch) for restored in self._restored_around(site)):
             return True
         # A helper is as scoped as its callers are.
         calls = [c for c in self._module.calls_of[function] if c.function not in callers]
@@ -81,7 +81,9 @@ class Scopes:
         for call in module.calls_in[function]:
             if call.closes_scope and call.line > site.line:
                 yield from changed_by(module.lookup.acts(module.callees[call]))
-            yield from self._arranged_by(call)
+            stacks = {m for m in call.context.managers if last_name(m).endswith("ExitStack")}
+            if site.line < call.line or stacks <= {*site.context.managers}:
+                yield from self._arranged_by(call)
         if function is not module.outline.top:
             yield from self._restored_after(function)
 
@@ -162,6 +164,12 @@ class Scopes:
                 for other in self._module.changes
             )
         )
+
+
+def _puts_back(restored: Switch, changed: Switch) -> bool:
+    """A back end's overall precision reaches its operations, but does not put them back."""
+    overall = any(switch.cell and switch.cell[1] == "all" for switch in (restored, changed))
+    return restored is changed or (restored.overlaps(changed) and not overall)
 
 
 def _undoes(change: Change, earlier: Change) -> bool:

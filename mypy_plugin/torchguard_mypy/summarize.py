@@ -20,18 +20,20 @@ from torchguard_mypy.vocabulary import sounds_relevant
 _ATTRIBUTES = {name.rpartition(".")[2] for name in BY_ATTRIBUTE}
 
 
-def summarize(outline: Outline, *, installed: bool = False) -> Summary:
+def summarize(
+    outline: Outline, *, installed: bool = False, loaded_parents: list[str] | None = None
+) -> Summary:
+    """`loaded_parents`: the parent packages whose summaries will be there; by default all."""
     tree, names = outline.tree, Names(outline)
     parents = imports.with_parents(outline.name)[:-1]
     functions = _functions(outline, names)
     steps = sorted(_import_steps(outline, names), key=lambda step: step[0])
-    reachable = (statement for statement in tree.imports if not statement.is_unreachable)
-    uses = {module for s in reachable for module in imports.loaded_modules(s, tree)}
+    uses = imports.dependencies(tree).union(parents if loaded_parents is None else loaded_parents)
     classes = [scope for scope in outline.definitions if scope.kind == "class"]
     return Summary(
         path=tree.path,
         installed=installed,
-        uses=tuple(sorted({*parents, *uses})),
+        uses=tuple(sorted(uses)),
         runs=tuple(dict.fromkeys([*parents, *(name for _, name in steps)])),
         freeze_line=next((line for line, name in steps if is_freeze(name)), 0),
         stars=tuple(outline.star_imports),
@@ -128,10 +130,15 @@ def _functions(outline: Outline, names: Names) -> dict[str, FunctionFacts]:
 
 def _acts(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
     """Each act that may change state, and whether it is only arranged for the end of a scope."""
+    # Most calls are left out, which keeps most edits from changing the summary. All are kept in
+    # a function that may be a seeding helper, since it may delegate to one of any name.
+    helpers = {s for s in outline.definitions if "seed" in f"{s.name} {s.parameters}"}
+    helpers.update(c.function for c in outline.calls if sounds_relevant(last_name(c.node)))
     for store in outline.stores:
         if store.node.name in _ATTRIBUTES and (
             base := names.of(store.node.expr, store.context.scope)
         ):
+            helpers.add(store.function)
             yield store, f"{base}.{store.node.name}", False
     own = f"{outline.name}."
     for call in outline.calls:
@@ -145,9 +152,13 @@ def _acts(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
             if attribute := set_attribute(node, 0, scope, names):
                 yield call, attribute, False
         elif callee and "()" not in callee:
-            # Leaving other calls out keeps most edits from changing the summary.
             closing = call.closes_scope or call.function.name in CLOSERS
-            if closing or callee.startswith(own) or sounds_relevant(callee):
+            if (
+                closing
+                or call.function in helpers
+                or callee.startswith(own)
+                or sounds_relevant(callee)
+            ):
                 yield call, callee, False
 
 

@@ -23,8 +23,7 @@ CHECKS: dict[str, Callable[[Module], Iterable[Hit]]] = {
 }
 
 OUTRANKED_BY = {
-    "import-side-effect": ("frozen-flag",),
+    "import-side-effect": ("frozen-flag", "partial-seed"),
     "unscoped-flag": ("frozen-flag", "import-side-effect"),
-    "partial-seed": ("import-side-effect",),
 }
 """A site gets one finding for one mistake: each rule gives way to these."""

@@ -1,0 +1,137 @@
+"""After any edit, a warm cache and the daemon give the findings of a cold run."""
+
+import os
+import random
+import shutil
+import time
+
+import pytest
+
+from tests.static.harness import CONFIG, FAST, findings, mypy
+
+USER = """\
+from dataclasses import dataclass
+import torch
+from pkg.near import DEFAULT, backend, keep, prepare
+
+@dataclass
+class Options:
+    layout: object = DEFAULT
+
+def aliased():
+    backend.enabled = False
+
+def scoped():
+    with keep():
+        torch.set_default_dtype(torch.float64)
+
+def delegating(value):
+    prepare(value)
+    torch.use_deterministic_algorithms(True)
+
+if __name__ == "__main__":
+    torch.backends.cudnn.benchmark = True
+"""
+
+# No choice changes the types that pkg.near offers, so mypy has no reason of its own to recheck.
+FAR = """\
+import contextlib, dataclasses, torch
+import pkg.ring
+
+@dataclasses.dataclass({eq})
+class Layout: ...
+
+DEFAULT: object = Layout()
+backend = {backend}
+
+@contextlib.contextmanager
+def keep():
+    yield
+    {restore}
+
+def prepare(value):
+    {seed}
+"""
+
+CHOICES = {
+    "eq": ["", "eq=False"],
+    "backend": ["torch.backends.cudnn", "torch.nn"],
+    "restore": ["pass", "torch.set_default_dtype(torch.float32)"],
+    "seed": ["pass", "torch.manual_seed(value)"],
+    "deep": ["", "import torch.testing._internal.common_utils", "import torchguard.enforce"],
+    "ring": ["import pkg.deep", "import pkg.middle, pkg.deep"],
+}
+
+
+def files(state):
+    return {
+        "user.py": USER,
+        "pkg/__init__.py": "",
+        "pkg/near.py": "from pkg.middle import DEFAULT, backend, keep, prepare",
+        "pkg/middle.py": "from pkg.far import DEFAULT, backend, keep, prepare",
+        "pkg/far.py": FAR.format(**state),
+        "pkg/ring.py": state["ring"],
+        "pkg/deep.py": state["deep"],
+    }
+
+
+def edit_script(seed):
+    """Makes every choice twice over, in a random order."""
+    state = {key: options[0] for key, options in CHOICES.items()}
+    yield files(state)
+    keys = [key for key, options in CHOICES.items() for _ in options]
+    random.Random(seed).shuffle(keys)
+    for key in keys:
+        options = CHOICES[key]
+        state[key] = options[(options.index(state[key]) + 1) % len(options)]
+        yield files(state)
+
+
+def save(project, new, step):
+    """mypy trusts a file whose size and time, in whole seconds, are unchanged."""
+    for name, text in new.items():
+        path = project.root / name
+        if not path.exists() or path.read_text() != text:
+            project.write({name: text})
+            os.utime(path, (time.time() + 2 * step,) * 2)
+
+
+@pytest.fixture
+def daemon(project):
+    project.write(CONFIG)
+    mypy(project, "start", "--", *FAST, tool="mypy.dmypy")
+    yield lambda: findings(mypy(project, "check", "user.py", "pkg", tool="mypy.dmypy"))
+    project.run("python", "-m", "mypy.dmypy", "kill")
+
+
+def test_edits_to_other_modules(project, daemon):
+    # The cold runs share nothing but the standard library's cache.
+    mypy(project, *FAST, "--cache-dir=stdlib", "-c", "import contextlib, dataclasses")
+    answers = set()
+    for step, new in enumerate(edit_script(seed=1)):
+        save(project, new, step)
+        shutil.copytree(project.root / "stdlib", project.root / f"cold{step}")
+        cold = findings(mypy(project, *FAST, f"--cache-dir=cold{step}", "user.py", "pkg"))
+        assert findings(mypy(project, *FAST, "user.py", "pkg")) == cold, step
+        assert daemon() == cold, step
+        answers.add(frozenset(cold))
+    always, ever = frozenset.intersection(*answers), frozenset.union(*answers)
+    assert {line for _, line, _ in ever - always} == {7, 10, 14, 18, 21}
+
+
+def test_edits_to_the_configuration(project):
+    project.write(CONFIG | {"lib.py": "import torch\ntorch.manual_seed(0)"})
+    for settings, count in [("", 1), ('owners = ["lib"]', 0), ("", 1), ('exclude = ["*.py"]', 0)]:
+        project.write({"pyproject.toml": f"[tool.torchguard]\n{settings}"})
+        assert len(findings(mypy(project, *FAST, "lib.py"))) == count, settings
+
+
+def test_parallel_workers(project):
+    if "--num-workers" not in mypy(project, "--help"):
+        pytest.skip("this mypy has no parallel mode")
+    state = {key: options[0] for key, options in CHOICES.items()} | {"ring": CHOICES["ring"][1]}
+    for step, (deep, frozen) in enumerate([("", False), (CHOICES["deep"][1], True), ("", False)]):
+        save(project, CONFIG | files(state | {"deep": deep}), step)
+        found = findings(mypy(project, *FAST, "-n", "2", "user.py", "pkg"))
+        assert ("user.py", 7, "dataclass-default") in found
+        assert (("user.py", 21, "frozen-flag") in found) == frozen
