@@ -1,5 +1,7 @@
 """Every switch that torchguard knows. A new switch is one row here."""
 
+from functools import cache
+
 from torchguard.model.switch import Switch, Value
 
 B = "torch.backends"
@@ -204,6 +206,7 @@ DISABLED_BY_BARE_FLAGS = {f"{B}.cudnn": "cuDNN", f"{B}.mkldnn": "oneDNN"}
 """Back ends whose `flags()` takes a missing `enabled` for False, with their everyday names."""
 
 
-def overlapping(switch: Switch) -> list[Switch]:
+@cache
+def overlapping(switch: Switch) -> tuple[Switch, ...]:
     """`switch` and every other view of the same state."""
-    return [other for other in _ROWS if switch.overlaps(other)]
+    return tuple(other for other in _ROWS if switch.overlaps(other))

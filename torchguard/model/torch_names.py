@@ -20,6 +20,8 @@ _SDP = ("flash_sdp", "math_sdp", "mem_efficient_sdp", "cudnn_sdp")
 SWITCH_SCOPES = {
     "torch.nn.attention.sdpa_kernel": _SDP,
     f"{B}.cuda.sdp_kernel": _SDP,
+    "torch.autograd.detect_anomaly": ("detect_anomaly",),
+    "torch.autograd.set_detect_anomaly": ("detect_anomaly",),
     "torch.autograd.anomaly_mode.detect_anomaly": ("detect_anomaly",),
     "torch.autograd.anomaly_mode.set_detect_anomaly": ("detect_anomaly",),
 }

@@ -28,7 +28,7 @@ class Choices:
         return any(switch.overlaps(pin) for pin in list(self.pinned))
 
     def is_scoped(self, switch: Switch) -> bool:
-        return any(count > 0 and switch.overlaps(s) for s, count in list(self.scoped.items()))
+        return self.scoped[switch] > 0
 
 
 CHOICES = Choices()

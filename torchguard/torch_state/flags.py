@@ -5,6 +5,7 @@ from typing import Unpack
 
 import torch
 
+from torchguard.model.catalogue import overlapping
 from torchguard.model.errors import ConfigError
 from torchguard.model.record import Right
 from torchguard.model.scope import Scope, Undo
@@ -22,13 +23,14 @@ def flags(**switches: Unpack[Flags]) -> Scope:
     it raises ValueError and changes nothing.
     """
     values = checked_values(switches)
+    covered = {view for switch in values for view in overlapping(switch)}
 
     def apply() -> Undo:
         restore = _write_all(values, "scope")
-        CHOICES.scoped.update(values.keys())
+        CHOICES.scoped.update(covered)
 
         def undo() -> None:
-            CHOICES.scoped.subtract(values.keys())
+            CHOICES.scoped.subtract(covered)
             inside = _read_all(values)
             restore()
             _announce(inside, "undo")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from torchguard.model.catalogue import SWITCHES
+from torchguard.model.catalogue import SWITCHES, overlapping
 from torchguard.model.scope import Undo
 from torchguard.model.switch import Switch, Value
 from torchguard.torch_state import access
@@ -30,12 +30,15 @@ def covers(switch: Switch) -> bool:
 
 def capture(switches: list[Switch]) -> Undo:
     """Save what writes to `switches` can change, and nothing else."""
-    views = [view for view in SWITCHES.values() if any(view.overlaps(s) for s in switches)]
+    views = {view for switch in switches for view in overlapping(switch)}
+    legacy_views = [view for view in (_CUDNN, _MATMUL) if view in views]
+    # Writing a legacy value back changes every cell that it reaches.
+    views |= {SWITCHES[name] for view in legacy_views for name in view.reaches}
     cells = {view.cell for view in views}
     shown = {cell: read_cell(cell) for cell in _LEAVES if cell in cells}
     with _parents_blank() as parents:
         own = {cell: read_cell(cell) for cell in shown}
-        legacy = {view: _read_legacy(view) for view in (_CUDNN, _MATMUL) if view in views}
+        legacy = {view: _read_legacy(view) for view in legacy_views}
 
     def restore() -> None:
         with _parents_blank() as current_parents:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import wrapt
 
 from torchguard.guard.recorder import Recorder
+from torchguard.model.errors import Violation
 from torchguard.torch_state import private
 
 After: TypeAlias = Callable[[], None]
@@ -76,5 +77,9 @@ class Patcher:
                 with self.surviving_faults:
                     after()
             return result
+        except Violation as violation:
+            # The traceback should end near the author's line, not deep inside the guard.
+            violation.__traceback__ = None
+            raise
         finally:
             judging.active = False

@@ -65,7 +65,9 @@ class WriteJudge:
 
     def _right(self, author: Author, switch: Switch, value: Value) -> Right | None:
         role = Role.OPENS if CHOICES.is_scoped(switch) else author.role(subject_of(switch))
-        if role is not Role.OPENS and self.ledger.undone_by(switch, value, author.site):
+        undone = self.ledger.undone_by(switch, value, author.site)
+        # A new scope may happen to set the value that an older change started from.
+        if undone and (role is not Role.OPENS or undone.site.code is author.site.code):
             return "undo"
         if role is Role.OPENS:
             return "scope"

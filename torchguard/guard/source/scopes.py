@@ -146,8 +146,13 @@ def _closers(where: Location, opener: str) -> Iterator[Location]:
 
 
 def _registers_cleanup(where: Location, subject: Subject) -> bool:
-    for node in own_nodes(statements(where.body)):
-        if not isinstance(node, ast.Call):
+    nodes = list(own_nodes(statements(where.body)))
+    # An ExitStack does nothing for code outside its own block.
+    blocks = [node for node in nodes if isinstance(node, ast.With) and node not in where.chain]
+    stacks = [b for b in blocks if any("ExitStack" in last_name(i.context_expr) for i in b.items)]
+    elsewhere = set(own_nodes(stacks))
+    for node in nodes:
+        if not isinstance(node, ast.Call) or node in elsewhere:
             continue
         if last_name(node) in idioms.CLEANUP_REGISTRARS and subject.is_written_in([node], where):
             return True

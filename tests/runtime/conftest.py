@@ -1,0 +1,85 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from torchguard.report.merging import read_runs
+from torchguard.report.runs import latest_run
+
+MARK = re.compile(r"# (blocked|warned): ([\w-]+)$")
+
+
+@dataclass
+class Outcome:
+    root: Path
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def findings(self):
+        records = self.root / ".torchguard"
+        return read_runs([latest_run(str(records))]).findings if records.exists() else ()
+
+    def events(self, kind):
+        files = sorted(self.root.glob(".torchguard/*/*.jsonl"))
+        events = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+        return [event for event in events if event["event"] == kind]
+
+    def check(self, status=0):
+        """The findings are exactly those marked `# blocked: RULE` or `# warned: RULE`."""
+        assert self.status == status, self.stderr
+        assert "internal error" not in self.stderr
+        expected = {
+            (path.relative_to(self.root).as_posix(), number, match[2], match[1] == "blocked")
+            for path in self.root.rglob("*.py")
+            for number, line in enumerate(path.read_text(errors="replace").splitlines(), 1)
+            if (match := MARK.search(line))
+        }
+        found = {
+            (os.path.relpath(f.path, self.root), f.line, f.rule, f.occurrence.blocked)
+            for f in self.findings
+        }
+        assert found == expected, self.stderr
+        return self
+
+
+@pytest.fixture(scope="session")
+def forkserver():
+    script = Path(__file__).with_name("forkserver.py")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("TORCHGUARD_")}
+    pipe = subprocess.PIPE
+    command = [sys.executable, str(script)]
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env) as server:
+        yield server
+
+
+@pytest.fixture
+def forked(project, forkserver):
+    """Run main.py with torch already imported, which takes a tenth of the time of `fresh`."""
+
+    def run(main, files=None, env=None):
+        project.write({"main.py": main, **(files or {})})
+        logs = {name: str(project.root / f"{name}.txt") for name in ("stdout", "stderr")}
+        request = {"folder": str(project.root), "env": env or {}, **logs}
+        print(json.dumps(request), file=forkserver.stdin, flush=True)
+        status = int(forkserver.stdout.readline())
+        return Outcome(project.root, status, *(Path(log).read_text() for log in logs.values()))
+
+    return run
+
+
+@pytest.fixture
+def fresh(project):
+    """Run main.py, or another command, in a new interpreter."""
+
+    def run(main, files=None, env=None, command=("python", "main.py"), **options):
+        done = project.write({"main.py": main, **(files or {})}).run(*command, env=env, **options)
+        return Outcome(project.root, done.returncode, done.stdout, done.stderr)
+
+    return run
