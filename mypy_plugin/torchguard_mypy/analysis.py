@@ -12,7 +12,7 @@ from torchguard_mypy.lookup import Lookup
 from torchguard_mypy.module import Module
 from torchguard_mypy.outline import Outline
 from torchguard_mypy.project import Project
-from torchguard_mypy.vocabulary import FUNCTIONS, may_matter
+from torchguard_mypy.vocabulary import FUNCTIONS, sounds_relevant
 from torchguard_mypy.walk import outline_module
 
 
@@ -43,7 +43,7 @@ def _uses_foreign_alias(outline: Outline, project: Project) -> bool:
             continue
         lookup = Lookup(project, name)
         for alias, target in summary.aliases.items():
-            if target in FUNCTIONS or (may_matter(target) and lookup.acts(target) & FUNCTIONS):
+            if target in FUNCTIONS or (sounds_relevant(target) and lookup.acts(target) & FUNCTIONS):
                 project.alias_words.add(alias.rpartition(".")[2])
         for function, facts in summary.functions.items():
             if facts.forwards and lookup.acts(f"{name}.{function}", forwarded=True) & FUNCTIONS:

@@ -34,6 +34,7 @@ class ReachDigests:
         self._project = project
         self._own: dict[str, int] = {}
         self._sums: dict[frozenset[str], int] = {}
+        self._meanings: dict[tuple[str, str], tuple[object, ...]] = {}
         self._seen: set[str] = set()
         self._sources: set[str] = set()
 
@@ -56,15 +57,19 @@ class ReachDigests:
         if self._leads_to_freeze_or_enforce(module):
             facts += [summary.path, summary.runs, summary.freeze_line]
         facts += [summary.stars] if summary.stars else []
-        for short in (*summary.aliases, *summary.functions, *summary.classes):
+        active = (short for short, function in summary.functions.items() if any(function))
+        for short in (*summary.aliases, *active, *summary.classes):
             name = lookup.resolve(f"{module}.{short}")
-            if name.startswith(("torch.", "typing.")) and not self._project.summary("torch"):
-                meaning: tuple[object, ...] = (name in WATCHED and name,)
-            else:
-                meaning = _meaning(lookup, name)
-            if any(meaning):
+            if name and any(meaning := self._meaning(name, lookup)):
                 facts.append((short, meaning))
         return facts
+
+    def _meaning(self, name: str, lookup: Lookup) -> tuple[object, ...]:
+        """A re-exported name is worked out once, as its own module sees it."""
+        key = (lookup.home(name), name)
+        if key not in self._meanings:
+            self._meanings[key] = _meaning(Lookup(self._project, key[0]), name)
+        return self._meanings[key]
 
     def _leads_to_freeze_or_enforce(self, module: str) -> bool:
         project, reach = self._project, self._project.reach(module)
@@ -82,11 +87,19 @@ def _meaning(lookup: Lookup, name: str) -> tuple[object, ...]:
     def relevant(acts: set[str]) -> list[str]:
         return sorted(a for a in acts if sounds_relevant(a) or changed_by([a]) or "()" in a)
 
+    if name.endswith("()"):
+        return (lookup.unhashable_class(name),)
+    if lookup.class_(name):
+        hashing = lookup.hashing(name)
+        return (hashing.kind != "inherited" and hashing, relevant(lookup.closing_acts(name)))
+    made = lookup.unhashable_class(f"{name}()")
+    if lookup.function(name) is None:
+        return (
+            made,
+            (name in WATCHED or name in DATACLASS_DECORATORS or sounds_relevant(name)) and name,
+        )
     return (
-        (name in WATCHED or name in DATACLASS_DECORATORS) and name,
-        name.endswith("()") and lookup.unhashable_class(name),
-        lookup.unhashable_class(f"{name}()"),
-        lookup.class_(name) and lookup.hashing(name).kind != "inherited" and lookup.hashing(name),
+        made,
         relevant(lookup.acts(name)),
         relevant(lookup.acts(name, forwarded=True) - {name}),
         relevant(lookup.closing_acts(name)),

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping
 
 from mypy import nodes as n
 
-from torchguard.model.rules import RULES
 from torchguard_mypy.diagnostics import Diagnostic
 from torchguard_mypy.module import Module
 from torchguard_mypy.outline import Scope, Site
@@ -16,11 +15,6 @@ def silencing_line(diagnostic: Diagnostic, comments: Mapping[int, Collection[str
     first, last = diagnostic.statement
     lines = (diagnostic.line, *range(first, last + 1))
     return next((line for line in lines if diagnostic.rule in comments.get(line, ())), None)
-
-
-def type_ignores(tree: n.MypyFile) -> dict[int, Collection[str]]:
-    """The rules that each ``# type: ignore`` silences."""
-    return {line: codes or RULES.keys() for line, codes in tree.ignored_lines.items()}
 
 
 def allowed(module: Module, site: Site, rule: str, callers: tuple[Scope, ...] = ()) -> bool:

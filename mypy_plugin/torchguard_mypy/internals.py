@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
+from mypy import fastparse
 from mypy import nodes as n
 from mypy import types as t
 from mypy.errorcodes import ErrorCode
+from mypy.errors import Errors
+from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface
 
 # No Python name has a hyphen, so these cannot clash with a user's.
@@ -36,6 +39,11 @@ class Analyzer:
             tree.defs.insert(0, n.ExpressionStmt(n.CallExpr(n.NameExpr(MARKER), [], [], [])))
         return True
 
+    def drops_bodies(self, tree: n.MypyFile) -> bool:
+        """mypy parses no function bodies where it will report no errors."""
+        analyzer = self._analyzer
+        return bool(analyzer.options.ignore_errors or tree.path in analyzer.errors.ignored_files)
+
     def store(self, tree: n.MypyFile, name: str, text: str) -> None:
         """Keep `text` in the module's interface: it is cached, and a change rechecks importers."""
         fallback = self._analyzer.modules["builtins"].names["str"].node
@@ -60,6 +68,17 @@ def own_statements(tree: n.MypyFile) -> list[n.Statement]:
         case [n.ExpressionStmt(expr=n.CallExpr(callee=n.NameExpr(name=name)))] if name == MARKER:
             return tree.defs[1:]
     return tree.defs
+
+
+def is_wholly_ignored(tree: n.MypyFile) -> bool:
+    """Whether the file begins with ``# type: ignore``, or is empty: one parser drops it all."""
+    return all(isinstance(statement, n.Block) for statement in own_statements(tree))
+
+
+def parse_in_full(tree: n.MypyFile, source: str, options: Options) -> list[n.Statement]:
+    """The module's statements with their function bodies."""
+    options = options.apply_changes({"preserve_asts": True})
+    return fastparse.parse(source, tree.path, tree.fullname, Errors(options), options).defs
 
 
 def checked_module(checker: CheckerPluginInterface) -> n.MypyFile:

@@ -26,6 +26,7 @@ class Lookup:
         self._project = project
         self._module = module
         self._resolved: dict[str, str] = {}
+        self._homes: dict[str, str] = {}
 
     def resolve(self, name: str) -> str:
         """`name` without aliases and re-exports; empty where it has an unknown value."""
@@ -42,8 +43,8 @@ class Lookup:
     def function(self, name: str) -> FunctionFacts | None:
         """The function or method `name`, which may be inherited."""
         summary, path = self._split(name)
-        if summary and path in summary.functions:
-            return summary.functions[path]
+        if summary is None or path in summary.functions or "." not in path:
+            return summary.functions.get(path) if summary else None
         owner, _, method = name.rpartition(".")
         for base in self.lineage(owner):
             summary, path = self._split(f"{base}.{method}")
@@ -112,7 +113,7 @@ class Lookup:
         short = name.rpartition(".")[2]
         facts = self.class_(name)
         if facts is None or name in below:
-            module = self._module_of(name)
+            module = self.home(name)
             table = self._project.modules.get(module) if not self._project.summary(module) else None
             declared = table and internals.declared_hashing(table, name[len(module) + 1 :])
             return Hashing(declared or "unknown", short)
@@ -161,13 +162,14 @@ class Lookup:
             self._project.summary(module) if module in self._project.reach(self._module) else None
         )
 
-    def _module_of(self, name: str) -> str:
-        reach = self._project.reach(self._module)
-        while name := name.rpartition(".")[0]:
-            if name in reach:
-                break
-        return name
+    def home(self, name: str) -> str:
+        """The module in reach that `name` lies in; empty if there is none."""
+        if name not in self._homes:
+            parent = name.rpartition(".")[0]
+            in_reach = not parent or parent in self._project.reach(self._module)
+            self._homes[name] = parent if in_reach else self.home(parent)
+        return self._homes[name]
 
     def _split(self, name: str) -> tuple[Summary | None, str]:
-        module = self._module_of(name)
+        module = self.home(name)
         return self._project.summary(module) if module else None, name[len(module) + 1 :]

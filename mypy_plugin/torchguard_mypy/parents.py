@@ -9,18 +9,18 @@ import os
 import re
 from collections.abc import Iterator
 
+_HINTS = (b"disable_global_flags", b"testing._internal", b"torchguard")
 _SIGN = re.compile(
     rb"(?<!def )disable_global_flags\(|testing\._internal|torchguard(?:\.| import .*)enforce"
 )
-_IMPORT = re.compile(
-    rb"^[ \t]{0,4}(?:from +(\.*)([\w.]*) +)?import +(\([^)]*\)|[^\n#]*)", re.MULTILINE
-)
+_IMPORT = re.compile(rb"\n[ \t]{0,4}(?:from +(\.*)([\w.]*) +)?import +(\([^)]*\)|[^\n#]*)")
 
 
 class Parents:
     def __init__(self) -> None:
         self._files: dict[str, tuple[bool, list[str]]] = {}
         self._verdicts: dict[str, bool] = {}
+        self._listings: dict[str, set[str]] = {}
 
     def that_matter(self, module: str, path: str) -> list[str]:
         parts = module.split(".")[:-1]
@@ -39,7 +39,7 @@ class Parents:
             while pending and not found:
                 path = pending.pop()
                 if path not in self._files:
-                    self._files[path] = _read(path, root)
+                    self._files[path] = self._read(path, root)
                 found, imported = self._files[path]
                 new = {name for name in imported if self._verdicts.get(name, True)} - seen
                 seen |= new
@@ -47,25 +47,33 @@ class Parents:
             self._verdicts.update({start: True} if found else dict.fromkeys(seen, False))
         return self._verdicts[start]
 
+    def _read(self, path: str, root: str) -> tuple[bool, list[str]]:
+        try:
+            with open(path, "rb") as file:
+                text = b"\n" + file.read().removeprefix(b"\xef\xbb\xbf")
+        except OSError:
+            return False, []
+        has_sign = any(hint in text for hint in _HINTS) and _SIGN.search(text) is not None
+        return has_sign, list({*self._imported_files(text, os.path.dirname(path), root)})
 
-def _read(path: str, root: str) -> tuple[bool, list[str]]:
-    try:
-        with open(path, "rb") as file:
-            text = file.read().removeprefix(b"\xef\xbb\xbf")
-    except OSError:
-        return False, []
-    stems = set(_imported_stems(text, os.path.dirname(path), root))
-    files = (stem + ending for stem in stems for ending in (".py", f"{os.sep}__init__.py"))
-    return _SIGN.search(text) is not None, list(filter(os.path.isfile, files))
+    def _imported_files(self, text: bytes, home: str, root: str) -> Iterator[str]:
+        for dots, origin, names in _IMPORT.findall(text):
+            start = os.path.normpath(home + f"{os.sep}.." * (len(dots) - 1)) if dots else root
+            for name in re.findall(rb"[\w.]+", names) or [b""]:
+                folder = start
+                for part in filter(None, (origin + b"." + name).decode().split(".")):
+                    listing = self._listing(folder)
+                    folder += os.sep + part
+                    if f"{part}.py" in listing:
+                        yield f"{folder}.py"
+                    if part not in listing:
+                        break
+                    yield f"{folder}{os.sep}__init__.py"
 
-
-def _imported_stems(text: bytes, folder: str, root: str) -> Iterator[str]:
-    for dots, origin, names in _IMPORT.findall(text):
-        start = os.path.normpath(os.path.join(folder, *[".."] * (len(dots) - 1))) if dots else root
-        for name in re.findall(rb"[\w.]+", names) or [b""]:
-            stem = start
-            for part in filter(None, (origin + b"." + name).decode().split(".")):
-                stem = os.path.join(stem, part)
-                yield stem
-                if not os.path.isdir(stem):
-                    break
+    def _listing(self, folder: str) -> set[str]:
+        if folder not in self._listings:
+            try:
+                self._listings[folder] = set(os.listdir(folder))
+            except OSError:
+                self._listings[folder] = set()
+        return self._listings[folder]

@@ -34,6 +34,7 @@ from torchguard_mypy.parents import Parents
 from torchguard_mypy.project import Project
 from torchguard_mypy.summarize import summarize
 from torchguard_mypy.summary import Summary
+from torchguard_mypy.vocabulary import may_matter
 from torchguard_mypy.walk import outline_module
 
 _CODES = {rule: ErrorCode(rule, RULES[rule].summary, "torchguard") for rule in CHECKS}
@@ -98,11 +99,17 @@ class TorchguardPlugin(Plugin):
         if self._project.has_read(name):
             self._forget()
         source = "" if installed else self._source(tree.path)
-        outline = outline_module(tree, source or "", complete=True if source is None else None)
+        ignored = internals.is_wholly_ignored(tree)
+        silent = installed or ignored or analyzer.drops_bodies(tree)
+        complete = source is None or may_matter(source)
+        statements = None
+        if source and (ignored or (silent and complete)):
+            statements = internals.parse_in_full(tree, source, self.options)
+        outline = outline_module(tree, source or "", complete=complete, statements=statements)
         parents = self._loaded_parents(name, tree.path)
         summary = summarize(outline, installed=installed, loaded_parents=parents)
         analyzer.store(tree, internals.SUMMARY, summary.to_json())
-        if not installed:
+        if not silent:
             self._outlines[name] = outline
 
     def _check(self, ctx: FunctionContext) -> Type:
@@ -114,10 +121,8 @@ class TorchguardPlugin(Plugin):
             internals.recheck_on_change(tree, summary.uses if summary else ())
         if outline := self._outlines.pop(tree.fullname, None):
             diagnostics = check_module(outline, self._project, self._config(tree.path))
-            comments = inline_ignores(outline.source) if diagnostics else {}
-            for diagnostic in diagnostics:
-                if silencing_line(diagnostic, comments) is None:
-                    _report(ctx, diagnostic)
+            for diagnostic in _not_ignored(diagnostics, outline) if diagnostics else ():
+                _report(ctx, diagnostic)
         return ctx.default_return_type
 
     def _loaded_parents(self, module: str, path: str) -> list[str]:
@@ -160,6 +165,17 @@ def _is_checked(module: str, path: str) -> bool:
 
 def _is_installed(path: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(os.path.abspath(path).split(os.sep))
+
+
+def _not_ignored(diagnostics: list[Diagnostic], outline: Outline) -> list[Diagnostic]:
+    """mypy applies ``# type: ignore`` itself, but may forget those in unreachable code."""
+    forgotten = {
+        line: rules
+        for line, rules in inline_ignores(outline.source, "type").items()
+        if line not in outline.tree.ignored_lines
+    }
+    tables = (inline_ignores(outline.source), forgotten)
+    return [d for d in diagnostics if not any(silencing_line(d, table) for table in tables)]
 
 
 def _report(ctx: FunctionContext, found: Diagnostic) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.model.catalogue import BY_ATTRIBUTE
 from torchguard.model.idioms import CLEANUP_REGISTRARS, CLOSERS, CONTEXT_STACKERS
 from torchguard.model.torch_names import FREEZE, freezes_on_import
 from torchguard_mypy import imports, internals
@@ -15,9 +14,7 @@ from torchguard_mypy.names import Names, find_binding, origins
 from torchguard_mypy.outline import Call, Outline, Scope, Site
 from torchguard_mypy.summary import ClassFacts, FunctionFacts, Summary
 from torchguard_mypy.syntax import argument, last_name
-from torchguard_mypy.vocabulary import sounds_relevant
-
-_ATTRIBUTES = {name.rpartition(".")[2] for name in BY_ATTRIBUTE}
+from torchguard_mypy.vocabulary import ATTRIBUTE_WORDS, sounds_relevant
 
 
 def summarize(
@@ -135,7 +132,7 @@ def _acts(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
     helpers = {s for s in outline.definitions if "seed" in f"{s.name} {s.parameters}"}
     helpers.update(c.function for c in outline.calls if sounds_relevant(last_name(c.node)))
     for store in outline.stores:
-        if store.node.name in _ATTRIBUTES and (
+        if store.node.name in ATTRIBUTE_WORDS and (
             base := names.of(store.node.expr, store.context.scope)
         ):
             helpers.add(store.function)

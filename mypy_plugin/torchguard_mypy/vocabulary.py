@@ -34,8 +34,9 @@ WATCHED = frozenset(
 """Every name of which an alias matters."""
 
 _FUNCTION_WORDS = {name.rpartition(".")[2] for name in FUNCTIONS} | {"seed", "set_determinism"}
-_WORDS = _FUNCTION_WORDS | {name.rpartition(".")[2] for name in BY_ATTRIBUTE}
-_SHORTEST = [word for word in _WORDS if not any(w != word and w in word for w in _WORDS)]
+_SHORTEST = [w for w in _FUNCTION_WORDS if not any(p != w and p in w for p in _FUNCTION_WORDS)]
+ATTRIBUTE_WORDS = frozenset(name.rpartition(".")[2] for name in BY_ATTRIBUTE)
+_ATTRIBUTE_USE = re.compile(r"""[."'][\s\\]*(?:""" + "|".join(ATTRIBUTE_WORDS) + r")\b")
 _NESTED_CLASS = re.compile(r"\n[ \t]+class\s")
 
 sounds_relevant = re.compile("|".join(sorted(_FUNCTION_WORDS))).search
@@ -43,6 +44,8 @@ sounds_relevant = re.compile("|".join(sorted(_FUNCTION_WORDS))).search
 
 def may_matter(source: str) -> bool:
     """Whether function bodies may hold a finding, other than through another module's alias."""
-    return any(word in source for word in _SHORTEST) or (
-        "dataclass" in source and _NESTED_CLASS.search(source) is not None
+    return (
+        any(word in source for word in _SHORTEST)
+        or (any(word in source for word in ATTRIBUTE_WORDS) and bool(_ATTRIBUTE_USE.search(source)))
+        or ("dataclass" in source and bool(_NESTED_CLASS.search(source)))
     )

@@ -12,10 +12,20 @@ from torchguard_mypy.vocabulary import may_matter
 from torchguard_mypy.walk_expressions import ExpressionWalker
 
 
-def outline_module(tree: n.MypyFile, source: str, *, complete: bool | None = None) -> Outline:
-    """`complete` says whether to walk function bodies; by default the text decides."""
+def outline_module(
+    tree: n.MypyFile,
+    source: str,
+    *,
+    complete: bool | None = None,
+    statements: list[n.Statement] | None = None,
+) -> Outline:
+    """`complete` says whether to walk function bodies; by default the text decides.
+
+    `statements` stand in for the tree's own, where mypy has left parts out.
+    """
+    statements = statements or internals.own_statements(tree)
     outline = Outline(tree, source, may_matter(source) if complete is None else complete)
-    _Walker(outline).block(internals.own_statements(tree), Context(outline.top, outline.top))
+    _Walker(outline).block(statements, Context(outline.top, outline.top))
     return outline
 
 
@@ -168,6 +178,7 @@ _HANDLERS: dict[type, Callable[[_Walker, Any, Context], None]] = {
     n.OperatorAssignmentStmt: _Walker.augmented,
     n.ExpressionStmt: lambda self, s, context: self.expression(s.expr, context, discarded=True),
     n.ReturnStmt: _Walker.returned,
+    n.Block: _Walker.block,
     n.IfStmt: _Walker.branch,
     n.MatchStmt: _Walker.match,
     n.TryStmt: _Walker.attempt,

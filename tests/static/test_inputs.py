@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.static.harness import CONFIG, FAST, findings, mypy
+from tests.static.harness import CONFIG, FAST, expected, findings, mypy, read_cases
 
 SOURCE = """\
 import torch
@@ -33,6 +33,12 @@ def test_installed_code_is_not_checked_but_its_freeze_counts(project):
     )
     found = findings(mypy(project, *FAST, "user.py", "site-packages/kit"))
     assert found == {("user.py", 2, "frozen-flag")}
+
+
+def test_scopes_in_silently_followed_modules_count(project):
+    files = read_cases("scopes")
+    output = mypy(project.write(files | CONFIG), *FAST, "--follow-imports=silent", "tidy/user.py")
+    assert findings(output) == expected(files)
 
 
 @pytest.mark.parametrize(

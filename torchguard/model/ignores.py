@@ -7,18 +7,17 @@ from contextlib import suppress
 
 from torchguard.model.rules import RULES
 
-_COMMENT = re.compile(r"#\s*torchguard:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 
-
-def inline_ignores(source: str) -> dict[int, frozenset[str]]:
+def inline_ignores(source: str, tool: str = "torchguard") -> dict[int, frozenset[str]]:
     """The rules that each line's comment silences; every rule where it names none."""
+    comment = re.compile(rf"#\s*{tool}:\s*ignore\b(?:\s*\[([^\]]*)\])?")
     found: dict[int, frozenset[str]] = {}
-    if not _COMMENT.search(source):
+    if not comment.search(source):
         return found
     # Only the tokenizer can tell a comment from the same text in a string.
     with suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO(source, newline=None).readline):
-            if token.type == tokenize.COMMENT and (match := _COMMENT.search(token.string)):
+            if token.type == tokenize.COMMENT and (match := comment.search(token.string)):
                 named = RULES if match[1] is None else match[1].replace(",", " ").split()
                 found[token.start[0]] = frozenset(named)
     return found
