@@ -58,8 +58,8 @@ def freezes_on_import(module: str) -> bool:
 CPU_SEEDERS = frozenset(
     f"{module}.{function}"
     for module in ("torch", "torch.random")
-    for function in ("seed", "default_generator.manual_seed")
-) | {"torch._C.default_generator.manual_seed"}
+    for function in ("seed", "default_generator.manual_seed", "default_generator.seed")
+) | {"torch._C.default_generator.manual_seed", "torch._C.default_generator.seed"}
 """The other ways to seed the CPU's global generator."""
 
 LIBRARY_SEEDING_HELPERS = {
