@@ -114,3 +114,54 @@ def test_python_dash_c_has_scopes_and_ignores(fresh):
         cudnn.deterministic = True  # torchguard: ignore[unscoped-flag]
     """)
     fresh("", command=("python", "-c", program, "an-argument")).check()
+
+
+def test_a_restore_through_an_object_or_a_saved_function_counts(forked):
+    tools = library("""
+        class Saved:
+            def __init__(self):
+                self.value = cudnn.benchmark
+
+            def restore(self):
+                cudnn.benchmark = self.value
+
+            def __enter__(self):
+                pass
+
+            def __exit__(self, *error):
+                self.restore()
+
+        def tune():
+            before = cudnn.benchmark
+            cudnn.benchmark = True
+            return lambda: setattr(cudnn, "benchmark", before)
+    """)
+    main = enforced("""
+        from tools import Saved, tune
+
+        def main(options):
+            saved = Saved()
+            try:
+                cudnn.benchmark = True
+            finally:
+                saved.restore()
+            with saved:
+                cudnn.benchmark = True
+            cudnn.benchmark = False
+            undo = tune()
+            try:
+                pass
+            finally:
+                undo()
+
+        def unrelated(options, key):
+            try:
+                cudnn.deterministic = True  # blocked: unscoped-flag
+            finally:
+                setattr(options, key, 1)
+
+        main(None)
+        with suppress(Violation):
+            unrelated(Saved(), "value")
+    """)
+    forked(main, {"tools.py": tools}).check()

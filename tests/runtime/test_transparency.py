@@ -48,3 +48,20 @@ def test_hooked_functions_pickle_copy_and_introspect_as_before(forked):
         assert seeded_noise() == seeded_noise()
     """)
     forked(main).check()
+
+
+def test_reading_source_neither_repeats_nor_adds_a_warning(forked):
+    main = enforced("""
+        import warnings
+
+        def warn():
+            warnings.warn("only once")
+
+        warnings.simplefilter("default")
+        warn()
+        torch.manual_seed(0)
+        warn()
+        pattern = "\\d"
+    """)
+    stderr = forked(main).check().stderr
+    assert stderr.count("UserWarning: only once") == 1 and "<torchguard>" not in stderr

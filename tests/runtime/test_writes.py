@@ -266,3 +266,41 @@ def test_the_entry_points_own_package_is_never_installed_code(fresh):
     }
     env = {"PYTHONPATH": "site-packages"}
     fresh("", files, env, command=("python", "-m", "app")).check(status=1)
+
+
+def test_helpers_that_delegate_or_are_decorated(forked):
+    utils = library("""
+        def logged(function):
+            def wrapper(*args):
+                return function(*args)
+            return wrapper
+
+        def make_exact():
+            cudnn.allow_tf32 = False
+
+        def gpus(n):
+            torch.cuda.manual_seed_all(n)
+
+        @logged
+        @torch.no_grad()
+        def prepare(*seeds):
+            from .base import fix_randomness
+            for n in seeds:
+                gpus(n)
+                fix_randomness(n)
+            make_exact()
+    """)
+    main = enforced("""
+        from pkg.utils import prepare
+
+        class Model:
+            def __init__(self):
+                prepare(1)  # blocked: unscoped-flag
+
+        with suppress(Violation):
+            Model()
+        prepare(1)
+        assert not cudnn.allow_tf32
+    """)
+    base = library("def fix_randomness(n):\n    torch.manual_seed(n)")
+    forked(main, {"pkg/utils.py": utils, "pkg/base.py": base}).check()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from inspect import CO_VARARGS
 from itertools import islice
 from types import FrameType
 
@@ -125,16 +126,26 @@ def _is_program(frame: FrameType) -> bool:
 
 def _with_helpers(frame: FrameType, tool_role: Role | None) -> Author:
     author = Author(frame, [site_of(frame)], tool_role)
+    caller = _caller(frame)
+    if caller and _is_program(caller) and author.site.assists(site_of(caller)):
+        author.sites.append(site_of(caller))
+        caller = _caller(caller)
     while author.site.is_in_seeding_helper:
-        caller = frame.f_back
-        while caller is not None and origin_of(caller.f_code.co_filename) is Origin.API:
-            caller = caller.f_back
-        if caller is None or not _is_program(caller):
+        if (
+            caller is None
+            or not _is_program(caller)
+            or (site_of(caller).is_installed and not author.is_installed)
+        ):
             author.is_callback = True
             break
-        if site_of(caller).is_installed and not author.is_installed:
-            author.is_callback = True
-            break
-        frame = caller
-        author.sites.append(site_of(frame))
+        author.sites.append(site_of(caller))
+        caller = _caller(caller)
     return author
+
+
+def _caller(frame: FrameType) -> FrameType | None:
+    """The calling frame, past the wrappers that decorators make."""
+    caller = frame.f_back
+    while caller and caller.f_code.co_freevars and caller.f_code.co_flags & CO_VARARGS:
+        caller = caller.f_back
+    return caller

@@ -3,7 +3,6 @@
 import enum
 import os
 import sys
-import sysconfig
 from functools import lru_cache
 from types import FrameType
 
@@ -51,7 +50,7 @@ _HOMES = {
     **dict.fromkeys(private.GENERATED_FILES, Origin.TORCH),
     "<frozen ": Origin.STANDARD_LIBRARY,
 }
-_STANDARD_LIBRARY = (os.path.join(sysconfig.get_path("stdlib"), ""), _folder(os.__file__))
+_STANDARD_LIBRARY = _folder(enum.__file__)
 
 
 @lru_cache(maxsize=4096)

@@ -119,6 +119,11 @@ class Site:
         """None if the source is missing, or is no longer that of the running code."""
         return locate(self.code, self._offset, self._globals)
 
+    def assists(self, caller: "Site") -> bool:
+        """Whether this is a plain function to which a seeding helper beside it hands a step."""
+        is_beside = caller.module == self.module and not is_entry_module(self.module)
+        return is_beside and not self.is_in_method and caller.is_in_seeding_helper
+
     def role(self, subject: Subject, *, is_writer: bool) -> Role | None:
         key = (subject, is_writer)
         if key not in self._roles:

@@ -46,7 +46,9 @@ class BackendJudge:
         author = find_author(caller)
         if author is None or backend not in DISABLED_BY_BARE_FLAGS or "enabled" in given:
             return
-        if access.read(BACKEND_FLAGS[backend]["enabled"]):
+        parameters = BACKEND_FLAGS[backend]
+        # For a misspelt keyword, torch's own TypeError is the better message.
+        if given.keys() <= parameters.keys() and access.read(parameters["enabled"]):
             del author.sites[1:]  # A seeding helper does not make this call for its caller.
             words = partial(advice.flags_disables_backend, backend)
             self._policy.report("flags-disables-backend", author, words)

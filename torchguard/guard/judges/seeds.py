@@ -35,7 +35,8 @@ class SeedJudge:
         if author is None:
             return
         right = self._general_right(author, seed)
-        if not (right or self._cpu_is_seeded() or author.sites[0].function_seeds_everything):
+        will_be_seeded = any(site.function_seeds_everything for site in author.sites[:2])
+        if not (right or self._cpu_is_seeded() or will_be_seeded):
             words = partial(advice.partial_seed, str(seed), every_gpu=every_gpu)
             right = self._report("partial-seed", author, words)
         devices = "cuda" if every_gpu else "cuda:current"

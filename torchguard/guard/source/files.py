@@ -13,6 +13,8 @@ from torchguard.model.ignores import inline_ignores
 
 Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
+_PARSED_AS = "<torchguard>"
+_SILENCE = ("ignore", None, Warning, _PARSED_AS, 0)
 _CACHE_LIMIT = 64
 _sources: dict[str, "Source | None"] = {}
 
@@ -53,9 +55,13 @@ def _command_text(code: CodeType) -> list[str]:
 def _parse(lines: list[str]) -> Source | None:
     if not lines:
         return None
+    # The compiler has given this file's warnings before. `catch_warnings` would silence them too,
+    # but it makes Python forget which of the program's own warnings it has already shown.
+    filters: Any = warnings.filters
+    filters.insert(0, _SILENCE)
     try:
-        # The compiler has already given this file's warnings, or the user has cached them away.
-        with warnings.catch_warnings(action="ignore"):
-            return Source(lines, ast.parse("".join(lines)))
+        return Source(lines, ast.parse("".join(lines), _PARSED_AS))
     except (SyntaxError, ValueError, RecursionError):
         return None
+    finally:
+        filters.remove(_SILENCE)

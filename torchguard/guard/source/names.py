@@ -3,7 +3,9 @@
 import ast
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
+from importlib.util import resolve_name
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -39,7 +41,11 @@ def qualify(node: ast.AST, where: Location, depth: int = _ALIAS_DEPTH) -> str | 
     binding = binding or _bindings(where.source.tree).get(node.id)
     if isinstance(binding, ast.Name | ast.Attribute):
         return qualify(binding, where, depth - 1)
-    return binding if isinstance(binding, str) else None
+    if not isinstance(binding, str):
+        return None
+    with suppress(ImportError):
+        return resolve_name(binding, where.globals.get("__package__"))
+    return None
 
 
 def definitions(node: ast.AST, where: Location) -> Iterator[Location]:
@@ -52,6 +58,25 @@ def definitions(node: ast.AST, where: Location) -> Iterator[Location]:
         yield where.up_to(where.body).below(*statements(where.body)[:1], local)
     elif (found := value_of(node, where)) is not None:
         yield from _source_of(found)
+    elif isinstance(node, ast.Attribute) and not _is_module(node.value, where):
+        # A method of an object whose class is unknown: any class in sight may be meant.
+        for value in list(where.globals.values()):
+            is_object = not issubclass(type(value), type)
+            yield from methods_of(type(value) if is_object else value, (node.attr,))
+
+
+def made_by(node: ast.AST, where: Location) -> ast.AST:
+    """What is called to make the value of `node`: the ``f`` of ``f()``, or of ``x = f()``."""
+    if isinstance(node, ast.Name):
+        binding = _local_binding(node.id, where) or _bindings(where.source.tree).get(node.id)
+        node = binding if isinstance(binding, ast.Call) else node
+    return node.func if isinstance(node, ast.Call) else node
+
+
+def is_variable(node: ast.AST, where: Location) -> bool:
+    """Whether `node` is a name that the function computes, so that it could hold anything."""
+    binding = _local_binding(node.id, where) if isinstance(node, ast.Name) else None
+    return isinstance(binding, ast.expr) and qualify(node, where) is None
 
 
 def methods(where: Location, names: tuple[str, ...]) -> Iterator[Location]:
@@ -75,6 +100,10 @@ def methods_of(cls: object, names: tuple[str, ...]) -> Iterator[Location]:
         for base in getattr(cls, "__mro__", ()):
             for name in names:
                 yield from _source_of(vars(base).get(name))
+
+
+def _is_module(node: ast.AST, where: Location) -> bool:
+    return (qualify(node, where) or "").partition(".")[0] in sys.modules
 
 
 def _is_self(node: ast.AST) -> bool:
@@ -123,14 +152,17 @@ def _bindings(body: Function | ast.Module) -> dict[str, ast.AST | str]:
             for alias in node.names:
                 top = alias.name.partition(".")[0]
                 found[alias.asname or top] = alias.name if alias.asname else top
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            found |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            prefix = "." * node.level + (f"{node.module}." if node.module else "")
+            found |= {alias.asname or alias.name: prefix + alias.name for alias in node.names}
         elif isinstance(node, ast.Assign):
             found |= {t.id: node.value for t in node.targets if isinstance(t, ast.Name)}
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             found[node.name] = node
         elif isinstance(node, ast.arg):
             found.setdefault(node.arg, node)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            found.setdefault(node.id, ast.Constant(...))  # A loop variable, or the like.
     return found
 
 

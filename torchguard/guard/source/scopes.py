@@ -9,7 +9,9 @@ from typing import Any
 from torchguard.guard.source.locations import Location, own_nodes, statements
 from torchguard.guard.source.names import (
     definitions,
+    is_variable,
     last_name,
+    made_by,
     methods,
     methods_of,
     qualify,
@@ -34,10 +36,14 @@ def role_at(where: Location, subject: Subject, *, is_writer: bool) -> Role | Non
     inside = where.chain[where.chain.index(where.body) :]
 
     def closes() -> bool:
-        return is_writer or subject.is_written_in(inside[-1:], where)
+        return is_writer or is_restored_in(inside[-1:])
 
     def is_restored_in(nodes: list[Any]) -> bool:
-        return subject.is_written_in(nodes, where) or (is_writer and _repeats(inside[-1], nodes))
+        return (
+            subject.is_written_in(nodes, where)
+            or _calls_a_saved_function(nodes, where)
+            or (is_writer and _repeats(inside[-1], nodes))
+        )
 
     if _is_held_context(where, subject):
         return Role.OPENS
@@ -59,7 +65,13 @@ def role_at(where: Location, subject: Subject, *, is_writer: bool) -> Role | Non
             return Role.CLOSES
     if getattr(where.function, "name", None) in idioms.CLOSERS:
         return Role.CLOSES if closes() else None
-    return Role.OPENS if _is_closed_elsewhere(where, subject) else None
+    closers = list(_closers(where))
+    is_closed = (
+        any(map(subject.is_written_by, closers))
+        or (is_writer and any(_repeats(inside[-1], statements(c.body)) for c in closers))
+        or _is_closed_from_outside(where, subject)
+    )
+    return Role.OPENS if is_closed else None
 
 
 def _after(parent: ast.AST, child: ast.AST) -> list[ast.AST]:
@@ -76,6 +88,11 @@ def _repeats(write: ast.AST, nodes: list[ast.AST]) -> bool:
         return False
     callee = ast.dump(write.func)
     return any(isinstance(n, ast.Call) and ast.dump(n.func) == callee for n in own_nodes(nodes))
+
+
+def _calls_a_saved_function(nodes: list[ast.AST], where: Location) -> bool:
+    """As in ``undo = apply(); try: ... finally: undo()``."""
+    return any(isinstance(n, ast.Call) and is_variable(n.func, where) for n in own_nodes(nodes))
 
 
 def _is_held_context(where: Location, subject: Subject) -> bool:
@@ -108,7 +125,7 @@ def _after_yield(where: Location, line: int) -> list[ast.AST]:
 
 def _restores(context: ast.AST, where: Location, subject: Subject, depth: int = 2) -> bool:
     """Whether leaving the context that this expression makes puts `subject` back."""
-    maker = context.func if isinstance(context, ast.Call) else context
+    maker = made_by(context, where)
     if qualify(maker, where) in subject.contexts:
         return True
     if any(map(subject.is_written_by, methods_of(value_of(maker, where), _EXITS))):
@@ -125,18 +142,17 @@ def _restores(context: ast.AST, where: Location, subject: Subject, depth: int = 
     return False
 
 
-def _is_closed_elsewhere(where: Location, subject: Subject) -> bool:
-    """By a registered cleanup, a decorator, or a closing method beside this one."""
-    name = getattr(where.function, "name", "")
+def _is_closed_from_outside(where: Location, subject: Subject) -> bool:
+    """By a registered cleanup, or by a decorator."""
     openers = [where, *methods(where, tuple(idioms.RESTORING_METHODS))]
-    return (
-        any(_registers_cleanup(opener, subject) for opener in openers)
-        or any(_restores(d, where, subject) for d in getattr(where.function, "decorator_list", ()))
-        or any(map(subject.is_written_by, _closers(where, name)))
+    return any(_registers_cleanup(opener, subject) for opener in openers) or any(
+        _restores(d, where, subject) for d in getattr(where.function, "decorator_list", ())
     )
 
 
-def _closers(where: Location, opener: str) -> Iterator[Location]:
+def _closers(where: Location) -> Iterator[Location]:
+    """The functions beside this one that end a test or a context."""
+    opener = getattr(where.function, "name", "")
     yield from methods(where, tuple(idioms.CLOSERS))
     if where.enclosing_class is None:
         module = where.up_to(where.source.tree)
@@ -145,7 +161,7 @@ def _closers(where: Location, opener: str) -> Iterator[Location]:
                 yield module.below(node)
 
 
-def _registers_cleanup(where: Location, subject: Subject) -> bool:
+def _registers_cleanup(where: Location, subject: Subject, follow_calls: bool = True) -> bool:
     nodes = list(own_nodes(statements(where.body)))
     # An ExitStack does nothing for code outside its own block.
     blocks = [node for node in nodes if isinstance(node, ast.With) and node not in where.chain]
@@ -160,4 +176,8 @@ def _registers_cleanup(where: Location, subject: Subject) -> bool:
             _restores(argument, where, subject) for argument in node.args
         ):
             return True
+        if follow_calls and last_name(getattr(node.func, "value", node)) == "self":
+            helpers = definitions(node.func, where)
+            if any(_registers_cleanup(helper, subject, False) for helper in helpers):
+                return True
     return False

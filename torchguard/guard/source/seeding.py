@@ -1,6 +1,7 @@
 """Recognises functions that seed torch's global generator."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchguard.guard.source.locations import Location, own_nodes, statements
@@ -13,6 +14,7 @@ _SEEDERS = GLOBAL_SEEDERS | {
     "torch.random.default_generator.manual_seed",
 }
 _CALL_DEPTH = 2
+_ABOUT_SEEDS = re.compile(r"seed|random|rng|determin|reproduc|self\.", re.IGNORECASE)
 
 
 def is_seeding_helper(where: Location, depth: int = _CALL_DEPTH) -> bool:
@@ -29,7 +31,10 @@ def is_seeding_helper(where: Location, depth: int = _CALL_DEPTH) -> bool:
 
 def seeds_everything(where: Location) -> bool:
     """Whether the function, or the top level, seeds the CPU anywhere."""
-    return any(_seeds(call, where, _CALL_DEPTH) for call in _calls(where))
+    nodes = own_nodes(statements(where.body))
+    return any(qualify(node, where) in _SEEDERS for node in nodes) or any(
+        _seeds(call, where, _CALL_DEPTH) for call in _calls(where)
+    )
 
 
 def _calls(where: Location) -> Iterator[ast.Call]:
@@ -40,10 +45,9 @@ def _seeds(call: ast.Call, where: Location, depth: int) -> bool:
     if qualify(call.func, where) in _SEEDERS:
         return True
     # Following every call would parse every module that the function uses.
-    if depth == 0 or "seed" not in ast.unparse(call).lower():
+    if depth == 0 or not _ABOUT_SEEDS.search(ast.unparse(call)):
         return False
-    callees = definitions(call.func, where)
-    return any(c.enclosing_class is None and is_seeding_helper(c, depth - 1) for c in callees)
+    return any(is_seeding_helper(callee, depth - 1) for callee in definitions(call.func, where))
 
 
 def _derived_from_parameters(where: Location) -> set[str]:
@@ -52,11 +56,12 @@ def _derived_from_parameters(where: Location) -> set[str]:
     assignments = [
         node
         for node in own_nodes(statements(where.function))
-        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr)
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr | ast.For)
     ]
     for node in sorted(assignments, key=lambda node: node.lineno):
-        if node.value is not None and _mentions(node.value, derived):
-            names = (name for name in ast.walk(node) if isinstance(name, ast.Name))
+        value, bound = (node.iter, node.target) if isinstance(node, ast.For) else (node.value, node)
+        if value is not None and _mentions(value, derived):
+            names = (name for name in ast.walk(bound) if isinstance(name, ast.Name))
             derived.update(name.id for name in names if isinstance(name.ctx, ast.Store))
     return derived
 

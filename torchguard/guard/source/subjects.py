@@ -62,9 +62,9 @@ class Subject:
         return False
 
     def _is_attribute(self, holder: ast.AST, name: str | None, where: Location) -> bool:
-        """Whichever of holder and name is unknown gets the benefit of the doubt."""
+        """One of holder and name may be unknown, and gets the benefit of the doubt."""
         owner = qualify(holder, where)
-        if owner is None and isinstance(holder, ast.Name) and holder.id in ("self", "cls"):
+        if owner is None and (name is None or last_name(holder) in ("self", "cls")):
             return False
         candidates = (attribute.rpartition(".") for attribute in self.attributes)
         return any(owner in (None, a) and name in (None, b) for a, _, b in candidates)
