@@ -34,9 +34,10 @@ class SeedJudge:
         author = find_author(caller)
         if author is None:
             return
-        right = self._general_right(author, seed)
         will_be_seeded = any(site.function_seeds_everything for site in author.sites[:2])
-        if not (right or self._cpu_is_seeded() or will_be_seeded):
+        if self._cpu_is_seeded() or will_be_seeded or author.role(STREAMS):
+            right = self._general_right(author, seed)
+        else:
             words = partial(advice.partial_seed, str(seed), every_gpu=every_gpu)
             right = self._report("partial-seed", author, words)
         devices = "cuda" if every_gpu else "cuda:current"
