@@ -1,7 +1,7 @@
 """The finding: what every surface reports."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 JSON_VERSION = 1
@@ -20,6 +20,16 @@ class Place:
 
     def to_json(self) -> dict[str, Any]:
         return {"path": display_path(self.path), "line": self.line, "message": self.message}
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where on its line a static finding starts, and where it ends. Characters count from 1."""
+
+    column: int
+    end_line: int
+    end_column: int
+    """Just past the last character."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,9 @@ class Finding:
     """The text of the line when it was found, which a later edit cannot falsify."""
     related: tuple[Place, ...] = ()
     occurrence: Occurrence | None = None
+    span: Span | None = None
+    cell: int | None = None
+    """In a notebook: the cell, counting every cell from 1. Lines then count within it."""
 
     def to_json(self) -> dict[str, Any]:
         data = {
@@ -79,6 +92,10 @@ class Finding:
             "source": self.source,
             "related": [place.to_json() for place in self.related],
         }
+        if self.span:
+            data |= asdict(self.span)
+        if self.cell is not None:
+            data["cell"] = self.cell
         return data | (self.occurrence.to_json() if self.occurrence else {})
 
 
