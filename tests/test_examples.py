@@ -6,6 +6,7 @@ import shutil
 from tools.generate import ROOT
 from torchguard.model.explanations import MARK, explanations
 from torchguard.model.rules import RULES
+from torchguard_mypy.checks import CHECKS
 
 
 def test_the_demo(project):
@@ -18,13 +19,15 @@ def test_the_demo(project):
 def test_mypy_reports_exactly_the_marked_lines_of_each_rules_examples(project):
     marked = set()
     for rule, text in explanations().items():
-        if RULES[rule].static != "default":
+        if rule not in CHECKS:
             continue
         for kind, example in (("bad", text.bad), ("good", text.good)):
             for name, source in example.items():
                 # Packages keep the two modules of one name apart within one run of mypy.
                 package = f"{rule.replace('-', '_')}_{kind}"
                 project.write({f"{package}/__init__.py": "", f"{package}/{name}": source})
+                if RULES[rule].static == "strict":
+                    project.write({f"{package}/pyproject.toml": "[tool.torchguard]\nstrict = true"})
                 lines = enumerate(source.splitlines(), 1)
                 marked |= {(f"{package}/{name}", str(n), rule) for n, s in lines if MARK in s}
     options = ("--no-site-packages", "--ignore-missing-imports")

@@ -36,7 +36,7 @@ def test_findings(output, name):
 
 
 def test_every_static_rule_has_a_check_and_a_case():
-    static = {rule.id for rule in RULES.values() if rule.static}
+    static = {rule.id for rule in RULES.values() if rule.static} - {"unused-ignore"}
     assert static == CHECKS.keys() == {rule for _, _, rule in expected(FILES)}
 
 

@@ -29,6 +29,8 @@ RULES = {rule.id: rule for rule in (
          "A dataclass default of unhashable type, which Python 3.11+ refuses"),
     Rule("partial-seed", "default", "block",
          "CUDA seeded while the CPU stays unseeded"),
+    Rule("unused-ignore", "strict", None,
+         "A `# torchguard: ignore` comment that silences nothing"),
 )}
 # fmt: on
 
