@@ -11,6 +11,7 @@ from torchguard.cli.output import Status, complain
 from torchguard.model.errors import ToolError, unknown
 
 COMMANDS = {
+    "check": "find mistakes in source code, without running it",
     "report": "show what the guard found in the latest run",
     "explain": "describe a rule, or list them all",
 }
@@ -57,7 +58,8 @@ def _overview() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="torchguard",
         description="Stops silent changes to PyTorch's global state. Check code with"
-        " `mypy --plugin torchguard src`; guard a program with `import torchguard.enforce`.",
+        " `torchguard check` or `mypy --plugin torchguard src`; guard a program with"
+        " `import torchguard.enforce`.",
         epilog="Exit status: 0 clean, 1 findings, 2 torchguard could not do its job.",
     )
     parser.add_argument("--version", action="version", version=f"torchguard {__version__}")

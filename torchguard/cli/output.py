@@ -3,7 +3,8 @@
 import os
 import stat
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 
 from torchguard.model.errors import ToolError
@@ -28,11 +29,26 @@ def complain(message: str) -> None:
 
 def show(text: str) -> None:
     """Write to standard output, escaping what its encoding lacks."""
-    if sys.stdout is None:
-        return
-    encoding = sys.stdout.encoding or "utf-8"
+    if sys.stdout is not None:
+        encoding = sys.stdout.encoding or "utf-8"
+        with _writing_output():
+            sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def show_bytes(data: bytes) -> None:
+    """Write the lines of a user's file: exactly for a program, and harmlessly for a terminal."""
+    if sys.stdout is not None and sys.stdout.isatty():
+        lines = (line.decode("utf-8", "backslashreplace") for line in data.splitlines())
+        show("".join(f"{printable(line.expandtabs(4))}\n" for line in lines))
+    elif sys.stdout is not None:
+        with _writing_output():
+            sys.stdout.buffer.write(data)
+
+
+@contextmanager
+def _writing_output() -> Iterator[None]:
     try:
-        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        yield
         sys.stdout.flush()
     except OSError as error:
         # Python would flush again at exit, and print the same error.
@@ -44,7 +60,10 @@ def show(text: str) -> None:
 
 def save(text: str, path: str) -> None:
     """Write a file as UTF-8, whole or not at all."""
-    data = text.encode("utf-8", "backslashreplace")
+    save_bytes(text.encode("utf-8", "backslashreplace"), path)
+
+
+def save_bytes(data: bytes, path: str) -> None:
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             # A pipe or a device, such as /dev/null, must not be replaced.

@@ -23,9 +23,11 @@ def publish(report: Report, options: argparse.Namespace) -> Status:
     else:
         show(text)
     # What the report could not cover must reach a person, even when a program reads the rest.
-    if report.run and (to_file or options.format != "text"):
-        for caveat in report.run.caveats():
+    if to_file or options.format != "text":
+        for caveat in report.caveats():
             complain(f"warning: {caveat}")
+    if report.problems:
+        return Status.FAILED
     if report.findings:
         return Status.FINDINGS
     # A guard that could not start must not pass a CI job.

@@ -16,7 +16,7 @@ class Place:
     message: str = ""
 
     def __str__(self) -> str:
-        return f"{display_path(self.path)}:{self.line}"
+        return f"{display_path(self.path)}:{self.line}" if self.line else display_path(self.path)
 
     def to_json(self) -> dict[str, Any]:
         return {"path": display_path(self.path), "line": self.line, "message": self.message}
@@ -81,6 +81,11 @@ class Finding:
     span: Span | None = None
     cell: int | None = None
     """In a notebook: the cell, counting every cell from 1. Lines then count within it."""
+
+    @property
+    def where(self) -> str:
+        cell = "" if self.cell is None else f":cell {self.cell}"
+        return f"{display_path(self.path)}{cell}:{self.line}"
 
     def to_json(self) -> dict[str, Any]:
         data = {

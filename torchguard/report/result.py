@@ -82,14 +82,36 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """What a baseline took away."""
+
+    known: int
+    fixed: int
+    """Its entries that were looked for and not found."""
+
+
+@dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...]
     run: Run | None = None
     """None for findings that come from reading source code."""
+    files: int | None = None
+    """How many source files were checked."""
+    problems: tuple[Place, ...] = ()
+    """Source files that could not be checked; each message says why."""
+    baseline: Comparison | None = None
+
+    def caveats(self) -> list[str]:
+        """The reasons why the findings may not be the whole story."""
+        unchecked = [f"Could not check {place}: {place.message}" for place in self.problems]
+        nothing = ["There is no Python file to check"] if self.files == 0 and not unchecked else []
+        return [*unchecked, *nothing, *(self.run.caveats() if self.run else ())]
 
     def ordered(self) -> list[Finding]:
         """Blocked findings first, then by place."""
-        return sorted(self.findings, key=lambda f: (not was_blocked(f), f.path, f.line, f.rule))
+        return sorted(
+            self.findings, key=lambda f: (not was_blocked(f), f.path, f.cell or 0, f.line, f.rule)
+        )
 
 
 def was_blocked(finding: Finding) -> bool:

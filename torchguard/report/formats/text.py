@@ -44,9 +44,13 @@ def _lines(report: Report) -> Iterator[Text]:
     for finding in findings:
         yield from _finding(finding)
         yield _line()
-    for caveat in report.run.caveats() if report.run else ():
+    for caveat in report.caveats():
         yield _line(("warning: ", "bold yellow"), caveat)
-    yield from _summary(findings, report.run)
+    if report.baseline:
+        known, fixed = report.baseline.known, report.baseline.fixed
+        hint = " --update-baseline drops the fixed ones." if fixed else ""
+        yield _line(f"Baseline: {len(findings):,} new, {known:,} known, {fixed:,} fixed.{hint}")
+    yield from _summary(findings, report)
 
 
 def _heading(run: Run) -> Iterator[Text]:
@@ -67,7 +71,7 @@ def _finding(finding: Finding) -> Iterator[Text]:
     seen = finding.occurrence
     label = "error" if seen is None else "blocked" if seen.blocked else "warning"
     yield _line(
-        (f"{Place(finding.path, finding.line)}: ", "bold"),
+        (f"{finding.where}: ", "bold"),
         (f"{label}: ", "bold yellow" if label == "warning" else "bold red"),
         finding.message,
         (f"  [{finding.rule}]", "cyan"),
@@ -112,16 +116,21 @@ def _ranges(numbers: Sequence[int]) -> str:
     return ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
 
 
-def _summary(findings: Sequence[Finding], run: Run | None) -> Iterator[Text]:
+def _summary(findings: Sequence[Finding], report: Report) -> Iterator[Text]:
+    run = report.run
+    scope = f" in {counted(report.files, 'file')}" if report.files else ""
     if not findings:
-        if run and not run.guarded:
+        if report.files == 0 or (run and not run.guarded):
             yield _line(("Nothing was checked.", "bold yellow"))
         elif run and run.damaged_count:
             yield _line(("No findings in the lines that could be read.", "bold yellow"))
         else:
-            yield _line(("No findings.", "bold green"))
+            style = "bold yellow" if report.problems else "bold green"
+            yield _line((f"No {'new ' if report.baseline else ''}findings{scope}.", style))
         return
-    total = counted(len(findings), "finding")
+    total = counted(len(findings), "finding") + (
+        f" ({counted(report.files, 'file')} checked)" if report.files else ""
+    )
     if run:
         blocked = sum(map(was_blocked, findings))
         total += f": {blocked:,} blocked, {len(findings) - blocked:,} let through"

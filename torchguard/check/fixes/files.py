@@ -1,0 +1,51 @@
+"""Applies repairs to files, in their own encoding."""
+
+import difflib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from torchguard.check.decoding import decode_source
+from torchguard.check.fixes import REPAIRS, repaired
+from torchguard.model.errors import ToolError
+from torchguard.model.findings import Finding, display_path
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    path: str
+    before: bytes
+    after: bytes
+
+    def diff(self) -> bytes:
+        """In the form that `git apply` and `patch -p1` take."""
+        name = os.fsencode(display_path(self.path))
+        # The tab ends a name that holds spaces.
+        names = (side + name + b"\t" * (b" " in name) for side in (b"a/", b"b/"))
+        sides = (self.before.splitlines(keepends=True), self.after.splitlines(keepends=True))
+        return b"".join(
+            line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+            for line in difflib.diff_bytes(difflib.unified_diff, *sides, *names)
+        )
+
+
+def rewrites(findings: Iterable[Finding]) -> Iterator[Rewrite]:
+    """The new content of each file in which something can be mended. Notebooks are left alone."""
+    by_file = defaultdict(list)
+    for finding in findings:
+        if finding.rule in REPAIRS and finding.cell is None:
+            by_file[finding.path].append(finding)
+    for path, found in sorted(by_file.items()):
+        try:
+            with open(path, "rb") as file:
+                before = file.read()
+        except OSError as error:
+            raise ToolError(f"cannot read {display_path(path)}: {error.strerror}") from None
+        try:
+            text, encoding = decode_source(before)
+            after = repaired(text, found).encode(encoding)
+        except (SyntaxError, ValueError, RecursionError):
+            continue  # Syntax newer than this Python. Its findings are still reported.
+        if after != before and text.encode(encoding) == before:
+            yield Rewrite(path, before, after)

@@ -1,0 +1,99 @@
+"""``torchguard check``."""
+
+import argparse
+import os
+from functools import cache
+from typing import TYPE_CHECKING
+
+from torchguard.check.run import Request, Result, check
+from torchguard.cli.baselines import add_baseline_arguments, against_baseline, chosen_baseline
+from torchguard.cli.output import complain, save_bytes, show_bytes
+from torchguard.cli.progress import progress_bar
+from torchguard.cli.publishing import add_output_arguments, publish
+from torchguard.model.config_file import find_config
+from torchguard.model.errors import ConfigError
+from torchguard.model.findings import Finding, display_path
+from torchguard.model.rules import known_rules
+from torchguard.report.baseline import Coverage
+from torchguard.report.printable import counted
+from torchguard.report.result import Report
+
+if TYPE_CHECKING:
+    from torchguard.check.fixes.files import Rewrite
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", metavar="PATH", nargs="*", help="files, notebooks and folders (default: .)")
+    add("--strict", action="store_true", help="the strict rules too, and no implicit owners")
+    for flag, meaning in (("--select", "run only these rules"), ("--ignore", "skip these rules")):
+        add(flag, metavar="RULE,...", type=_rule_list, action="extend", help=meaning)
+    add("--no-cache", action="store_true", help="neither read nor write the cache")
+    add("--fix", action="store_true", help="mend what has one plainly right repair")
+    add("--diff", action="store_true", help="print those repairs as a patch, in place of a report")
+    add_baseline_arguments(parser)
+    add_output_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    request = Request(
+        paths=tuple(options.paths or ["."]),
+        strict=options.strict,
+        select=None if options.select is None else frozenset(options.select),
+        ignore=frozenset(options.ignore or ()),
+        use_cache=not options.no_cache,
+    )
+    baseline = chosen_baseline(options)
+    result = _check(request)
+    if options.fix or options.diff:
+        to_mend = result.findings
+        if baseline and not options.update_baseline:
+            to_mend, _ = baseline.compare(to_mend, _coverage(request, result))
+        if _mend(to_mend, options) and options.fix:
+            result = _check(request)
+    report = Report(result.findings, problems=result.problems, files=len(result.checked))
+    report = against_baseline(report, baseline, _coverage(request, result), options)
+    if options.diff and options.output is None:
+        options = argparse.Namespace(**vars(options) | {"output": os.devnull})
+        if report.findings:
+            complain(f"{counted(len(report.findings), 'finding')}; run without --diff to list them")
+    return publish(report, options)
+
+
+def _check(request: Request) -> Result:
+    with progress_bar("Checking") as progress:
+        return check(request, progress)
+
+
+def _mend(findings: tuple[Finding, ...], options: argparse.Namespace) -> "list[Rewrite]":
+    from torchguard.check.fixes.files import rewrites
+
+    changed = list(rewrites(findings))
+    for rewrite in changed:
+        if options.diff:
+            show_bytes(rewrite.diff())
+        if options.fix:
+            save_bytes(rewrite.after, rewrite.path)
+            complain(f"fixed {display_path(rewrite.path)}")
+    return changed
+
+
+def _coverage(request: Request, result: Result) -> Coverage:
+    checked = cache(lambda: set(map(os.path.realpath, result.checked)))
+    config_in = cache(lambda folder: request.adjust(find_config(folder)))
+
+    def covers(path: str, rule: str) -> bool:
+        is_checked = os.path.realpath(path) in checked()
+        return is_checked and rule in config_in(os.path.dirname(path)).static_rules_for(path)
+
+    return covers
+
+
+def _rule_list(text: str) -> list[str]:
+    try:
+        rules = known_rules(text.replace(",", " ").split())
+    except ConfigError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not rules:
+        raise argparse.ArgumentTypeError("name at least one rule")
+    return sorted(rules)

@@ -1,0 +1,39 @@
+"""A progress bar that appears only on a terminal, and only once the work has proved long."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+PATIENCE = 1.0
+_REDRAW = 0.1
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Yields a function to call with the work done and the total, or None if nobody is watching."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield None
+        return
+    next_drawing = time.monotonic() + PATIENCE
+    draw: Callable[[int, int], None] | None = None
+
+    def advance(done: int, total: int) -> None:
+        nonlocal draw, next_drawing
+        if time.monotonic() >= next_drawing:
+            draw = draw or _open_bar(stack, label)
+            draw(done, total)
+            next_drawing = time.monotonic() + _REDRAW
+
+    with ExitStack() as stack:
+        yield advance
+
+
+def _open_bar(stack: ExitStack, label: str) -> Callable[[int, int], None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # No refresh thread: the work may fork.
+    bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+    task = stack.enter_context(bar).add_task(label)
+    return lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
