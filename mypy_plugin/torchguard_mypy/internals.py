@@ -15,6 +15,7 @@ from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface
 MARKER = "torchguard-check"
 SUMMARY = "torchguard-summary"
 DIGEST = "torchguard-digest"
+FAULT = "torchguard-fault"
 
 
 class Analyzer:
@@ -25,6 +26,7 @@ class Analyzer:
         self._analyzer = type_analyzer.api
 
     def current_module(self) -> n.MypyFile | None:
+        """The attribute is unset between modules."""
         return getattr(self._analyzer, "cur_mod_node", None)
 
     def add_marker(self, tree: n.MypyFile) -> bool:
@@ -89,7 +91,7 @@ def checked_module(checker: CheckerPluginInterface) -> n.MypyFile:
 def recheck_on_change(tree: n.MypyFile, modules: Iterable[str]) -> None:
     """Have the daemon check `tree` again when what is stored in one of `modules` changes."""
     for module in modules:
-        for trigger in (f"<{module}>", f"<{module}.{SUMMARY}>", f"<{module}.{DIGEST}>"):
+        for trigger in (f"<{module}>", *(f"<{module}.{s}>" for s in (SUMMARY, DIGEST, FAULT))):
             tree.plugin_deps.setdefault(trigger, set()).add(tree.fullname)
 
 

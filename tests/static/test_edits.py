@@ -135,3 +135,58 @@ def test_parallel_workers(project):
         found = findings(mypy(project, *FAST, "-n", "2", "user.py", "pkg"))
         assert ("user.py", 7, "dataclass-default") in found
         assert (("user.py", 21, "frozen-flag") in found) == frozen
+
+
+FREEZE = "import torch\ntorch.backends.disable_global_flags()"
+WRITE = "import torch\ndef f():\n    torch.backends.cudnn.benchmark = True"
+
+
+def test_the_daemon_follows_what_it_does_not_watch(project, daemon):
+    steps = [
+        ({"user.py": "", "pkg/__init__.py": "", "pkg/ice.py": "", "pkg/a.py": WRITE}, "unscoped"),
+        ({"pyproject.toml": '[tool.torchguard]\nowners = ["pkg.a"]'}, None),
+        ({"pkg/__init__.py": FREEZE}, "frozen"),
+        ({"pkg/__init__.py": "from . import ice"}, None),
+        ({"pkg/ice.py": FREEZE}, "frozen"),
+        ({"pkg/ice.py": "", "pyproject.toml": ""}, "unscoped"),
+    ]
+    for step, (new, kind) in enumerate(steps):
+        save(project, new, step)
+        assert daemon() == ({("pkg/a.py", 3, f"{kind}-flag")} if kind else set()), step
+
+
+def test_the_daemon_outlives_bad_settings_and_never_rechecks_with_old_ones(project, daemon):
+    def refusal(*command):
+        done = project.run("python", "-m", "mypy.dmypy", *command)
+        assert done.returncode == 2 and "Traceback" not in done.stderr
+        return done.stdout + done.stderr
+
+    project.write({"user.py": WRITE, "pkg/__init__.py": ""})
+    found = daemon()
+    assert found == findings(mypy(project, "recheck", tool="mypy.dmypy")) != set()
+    project.write({"pyproject.toml": "[tool.torchguard]\nstrikt = true"})
+    assert 'use "dmypy check"' in refusal("recheck")
+    assert 'did you mean "strict"' in refusal("check", "user.py", "pkg")
+    project.write({"pyproject.toml": ""})
+    assert daemon() == found
+    project.write({"pkg/new/pyproject.toml": "[tool", "pkg/new/__init__.py": ""})
+    assert "torchguard: error" in mypy_or_refusal(project)
+    project.write({"pkg/new/pyproject.toml": ""})
+    assert daemon() == found
+
+
+def mypy_or_refusal(project):
+    done = project.run("python", "-m", "mypy.dmypy", "check", "user.py", "pkg")
+    assert done.returncode and "Traceback" not in done.stderr
+    return done.stdout + done.stderr
+
+
+def test_the_daemon_follows_deleted_and_new_files(project, daemon):
+    project.write({"user.py": f"{WRITE}\nimport pkg.near", "pkg/__init__.py": ""})
+    project.write({"pkg/near.py": "import pkg.ice"})
+    for step in range(4):
+        if frozen := step % 2 == 0:
+            save(project, {"pkg/ice.py": FREEZE}, step)
+        else:
+            (project.root / "pkg/ice.py").unlink()
+        assert daemon() == {("user.py", 3, "frozen-flag" if frozen else "unscoped-flag")}, step

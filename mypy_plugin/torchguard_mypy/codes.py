@@ -1,0 +1,8 @@
+"""The plugin's error codes. Making one registers it with mypy."""
+
+from mypy.errorcodes import ErrorCode
+
+from torchguard.model.rules import RULES
+
+BY_RULE = {id_: ErrorCode(id_, r.summary, "torchguard") for id_, r in RULES.items() if r.static}
+UNCHECKED = ErrorCode("torchguard", "A file that torchguard could not check", "torchguard")

@@ -1,0 +1,36 @@
+"""Makes dmypy start afresh when something that it does not watch has changed.
+
+The daemon calls no hook unless a source file changed, and cannot be told to watch another file.
+But it looks up the method for each request by name, so those methods can be wrapped.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+_OUT_OF_DATE = (
+    "torchguard: error: the settings or a package's freeze have changed, which this command"
+    ' cannot take in: use "dmypy check" or "dmypy run"'
+)
+
+_is_current: list[Callable[[], bool]] = []
+
+
+def before_each_check(is_current: Callable[[], bool]) -> None:
+    """Have the daemon ask `is_current` first, and drop its build if the answer is no."""
+    from mypy.dmypy_server import Server
+
+    if not _is_current:
+        for name in ("cmd_check", "cmd_run", "cmd_recheck"):
+            setattr(Server, name, _asking_first(getattr(Server, name), name != "cmd_recheck"))
+    _is_current[:] = [is_current]
+
+
+def _asking_first(command: Callable[..., Any], names_files: bool) -> Callable[..., Any]:
+    def wrapper(server: Any, *args: Any, **kwargs: Any) -> Any:
+        if server.fine_grained_manager and not _is_current[0]():
+            if not names_files:
+                return {"error": _OUT_OF_DATE}
+            server.fine_grained_manager = None
+        return command(server, *args, **kwargs)
+
+    return wrapper

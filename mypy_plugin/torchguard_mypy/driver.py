@@ -1,0 +1,169 @@
+"""Runs the analysis on the modules of one mypy build, as mypy comes to each."""
+
+import os
+
+from mypy.nodes import MypyFile
+from mypy.options import Options
+from mypy.plugin import CheckerPluginInterface
+from mypy.util import decode_python_encoding
+
+from torchguard.model.ignores import inline_ignores
+from torchguard_mypy import codes, faults, internals
+from torchguard_mypy.analysis import check_module
+from torchguard_mypy.diagnostics import Diagnostic
+from torchguard_mypy.digests import ReachDigests
+from torchguard_mypy.ignores import silencing_line
+from torchguard_mypy.imports import dependencies
+from torchguard_mypy.node_kinds import require_known
+from torchguard_mypy.outline import Outline
+from torchguard_mypy.project import Project
+from torchguard_mypy.summarize import summarize
+from torchguard_mypy.summary import Summary
+from torchguard_mypy.surroundings import Surroundings, is_installed
+from torchguard_mypy.vocabulary import may_matter
+from torchguard_mypy.walk import outline_module
+
+
+class Driver:
+    """Makes a fault in the analysis of one file an error in that file.
+
+    What its methods do raise comes from mypy's internals.
+    """
+
+    def __init__(
+        self,
+        analyzer: internals.Analyzer,
+        trees: dict[str, MypyFile],
+        options: Options,
+        surroundings: Surroundings,
+    ) -> None:
+        self._analyzer = analyzer
+        self._trees = trees
+        self._options = options
+        self._surroundings = surroundings
+        self._outlines: dict[str, Outline] = {}
+        self._faults: dict[str, str] = {}
+        self._is_silent: dict[str, bool] = {}
+        self._passed_over: MypyFile | None = None
+        self.forget()
+
+    def forget(self) -> None:
+        self._project = Project(self._read_summary, self._trees)
+        self._digests = ReachDigests(self._project)
+
+    def begin_module(self) -> None:
+        """Outline the module that mypy is analysing, unless that is done."""
+        analyzer = self._analyzer
+        tree = analyzer.current_module()
+        if tree is None or tree is self._passed_over or internals.MARKER in tree.names:
+            return
+        name, installed = tree.fullname, is_installed(tree.path)
+        # What torch and torchguard do is known as data.
+        package = name.partition(".")[0]
+        if tree.is_stub or package == "torchguard" or (installed and package == "torch"):
+            self._passed_over = tree
+            return
+        if not analyzer.add_marker(tree):
+            return
+        if self._project.has_read(name):
+            self.forget()
+        self._faults.pop(name, None)
+        silent = installed or internals.is_wholly_ignored(tree) or analyzer.drops_bodies(tree)
+        self._is_silent[name] = silent
+        try:
+            summary = self._outline(tree, installed=installed, silent=silent)
+        except Exception as error:
+            self._outlines.pop(name, None)
+            self._faults[name] = faults.unchecked(tree.path, error)
+        else:
+            analyzer.store(tree, internals.SUMMARY, summary)
+
+    def finish_module(self, checker: CheckerPluginInterface) -> None:
+        """Report on the module that mypy is starting to type-check."""
+        tree = internals.checked_module(checker)
+        name, outline = tree.fullname, self._outlines.pop(tree.fullname, None)
+        fault = self._faults.pop(name, None)
+        digest, uses, diagnostics = "", dependencies(tree), []
+        try:
+            digest = self._digests.of(name)
+            if summary := self._project.summary(name):
+                uses.update(summary.uses)
+            if outline:
+                found = check_module(outline, self._project, self._surroundings.config(tree.path))
+                diagnostics = _not_ignored(found, outline) if found else []
+        except Exception as error:
+            fault = fault or faults.unchecked(tree.path, error)
+            self.forget()
+        self._analyzer.store(tree, internals.DIGEST, digest)
+        if self._options.fine_grained_incremental or self._options.cache_fine_grained:
+            internals.recheck_on_change(tree, uses)
+        for diagnostic in diagnostics:
+            _report(checker, diagnostic)
+        self._tell(checker, tree, fault, uses)
+
+    def _tell(
+        self, checker: CheckerPluginInterface, tree: MypyFile, fault: str | None, uses: set[str]
+    ) -> None:
+        """mypy shows no errors of a silent module, so its importers speak for it."""
+        imported = filter(None, map(self._trees.get, sorted(uses)))
+        handed_on = (internals.stored(other, internals.FAULT) for other in imported)
+        if not (fault := fault or next(filter(None, handed_on), None)):
+            return
+        if self._is_silent[tree.fullname]:
+            self._analyzer.store(tree, internals.FAULT, fault)
+        elif self._surroundings.config(tree.path).static_rules_for(tree.path):
+            advice = 'To go on without checking this file, add it to "exclude" in [tool.torchguard]'
+            internals.report(checker, (1, 0, 1, 1), [1], codes.UNCHECKED, fault, [advice])
+
+    def _outline(self, tree: MypyFile, *, installed: bool, silent: bool) -> str:
+        """Keeps the outline for the checks, and returns the summary as text."""
+        source = "" if installed else self._source(tree.path)
+        complete = source is None or may_matter(source)
+        statements = None
+        if source and silent and (complete or internals.is_wholly_ignored(tree)):
+            statements = internals.parse_in_full(tree, source, self._options)
+        require_known(statements or tree.defs)
+        outline = outline_module(tree, source or "", complete=complete, statements=statements)
+        parents = self._surroundings.loaded_parents(tree.fullname, tree.path)
+        if not silent:
+            self._outlines[tree.fullname] = outline
+        return summarize(outline, installed=installed, loaded_parents=parents).to_json()
+
+    def _read_summary(self, module: str) -> Summary | None:
+        tree = self._trees.get(module)
+        text = tree and internals.stored(tree, internals.SUMMARY)
+        return Summary.from_json(text) if text else None
+
+    def _source(self, path: str) -> str | None:
+        """None where there is no file, as with ``mypy -c``."""
+        for original, shadow in self._options.shadow_file or ():
+            if os.path.abspath(original) == os.path.abspath(path):
+                path = shadow
+        try:
+            with open(path, "rb") as file:
+                return decode_python_encoding(file.read())
+        except OSError:
+            return None
+
+
+def _not_ignored(diagnostics: list[Diagnostic], outline: Outline) -> list[Diagnostic]:
+    """mypy applies ``# type: ignore`` itself, but may forget those in unreachable code."""
+    forgotten = {
+        line: rules
+        for line, rules in inline_ignores(outline.source, "type").items()
+        if line not in outline.tree.ignored_lines
+    }
+    tables = (inline_ignores(outline.source), forgotten)
+    return [d for d in diagnostics if not any(silencing_line(d, table) for table in tables)]
+
+
+def _report(checker: CheckerPluginInterface, found: Diagnostic) -> None:
+    related = [f"{place}: {place.message}" for place in found.related]
+    internals.report(
+        checker,
+        (found.line, found.column, found.end_line, found.end_column),
+        [found.line, *range(found.statement[0], found.statement[1] + 1)],
+        codes.BY_RULE[found.rule],
+        found.advice.message,
+        [*related, found.advice.fix],
+    )

@@ -1,0 +1,37 @@
+"""What the plugin says when it cannot do its job. It never passes in silence."""
+
+import os
+import traceback
+
+import mypy.version
+from mypy.errors import CompileError
+
+from torchguard.model.findings import display_path
+
+
+class UnknownSyntax(Exception):
+    """A file holds a kind of node that the walk would pass over."""
+
+
+def cause(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "its code is nested too deeply"
+    if isinstance(error, UnknownSyntax):
+        return f"{error}, which is new in mypy {mypy.version.__version__}; upgrade torchguard"
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    text = " ".join(f"{type(error).__name__}: {error}".split())
+    return f"{text} (at {os.path.basename(frame.filename)}:{frame.lineno})"
+
+
+def unchecked(path: str, error: Exception) -> str:
+    return f"torchguard could not check {display_path(path)}: {cause(error)}"
+
+
+def incompatible(reason: str) -> CompileError:
+    return CompileError(
+        [
+            f"torchguard: error: cannot work with mypy {mypy.version.__version__}: {reason}",
+            "torchguard: note: Upgrade torchguard, or use an older mypy. If other plugins are"
+            " listed, list torchguard first",
+        ]
+    )

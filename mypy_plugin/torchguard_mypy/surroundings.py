@@ -1,0 +1,59 @@
+"""What a module's findings depend on, other than its text and its imports."""
+
+import os
+from typing import Any
+
+from torchguard.model.config import Config
+from torchguard.model.config_file import find_config
+from torchguard.model.errors import ConfigError
+from torchguard_mypy.ownership import in_package
+from torchguard_mypy.parents import Parents
+
+
+def is_installed(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(os.path.abspath(path).split(os.sep))
+
+
+def is_checked(module: str, path: str) -> bool:
+    if path.endswith(".pyi") or module.partition(".")[0] == "torchguard":
+        return False
+    return not is_installed(path) and not os.path.isdir(path)
+
+
+class Surroundings:
+    """Reads the disk once, so that one run gets one answer."""
+
+    def __init__(self) -> None:
+        self._configs: dict[str, Config] = {}
+        self._parents = Parents()
+        self._keys: dict[tuple[str, str], Any] = {}
+
+    def config(self, path: str) -> Config:
+        """Raises ConfigError."""
+        folder = os.path.dirname(os.path.abspath(path))
+        if folder not in self._configs:
+            self._configs[folder] = find_config(folder)
+        return self._configs[folder]
+
+    def loaded_parents(self, module: str, path: str) -> list[str]:
+        return self._parents.that_matter(module, path) if is_checked(module, path) else []
+
+    def key(self, module: str, path: str) -> Any:
+        """All of it as JSON-ready data, or the text of the error if the settings are bad."""
+        if (module, path) not in self._keys:
+            try:
+                settings = self.config(path).fingerprint()
+                # Patterns match the path, and notes show paths from the working directory.
+                place = [os.path.relpath(path), in_package(path)]
+                self._keys[module, path] = [settings, *place, self.loaded_parents(module, path)]
+            except ConfigError as error:
+                self._keys[module, path] = str(error)
+        return self._keys[module, path]
+
+    def refresh(self) -> bool:
+        """Read the disk again, unless that changes an answer already given: then return False."""
+        now = Surroundings()
+        if any(now.key(*place) != key for place, key in self._keys.items()):
+            return False
+        self._configs, self._parents = now._configs, now._parents
+        return True
