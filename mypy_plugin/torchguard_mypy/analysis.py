@@ -4,7 +4,12 @@ For each module call `outline_module` and `summarize`; give the summaries to a `
 `check_module`. Inline comments are a step of their own: see `ignores.silencing_line`.
 """
 
+from collections.abc import Iterator
+
 from torchguard.model.config import Config
+from torchguard.model.contexts import CONTEXTS
+from torchguard.model.holders import HOLDERS
+from torchguard.model.loaders import GENERATOR_POSITIONS
 from torchguard_mypy.checks import CHECKS, OUTRANKED_BY
 from torchguard_mypy.diagnostics import Diagnostic, diagnose
 from torchguard_mypy.ignores import allowed
@@ -12,6 +17,7 @@ from torchguard_mypy.lookup import Lookup
 from torchguard_mypy.module import Module
 from torchguard_mypy.outline import Outline
 from torchguard_mypy.project import Project
+from torchguard_mypy.summary import Summary
 from torchguard_mypy.vocabulary import FUNCTIONS, sounds_relevant
 from torchguard_mypy.walk import outline_module
 
@@ -39,13 +45,23 @@ def check_module(outline: Outline, project: Project, config: Config) -> list[Dia
 def _uses_foreign_alias(outline: Outline, project: Project) -> bool:
     """Whether the text names a setter or a seeding helper that another module has renamed."""
     for name, summary in project.unsurveyed(outline.name):
-        if summary.installed:
-            continue
-        lookup = Lookup(project, name)
-        for alias, target in summary.aliases.items():
-            if target in FUNCTIONS or (sounds_relevant(target) and lookup.acts(target) & FUNCTIONS):
-                project.alias_words.add(alias.rpartition(".")[2])
-        for function, facts in summary.functions.items():
-            if facts.forwards and lookup.acts(f"{name}.{function}", forwarded=True) & FUNCTIONS:
-                project.alias_words.add(function.rpartition(".")[2])
+        if not summary.installed:
+            project.alias_words.update(alias_words(project, name, summary))
     return any(word in outline.source for word in project.alias_words)
+
+
+def alias_words(project: Project, name: str, summary: Summary) -> Iterator[str]:
+    """The names under which a module offers something that the checks look for."""
+    lookup = Lookup(project, name)
+    for alias, target in summary.aliases.items():
+        if target in FUNCTIONS or (sounds_relevant(target) and lookup.acts(target) & FUNCTIONS):
+            yield alias.rpartition(".")[2]
+    for function, facts in summary.functions.items():
+        if facts.forwards and lookup.acts(f"{name}.{function}", forwarded=True) & FUNCTIONS:
+            yield function.rpartition(".")[2]
+
+
+def _hides(alias: str, target: str) -> bool:
+    """Whether code may use `target` as `alias` without a word that has its bodies walked."""
+    renamed = alias.rpartition(".")[2] != target.rpartition(".")[2]
+    return target in HOLDERS or (renamed and (target in CONTEXTS or target in GENERATOR_POSITIONS))

@@ -9,6 +9,7 @@ from torchguard.model.findings import Place
 from torchguard.model.torch_names import FREEZE, FREEZING_MODULE
 from torchguard_mypy.imports import with_parents
 from torchguard_mypy.outline import Site
+from torchguard_mypy.ownership import Role
 from torchguard_mypy.summarize import is_freeze
 
 if TYPE_CHECKING:
@@ -30,6 +31,19 @@ class Freezes:
         at_top = site.function is self._module.outline.top
         freezes = self._freezes_on_import if at_top else self._freezes
         return next((f for f in freezes if f.site is None or self._precedes(f.site, site)), None)
+
+    def by_suite(self, site: Site) -> tuple[Place, ...]:
+        """Where another test file freezes the flags. pytest imports them all before any test."""
+        module, function = self._module, site.function
+        freeze = module.project.suite_freeze()
+        if freeze is None or site.context.in_main_guard or function.name.startswith("pytest_"):
+            return ()
+        top = module.outline.top
+        on_import = [call for call in module.calls_in[top] if not call.context.in_main_guard]
+        if function is top or function in module.run_by(on_import):
+            return freeze.places if freeze.precedes_import else ()
+        # Tests import a script for its parts, and seldom run it.
+        return () if module.ownership.role(site) is Role.ENTRY_POINT else freeze.places
 
     def places(self, freeze: Freeze) -> tuple[Place, ...]:
         """Where this module brings the freeze in, and where it happens if that is elsewhere."""

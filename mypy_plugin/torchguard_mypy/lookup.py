@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchguard.model.idioms import CLOSERS
-from torchguard_mypy import internals
+from torchguard.model.loaders import GENERATOR_POSITIONS
+from torchguard_mypy import stateful
 from torchguard_mypy.hashing import PLAIN_BASES, UNHASHABLE
 from torchguard_mypy.project import Project
 from torchguard_mypy.summary import ClassFacts, FunctionFacts, Summary
@@ -27,6 +28,7 @@ class Lookup:
         self._module = module
         self._resolved: dict[str, str] = {}
         self._homes: dict[str, str] = {}
+        self._states: dict[str, str | None] = {}
 
     def resolve(self, name: str) -> str:
         """`name` without aliases and re-exports; empty where it has an unknown value."""
@@ -105,6 +107,56 @@ class Lookup:
             value = facts.returns or ""
         return None
 
+    def drawer(self, name: str) -> str | None:
+        """The loader, sampler or split of torch that gets the arguments of a call of `name`."""
+        for _ in range(_MAX_STEPS):
+            if name in GENERATOR_POSITIONS:
+                return name
+            summary, path = self._split(name)
+            facts = summary.classes.get(path) if summary else None
+            if not (summary and facts and facts.bases) or f"{path}.__init__" in summary.functions:
+                break
+            name = self.resolve(facts.bases[0])
+        return None
+
+    def is_test_case(self, name: str) -> bool:
+        return any(base.endswith("TestCase") for base in self.lineage(name)[1:])
+
+    def state_in(self, value: str) -> str | None:
+        """The kind of state that `value` is known to hold: see stateful.py."""
+        if value in stateful.KINDS:
+            return value
+        if value not in self._states:
+            self._states[value] = None  # A value may be made from itself.
+            self._states[value] = self._find_state(value)
+        return self._states[value]
+
+    def _find_state(self, value: str) -> str | None:
+        maker = value.removesuffix("()")
+        if maker != value and (kind := stateful.made_by(maker)):
+            return kind
+        summary, path = self._split(value)
+        if summary is None:
+            return None
+        held = [kind for part in summary.parts.get(path, ()) if (kind := self.state_in(part))]
+        if maker != value and self.class_(maker):
+            return self._state_of_instance(maker, held)
+        if held:
+            return held[0]
+        facts = self.function(maker) if maker != value else None
+        following = facts.returns if facts else self._follow(value)
+        return self.state_in(following) if following and len(following) < 500 else None
+
+    def _state_of_instance(self, name: str, held: list[str]) -> str | None:
+        bases, facts = self.lineage(name)[1:], self.class_(name)
+        inherited = [self.state_in(f"{base}()") for base in (facts.bases if facts else ())]
+        if any(stateful.layer_name(base) or base.endswith("LightningModule") for base in bases):
+            has_weights = {stateful.MODULE, stateful.PARAMETER} & {*held, *inherited}
+            return stateful.MODULE if has_weights else None
+        summary, path = self._split(name)
+        is_record = summary and summary.parts.get(f"{path}()") == (stateful.RECORD,)
+        return stateful.RECORD if is_record else next(filter(None, inherited), None)
+
     def hashing(self, name: str, below: tuple[str, ...] = ()) -> Hashing:
         if name in UNHASHABLE:
             return Hashing("unhashable", UNHASHABLE[name])
@@ -114,8 +166,7 @@ class Lookup:
         facts = self.class_(name)
         if facts is None or name in below:
             module = self.home(name)
-            table = self._project.modules.get(module) if not self._project.summary(module) else None
-            declared = table and internals.declared_hashing(table, name[len(module) + 1 :])
+            declared = self._project.declared_hashing(module, name[len(module) + 1 :])
             return Hashing(declared or "unknown", short)
         kind = facts.hashing
         for base in facts.bases:

@@ -1,10 +1,21 @@
 """The import graph over module summaries."""
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from mypy.nodes import MypyFile
 
+from torchguard.model.findings import Place
+from torchguard_mypy import internals
 from torchguard_mypy.summary import Summary
+
+
+class SuiteFreeze(NamedTuple):
+    """A freeze that a test file brings on every module of the suite."""
+
+    places: tuple[Place, ...]
+    precedes_import: bool
+    """Whether it comes before the module is first imported."""
 
 
 class Project:
@@ -28,6 +39,18 @@ class Project:
             self._summaries[module] = self._read_summary(module)
         return self._summaries[module]
 
+    def has_stub(self, module: str) -> bool:
+        return module in self.modules
+
+    def declared_hashing(self, module: str, path: str) -> str | None:
+        """What a stub says about the hash of its class `path`."""
+        table = self.modules.get(module) if not self.summary(module) else None
+        return internals.declared_hashing(table, path) if table else None
+
+    def suite_freeze(self) -> SuiteFreeze | None:
+        """For the module being checked. The plugin sees no other test files, so it knows none."""
+        return None
+
     def has_read(self, module: str) -> bool:
         return module in self._summaries
 
@@ -45,7 +68,7 @@ class Project:
                         continue
                     if name in self._reach:
                         found |= self._reach[name]
-                    elif self.summary(name) or name in self.modules:
+                    elif self.summary(name) or self.has_stub(name):
                         found.add(name)
                         pending.append(name)
             # The members of a cycle share one set.

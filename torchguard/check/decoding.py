@@ -1,0 +1,61 @@
+"""Reads source files as Python does."""
+
+import io
+import os
+import stat
+import tokenize
+
+SIZE_LIMIT = 10 * 2**20
+NOTEBOOK_SIZE_LIMIT = 200 * 2**20
+"""Most of a large notebook is its outputs. Its code is held to `SIZE_LIMIT`."""
+
+
+class BadSource(ValueError):
+    """A file cannot be read, decoded or parsed."""
+
+    def __init__(self, cause: str, line: int = 0) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+def read_bytes(path: str) -> bytes:
+    """Raises BadSource."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise BadSource("cannot be read: not a regular file")
+        check_size(status.st_size, NOTEBOOK_SIZE_LIMIT if path.endswith(".ipynb") else SIZE_LIMIT)
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise BadSource(f"cannot be read: {error.strerror}") from None
+
+
+def check_size(size: int, limit: int = SIZE_LIMIT) -> None:
+    if size > limit:
+        raise BadSource(f'larger than the limit of {limit >> 20} MiB; list it under "exclude"')
+
+
+def decode_source(data: bytes) -> tuple[str, str]:
+    """The text with its line ends untouched, and an encoding that gives `data` back.
+
+    Raises BadSource.
+    """
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise BadSource("cannot be decoded: Python does not read UTF-16; save it as UTF-8")
+    start = data[:4096].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    # A bad byte is left for the real decoding, which knows its line.
+    start = start.decode("utf-8", "ignore").encode()
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(start).readline)
+        return data.decode(encoding), encoding
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = f"byte 0x{error.object[error.start]:02x} is not valid {error.encoding}"
+        raise BadSource(f"cannot be decoded: {cause}", line) from None
+    except (SyntaxError, LookupError, ValueError) as error:
+        raise BadSource(f"cannot be decoded: {error}") from None
+
+
+def with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

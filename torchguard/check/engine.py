@@ -1,0 +1,153 @@
+"""Runs the plugin's checks over files, but for those whose cached verdict still holds."""
+
+import gc
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from functools import cache, partial
+from typing import Any
+
+from torchguard.check.cache import Cache, digest_of
+from torchguard.check.decoding import BadSource
+from torchguard.check.naming import Layout
+from torchguard.check.sources import Sources, Unit
+from torchguard.check.suite import Suite
+from torchguard.check.verdicts import findings_in, problem_in
+from torchguard.check.views import Inquiry, View
+from torchguard.check.workspace import Verdict, Workspace
+from torchguard.model.idioms import is_test_file
+from torchguard_mypy.analysis import check_module
+from torchguard_mypy.diagnostics import Diagnostic
+from torchguard_mypy.parsing import TOO_DEEP
+from torchguard_mypy.project import SuiteFreeze
+
+
+def check_files(
+    workspace: Workspace,
+    layout: Layout,
+    paths: list[str],
+    store: Cache,
+    advance: Callable[[], None],
+) -> Verdict:
+    with _collecting_by_hand():
+        stored = store.load("files")
+        summaries, verdicts = (
+            {path: entry for path, entry in stored.get(part, {}).items() if path in layout.files}
+            for part in ("summaries", "verdicts")
+        )
+        engine = _Engine(workspace, layout, Sources(workspace, summaries), verdicts)
+        total = engine.run(paths, advance)
+        store.save("files", {"summaries": summaries, "verdicts": verdicts})
+    return total
+
+
+@contextmanager
+def _collecting_by_hand() -> Iterator[None]:
+    """Left alone, the collector scans the growing heap of trees again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _Engine:
+    def __init__(
+        self, workspace: Workspace, layout: Layout, sources: Sources, verdicts: dict[str, Any]
+    ) -> None:
+        self._workspace = workspace
+        self._layout = layout
+        self._sources = sources
+        self._verdicts = verdicts
+        self._view = cache(partial(View, layout=layout, sources=sources))
+        self._locate = cache(self._find_view)
+        self._suite = cache(self._load_suite)
+
+    def run(self, paths: list[str], advance: Callable[[], None]) -> Verdict:
+        awaited = {Unit(path, self._locate(path)[1]): None for path in reversed(paths)}
+        self._sources.awaited = awaited
+        total = Verdict()
+        while awaited:
+            unit = next(reversed(awaited))
+            total.add(self._verdict(unit))
+            del awaited[unit]
+            self._sources.kept.pop(unit, None)
+            gc.collect(0)
+            advance()
+        return total
+
+    def _verdict(self, unit: Unit) -> Verdict:
+        entry = self._verdicts.get(unit.path)
+        if entry and entry["key"] == self._key(unit, entry["questions"]):
+            return Verdict.from_json(entry["verdict"])
+        view = self._locate(unit.path)[0]
+        inquiry = Inquiry(view, unit.module, partial(self._suite_freeze, unit.path))
+        verdict, questions = self._check(unit, inquiry), inquiry.questions()
+        key = self._key(unit, questions)
+        self._verdicts[unit.path] = {"key": key, "questions": questions, "verdict": asdict(verdict)}
+        return verdict
+
+    def _key(self, unit: Unit, questions: list[str]) -> str:
+        """All that a verdict rests on."""
+        (path, module), workspace = unit, self._workspace
+        view, suite_freeze = self._locate(path)[0], partial(self._suite_freeze, path)
+        return digest_of(
+            module,
+            workspace.digest(path),
+            workspace.config(path).fingerprint(),
+            os.path.isfile(os.path.join(os.path.dirname(path), "__init__.py")),
+            self._alias_words_used(path, view.words_in_reach(module)),
+            [view.answer(question, suite_freeze) for question in questions],
+        )
+
+    def _alias_words_used(self, path: str, words: set[str]) -> bool:
+        with suppress(BadSource):
+            code = self._workspace.source(path).code if words else ""
+            return any(word in code for word in words)
+        return False
+
+    def _check(self, unit: Unit, inquiry: Inquiry) -> Verdict:
+        path, source = unit.path, None
+        rules = self._workspace.config(path).static_rules_for(path)
+        try:
+            source = self._workspace.source(path)
+            found = self._diagnose(unit, inquiry)
+            lines = source.code.split("\n") if found else []
+            # The native parser miscounts the columns of other text.
+            if not all((lines[d.line - 1] + lines[d.end_line - 1]).isascii() for d in found):
+                with suppress(BadSource):
+                    found = self._diagnose(unit, inquiry, native=False)
+        except BadSource as error:
+            return Verdict(problems=[problem_in(path, source, error)])
+        return Verdict(findings_in(path, source, found, rules))
+
+    def _diagnose(self, unit: Unit, inquiry: Inquiry, *, native: bool = True) -> list[Diagnostic]:
+        outline = self._sources.outline(unit, native=native)
+        try:
+            return check_module(outline, inquiry, self._workspace.config(unit.path))
+        except RecursionError:
+            raise BadSource(f"cannot be checked: {TOO_DEEP}") from None
+
+    def _find_view(self, path: str) -> tuple[View, str]:
+        module, search_path = self._layout.identify(path, self._workspace.config(path))
+        return self._view(search_path), module
+
+    def _suite_freeze(self, path: str) -> SuiteFreeze | None:
+        return self._suite(self._layout.project_of(os.path.dirname(path))).freeze_for(path)
+
+    def _load_suite(self, project: str) -> Suite:
+        tests = [
+            path
+            for path in filter(is_test_file, self._layout.files)
+            if self._layout.project_of(os.path.dirname(path)) == project
+            and not self._workspace.config(path).excludes(path)
+        ]
+        return Suite(tests, self._locate, self._import_line)
+
+    def _import_line(self, path: str, module: str) -> int:
+        """The first line, where it is the file's own package that is imported."""
+        outline = self._sources.outline(Unit(path, self._locate(path)[1]))
+        return next((site.line for site in outline.imports if module in site.modules), 1)

@@ -1,0 +1,77 @@
+"""One run's picture of a workspace. Each file is read once, so an edit cannot split the picture."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchguard.check.cache import digest
+from torchguard.check.decoding import BadSource, read_bytes
+from torchguard.check.notebooks import Source, read_source
+from torchguard.model.config import Config
+from torchguard.model.config_file import find_config
+from torchguard.model.findings import Finding, Place, Span
+
+
+class Workspace:
+    def __init__(self, root: str, files: set[str], adjust: Callable[[Config], Config]) -> None:
+        self.root = root
+        self.files = files
+        self.digests: dict[str, str] = {}
+        """Of the files that have been read."""
+        self._adjust = adjust
+        self._contents: dict[str, bytes | BadSource] = {}
+        self._configs: dict[str, Config] = {}
+
+    def config(self, path: str) -> Config:
+        """The settings for a file. Raises ConfigError."""
+        folder = os.path.dirname(path)
+        if folder not in self._configs:
+            own = any(os.path.exists(os.path.join(folder, n)) for n in ("pyproject.toml", ".git"))
+            if own or folder in (self.root, path):
+                self._configs[folder] = self._adjust(find_config(folder))
+            else:
+                self._configs[folder] = self.config(folder)
+        return self._configs[folder]
+
+    def digest(self, path: str) -> str:
+        if path not in self.digests:
+            try:
+                self._contents[path] = data = read_bytes(path)
+                self.digests[path] = digest(data)
+            except BadSource as error:
+                self._contents[path], self.digests[path] = error, str(error)
+        return self.digests[path]
+
+    def source(self, path: str) -> Source:
+        """Raises BadSource."""
+        self.digest(path)
+        data = self._contents[path]
+        if isinstance(data, BadSource):
+            raise data
+        return read_source(path, data)
+
+
+@dataclass
+class Verdict:
+    """What was found in one file or in many."""
+
+    findings: list[Finding] = field(default_factory=list)
+    problems: list[Place] = field(default_factory=list)
+
+    def add(self, other: "Verdict") -> None:
+        self.findings += other.findings
+        self.problems += other.problems
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> "Verdict":
+        """The reverse of `dataclasses.asdict`."""
+        findings = [
+            found
+            | {
+                "related": tuple(Place(**place) for place in found["related"]),
+                "span": found["span"] and Span(**found["span"]),
+            }
+            for found in data["findings"]
+        ]
+        return Verdict([Finding(**f) for f in findings], [Place(**p) for p in data["problems"]])
