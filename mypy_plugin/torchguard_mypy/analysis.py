@@ -54,8 +54,12 @@ def alias_words(project: Project, name: str, summary: Summary) -> Iterator[str]:
     """The names under which a module offers something that the checks look for."""
     lookup = Lookup(project, name)
     for alias, target in summary.aliases.items():
-        if target in FUNCTIONS or (sounds_relevant(target) and lookup.acts(target) & FUNCTIONS):
+        sets = target in FUNCTIONS or (sounds_relevant(target) and lookup.acts(target) & FUNCTIONS)
+        if sets or (target.startswith("torch") and _hides(alias, target.removesuffix("()"))):
             yield alias.rpartition(".")[2]
+    for class_, declared in summary.classes.items():
+        if declared.bases and lookup.drawer(f"{name}.{class_}"):
+            yield class_.rpartition(".")[2]
     for function, facts in summary.functions.items():
         if facts.forwards and lookup.acts(f"{name}.{function}", forwarded=True) & FUNCTIONS:
             yield function.rpartition(".")[2]

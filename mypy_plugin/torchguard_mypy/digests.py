@@ -1,26 +1,15 @@
 """Digests that tell mypy's cache when a finding may have changed."""
 
 import hashlib
-from functools import cache
-from pathlib import Path
 
-import torchguard.model
+from torchguard.model.torch_names import STREAM_SCOPES
 from torchguard_mypy.changes import changed_by
+from torchguard_mypy.constants import CONSTANT
 from torchguard_mypy.hashing import DATACLASS_DECORATORS
 from torchguard_mypy.lookup import Lookup
 from torchguard_mypy.project import Project
 from torchguard_mypy.summary import Summary
 from torchguard_mypy.vocabulary import ENFORCE, WATCHED, sounds_relevant
-
-
-@cache
-def rules_digest() -> str:
-    """Changes with the source of the checks, of which mypy watches only the entry file."""
-    digest = hashlib.sha256()
-    for package in (__file__, torchguard.model.__file__):
-        for path in sorted(Path(package).parent.rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
 
 
 class ReachDigests:
@@ -62,6 +51,14 @@ class ReachDigests:
             name = lookup.resolve(f"{module}.{short}")
             if name and any(meaning := self._meaning(name, lookup)):
                 facts.append((short, meaning))
+            # The arguments of a call decide what it holds, and a resolved name has lost them.
+            if (not name or name.endswith("()")) and (kind := lookup.state_in(f"{module}.{short}")):
+                facts.append((short, kind))
+        facts += [
+            (short, kind)
+            for short in summary.parts
+            if (kind := lookup.state_in(f"{module}.{short}"))
+        ]
         return facts
 
     def _meaning(self, name: str, lookup: Lookup) -> tuple[object, ...]:
@@ -85,21 +82,35 @@ def _meaning(lookup: Lookup, name: str) -> tuple[object, ...]:
     """All that a check can learn about `name`. A check that asks something new adds it here."""
 
     def relevant(acts: set[str]) -> list[str]:
-        return sorted(a for a in acts if sounds_relevant(a) or changed_by([a]) or "()" in a)
+        return sorted(
+            a
+            for a in acts
+            if sounds_relevant(a) or changed_by([a]) or "()" in a or a in STREAM_SCOPES
+        )
 
     if name.endswith("()"):
-        return (lookup.unhashable_class(name),)
+        return (lookup.unhashable_class(name), name.removesuffix("()") in WATCHED and name)
+    held = lookup.state_in(f"{name}()")
     if lookup.class_(name):
         hashing = lookup.hashing(name)
-        return (hashing.kind != "inherited" and hashing, relevant(lookup.closing_acts(name)))
+        return (
+            hashing.kind != "inherited" and hashing,
+            relevant(lookup.closing_acts(name)),
+            held,
+            lookup.drawer(name),
+            lookup.is_test_case(name),
+        )
     made = lookup.unhashable_class(f"{name}()")
     if lookup.function(name) is None:
         return (
             made,
+            held,
+            name == CONSTANT,
             (name in WATCHED or name in DATACLASS_DECORATORS or sounds_relevant(name)) and name,
         )
     return (
         made,
+        held,
         relevant(lookup.acts(name)),
         relevant(lookup.acts(name, forwarded=True) - {name}),
         relevant(lookup.closing_acts(name)),

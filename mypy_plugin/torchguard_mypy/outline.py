@@ -72,6 +72,8 @@ class Context(NamedTuple):
     """Each ``if``, ``match`` or ``except`` around it, and which arm this is."""
     in_finally: bool = False
     in_handler: bool = False
+    in_try: bool = False
+    """In the body of a ``try`` that has an ``except``."""
     in_loop: bool = False
     in_main_guard: bool = False
 
@@ -132,6 +134,31 @@ class Field(Site):
     node: n.AssignmentStmt
 
 
+@dataclass(eq=False, slots=True)
+class Default(Site):
+    """The default of a parameter, in a function that is defined on import."""
+
+    node: n.Expression
+    parameter: str
+    function_name: str
+
+
+@dataclass(eq=False, slots=True)
+class Joined(Site):
+    """An item of a ``with`` statement that is made with ``and`` or ``or``."""
+
+    node: n.OpExpr
+
+
+@dataclass(eq=False, slots=True)
+class Read(Site):
+    """A read of an attribute named ``allow_tf32``."""
+
+    node: n.MemberExpr
+    whole: n.Expression
+    """The outermost expression around it."""
+
+
 @dataclass(eq=False)
 class Outline:
     tree: n.MypyFile
@@ -144,6 +171,11 @@ class Outline:
     stores: list[Store] = field(default_factory=list)
     imports: list[Import] = field(default_factory=list)
     fields: list[Field] = field(default_factory=list)
+    defaults: list[Default] = field(default_factory=list)
+    joined: list[Joined] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+    varying: set[str] = field(default_factory=set)
+    """The names that a loop or an augmented assignment changes, in any scope."""
     star_imports: list[str] = field(default_factory=list)
     guard_mentions: set[str] = field(default_factory=set)
     """The names that the body of the main guard reads."""

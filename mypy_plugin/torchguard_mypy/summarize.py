@@ -9,9 +9,11 @@ from mypy import nodes as n
 from torchguard.model.idioms import CLEANUP_REGISTRARS, CLOSERS, CONTEXT_STACKERS
 from torchguard.model.torch_names import FREEZE, freezes_on_import
 from torchguard_mypy import imports, internals
+from torchguard_mypy.constants import CONSTANT, is_fixed_seed
 from torchguard_mypy.hashing import class_hashing
 from torchguard_mypy.names import Names, find_binding, origins
 from torchguard_mypy.outline import Call, Outline, Scope, Site
+from torchguard_mypy.sharing import parts_by_name
 from torchguard_mypy.summary import ClassFacts, FunctionFacts, Summary
 from torchguard_mypy.syntax import argument, last_name
 from torchguard_mypy.vocabulary import ATTRIBUTE_WORDS, sounds_relevant
@@ -34,9 +36,10 @@ def summarize(
         runs=tuple(dict.fromkeys([*parents, *(name for _, name in steps)])),
         freeze_line=next((line for line, name in steps if is_freeze(name)), 0),
         stars=tuple(outline.star_imports),
-        aliases=dict(_aliases([outline.top, *classes], names)),
+        aliases=dict(_aliases([outline.top, *classes], outline, names)),
         functions=functions,
         classes={scope.qualname: _class(scope, names) for scope in classes},
+        parts=parts_by_name(outline, names),
     )
 
 
@@ -79,7 +82,7 @@ def _import_steps(outline: Outline, names: Names) -> Iterator[tuple[int, str]]:
             pending += [(line, inner) for inner in sites.pop(own[callee], [])]
 
 
-def _aliases(scopes: list[Scope], names: Names) -> Iterator[tuple[str, str]]:
+def _aliases(scopes: list[Scope], outline: Outline, names: Names) -> Iterator[tuple[str, str]]:
     for scope in scopes:
         # A base class or its metaclass may replace what a class body assigns, as Enum does.
         if isinstance(scope.node, n.ClassDef) and internals.base_expressions(scope.node):
@@ -87,7 +90,9 @@ def _aliases(scopes: list[Scope], names: Names) -> Iterator[tuple[str, str]]:
         for name in scope.bindings:
             binding = find_binding(name, scope, sys.maxsize)
             if binding and not isinstance(binding.value, Scope):
-                yield f"{scope.qualname}.{name}".lstrip("."), names.of_binding(binding) or ""
+                fixed = is_fixed_seed(name, scope, outline)
+                target = CONSTANT if fixed else names.of_binding(binding)
+                yield f"{scope.qualname}.{name}".lstrip("."), target or ""
 
 
 def _class(scope: Scope, names: Names) -> ClassFacts:

@@ -38,13 +38,16 @@ class Summary(NamedTuple):
     """Its variables and imported names; empty text for one of unknown value."""
     functions: dict[str, FunctionFacts]
     classes: dict[str, ClassFacts]
+    parts: dict[str, tuple[str, ...]]
+    """What state its variables, factories and classes hold: see sharing.py."""
 
     def to_json(self) -> str:
         return json.dumps(self, separators=(",", ":"))
 
     @staticmethod
     def from_json(text: str) -> "Summary":
-        path, installed, uses, runs, line, stars, aliases, functions, classes = json.loads(text)
+        path, installed, uses, runs, line, stars, *tables = json.loads(text)
+        aliases, functions, classes, parts = tables
         return Summary(
             path,
             installed,
@@ -55,4 +58,5 @@ class Summary(NamedTuple):
             aliases,
             {name: FunctionFacts(r, *map(tuple, rest)) for name, (r, *rest) in functions.items()},
             {name: ClassFacts(tuple(bases), kind) for name, (bases, kind) in classes.items()},
+            {name: tuple(held) for name, held in parts.items()},
         )

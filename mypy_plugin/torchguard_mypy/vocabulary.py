@@ -4,6 +4,10 @@ import re
 
 from torchguard.model import torch_names as known
 from torchguard.model.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER
+from torchguard.model.contexts import CONTEXTS
+from torchguard.model.holders import HOLDERS, SETTERS, STRAY_WORDS
+from torchguard.model.loaders import GENERATOR_POSITIONS
+from torchguard_mypy import stateful
 from torchguard_mypy.imports import with_parents
 
 API_FLAGS = "torchguard.flags"
@@ -25,7 +29,20 @@ FUNCTIONS = frozenset(
 )
 """The torch functions whose calls can be findings. A rule about another one adds it here."""
 
-_OTHERS = (API_FLAGS, API_SEED, API_ALLOW, "dataclasses.dataclass", "dataclasses.field")
+_LAYERS = (f"torch.nn.{name}" for name in (*stateful.NORMS, *stateful.CONTAINERS, "Module"))
+_OTHERS = (
+    API_FLAGS,
+    API_SEED,
+    API_ALLOW,
+    "dataclasses.dataclass",
+    "dataclasses.field",
+    *CONTEXTS,
+    *HOLDERS,
+    *SETTERS,
+    *GENERATOR_POSITIONS,
+    *stateful.MAKERS,
+    *_LAYERS,
+)
 WATCHED = frozenset(
     parent
     for name in (*FUNCTIONS, *BY_ATTRIBUTE, *known.STREAM_SCOPES, *known.SWITCH_SCOPES, *_OTHERS)
@@ -39,6 +56,16 @@ ATTRIBUTE_WORDS = frozenset(name.rpartition(".")[2] for name in BY_ATTRIBUTE)
 _ATTRIBUTE_USE = re.compile(r"""[."'][\s\\]*(?:""" + "|".join(ATTRIBUTE_WORDS) + r")\b")
 _NESTED_CLASS = re.compile(r"\n[ \t]+class\s")
 
+# Where a name is too common to look for, these stand for the ways in which it gets into a module.
+_COMMON = {"device", "stream", "allow"}
+_OTHER_WORDS = ("DataLoader", "RandomSampler", "random_split", "torchguard", "torch.cuda import")
+_CONTEXT_WORDS = {name.rpartition(".")[2] for name in CONTEXTS} - _COMMON - _FUNCTION_WORDS
+_SUSPECT_WORDS = sorted({*_CONTEXT_WORDS, "cuda.device", "cuda.stream", "cuda as", "backends"})
+_ENTERED = re.compile(r"[ \t>.]*(@.*|with (?!.*\b(and|or|__enter__)\b).*:\s*)")
+_STRAY_ASSIGNMENT = re.compile(
+    rf"torch\.(cuda\.)?({'|'.join(sorted(STRAY_WORDS))}|set_num_threads)\s*=(?!=)"
+)
+
 sounds_relevant = re.compile("|".join(sorted(_FUNCTION_WORDS))).search
 
 
@@ -48,4 +75,19 @@ def may_matter(source: str) -> bool:
         any(word in source for word in _SHORTEST)
         or (any(word in source for word in ATTRIBUTE_WORDS) and bool(_ATTRIBUTE_USE.search(source)))
         or ("dataclass" in source and bool(_NESTED_CLASS.search(source)))
+        or any(word in source for word in _OTHER_WORDS)
+        or any(_is_suspect(word, source) for word in _SUSPECT_WORDS)
+        or bool(_STRAY_ASSIGNMENT.search(source))
     )
+
+
+def _is_suspect(word: str, source: str) -> bool:
+    """Whether `word` stands anywhere but in a decorator or a plain ``with``, as it mostly does."""
+    end = 0
+    while (start := source.find(word, end)) >= 0:
+        end = start + len(word)
+        if not f"_{source[start - 1 : start]}".isidentifier() or start == 0:
+            line = source[source.rfind("\n", 0, start) + 1 : source.find("\n", end)]
+            if not (f"_{source[end : end + 1]}".isidentifier() or _ENTERED.fullmatch(line)):
+                return True
+    return False

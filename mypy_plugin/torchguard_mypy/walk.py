@@ -6,8 +6,14 @@ from typing import Any
 from mypy import nodes as n
 
 from torchguard_mypy import imports, internals
-from torchguard_mypy.outline import Context, Field, Import, Outline, Scope
-from torchguard_mypy.syntax import LITERAL_TYPES, main_guard, typing_guard
+from torchguard_mypy.outline import Context, Field, Import, Joined, Outline, Scope
+from torchguard_mypy.syntax import (
+    LITERAL_TYPES,
+    last_name,
+    main_guard,
+    subexpressions,
+    typing_guard,
+)
 from torchguard_mypy.vocabulary import may_matter
 from torchguard_mypy.walk_expressions import ExpressionWalker
 
@@ -51,7 +57,9 @@ class _Walker(ExpressionWalker):
 
     def augmented(self, statement: n.OperatorAssignmentStmt, context: Context) -> None:
         self.expression(statement.rvalue, context)
-        if not isinstance(statement.lvalue, n.NameExpr):
+        if isinstance(statement.lvalue, n.NameExpr):
+            self.outline.varying.add(statement.lvalue.name)
+        else:
             self.assign(statement.lvalue, None, context)
 
     def returned(self, statement: n.ReturnStmt, context: Context) -> None:
@@ -98,11 +106,12 @@ class _Walker(ExpressionWalker):
         if isinstance(statement, n.ForStmt):
             listed = items.items if isinstance(items, n.TupleExpr | n.ListExpr) else None
             self.assign(statement.index, listed[0] if listed else None, context)
+            self.outline.varying.update(map(last_name, subexpressions(statement.index)))
         self.block(statement.body, context._replace(in_loop=True))
         self.block(statement.else_body, context)
 
     def attempt(self, statement: n.TryStmt, context: Context) -> None:
-        self.block(statement.body, context)
+        self.block(statement.body, context._replace(in_try=True) if statement.handlers else context)
         for arm, handler in enumerate(statement.handlers):
             inside = context._replace(
                 in_handler=True, branches=(*context.branches, (statement, arm))
@@ -117,6 +126,8 @@ class _Walker(ExpressionWalker):
         self.header(statement, statement.body)
         for manager, target in zip(statement.expr, statement.target, strict=True):
             self.expression(manager, context)
+            if isinstance(manager, n.OpExpr) and manager.op in ("and", "or"):
+                self.outline.joined.append(Joined(manager, context, self.span))
             if target:
                 self.assign(target, None, context)
             context = context._replace(managers=(*context.managers, manager))

@@ -4,7 +4,17 @@ from typing import Literal
 
 from mypy import nodes as n
 
-from torchguard_mypy.outline import Binding, Bound, Call, Context, Outline, Scope, Store
+from torchguard_mypy.outline import (
+    Binding,
+    Bound,
+    Call,
+    Context,
+    Default,
+    Outline,
+    Read,
+    Scope,
+    Store,
+)
 from torchguard_mypy.syntax import CHILDREN, as_code
 
 
@@ -29,6 +39,8 @@ class ExpressionWalker:
                 stack.append(expr.expr)
                 if at_top and expr.name == "argv":
                     outline.reads_argv = True
+                elif expr.name == "allow_tf32":
+                    outline.reads.append(Read(expr, context, self.span, root or expr))
             elif type(expr) is n.CallExpr:
                 outline.calls.append(Call(expr, context, self.span, discarded and expr is root))
                 stack.append(expr.callee)
@@ -105,9 +117,22 @@ class ExpressionWalker:
         scope.parameters = tuple(parameter.variable.name for parameter in node.arguments)
         scope.bindings = {name: [Binding(0, None, scope)] for name in scope.parameters}
         for parameter in node.arguments:
-            if parameter.initializer:
-                self.expression(parameter.initializer, context)
+            if default := parameter.initializer:
+                self.expression(default, context)
+                # An inner function gets new defaults on each call, often to capture a variable.
+                if context.function is self.outline.top and _may_hold_state(default, node):
+                    span = (default.line, default.end_line or default.line)
+                    site = Default(default, context, span, parameter.variable.name, name)
+                    self.outline.defaults.append(site)
         return Context(scope, scope, tuple(decorators), in_main_guard=context.in_main_guard)
+
+
+def _may_hold_state(default: n.Expression, function: n.FuncItem) -> bool:
+    if isinstance(function, n.LambdaExpr):
+        return False
+    if isinstance(default, n.NameExpr):
+        return default.name not in ("None", "True", "False")
+    return isinstance(default, n.CallExpr | n.MemberExpr | n.OpExpr | n.UnaryExpr)
 
 
 def lambda_name(expr: n.LambdaExpr) -> str:

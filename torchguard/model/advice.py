@@ -3,11 +3,13 @@
 `values` maps each switch to its new value as source code, or to ``...`` where that is unknown.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from torchguard.model.catalogue import DISABLED_BY_BARE_FLAGS
+from torchguard.model.catalogue import BY_ATTRIBUTE, DISABLED_BY_BARE_FLAGS
 from torchguard.model.findings import Advice
+from torchguard.model.holders import Slip
 from torchguard.model.switch import Switch
+from torchguard.model.tf32 import CUDNN, SUCCESSORS
 
 
 def keywords(values: Mapping[Switch, str]) -> str:
@@ -65,4 +67,49 @@ def partial_seed(seed: str, *, every_gpu: bool) -> Advice:
     return Advice(
         f"torch.cuda.manual_seed{call} leaves {left} unseeded, so the run will not repeat",
         f"Call torch.manual_seed({seed}) or torchguard.seed({seed}), which seed every device",
+    )
+
+
+def unknown_flag(path: str, slip: Slip, value: str) -> Advice:
+    message = {
+        "ignored": f"Assigning {path} does nothing: torch has no such switch",
+        "refused": f"Assigning {path} raises AttributeError: torch has no such switch",
+        "function": f"Assigning {path} changes no setting: it replaces the function",
+    }[slip.kind]
+    if slip.meant is None:
+        return Advice(message, "Remove the line, or guard it with hasattr if another torch has it")
+    line = f"{slip.meant} = {value}" if slip.meant in BY_ATTRIBUTE else f"{slip.meant}({value})"
+    return Advice(message, f'Did you mean "{line}"?')
+
+
+def flags_resets_others(backend: str, unnamed: Sequence[str]) -> Advice:
+    """`unnamed`: the parameters of ``flags`` that were not given."""
+    kept = ", ".join(f"{name}=None" for name in unnamed)
+    return Advice(
+        f"{backend}.flags() also resets {', '.join(unnamed)} inside the block",
+        f"Pass {kept}, or use torchguard.flags(), which changes only what it is given",
+    )
+
+
+def tf32_api_mix(legacy: Switch, precision: Switch, *, reading: bool) -> Advice:
+    """`legacy` cannot be read, now or from now on, since `precision` disagrees with it."""
+    read = f"reading {legacy.attribute}" if legacy.attribute else f"{legacy.getter}()"
+    if reading:
+        flags = ", which cudnn.flags() does too," if legacy is CUDNN else ""
+        message = f"Once {precision.spelling} is set, {read}{flags} raises RuntimeError here"
+    else:
+        flags = ", and so do cudnn.flags() and torch.export" if legacy is CUDNN else ""
+        message = (
+            f"{precision.spelling} and {legacy.spelling} now disagree:"
+            f" from here on {read} raises RuntimeError{flags}"
+        )
+    return Advice(message, f"Keep to one of the two: use {SUCCESSORS[legacy].spelling} throughout")
+
+
+def missing_generator(drawer: str) -> Advice:
+    """`drawer`: the name of the loader's class, the sampler's, or ``random_split``."""
+    outcome = "split" if drawer == "random_split" else "order"
+    return Advice(
+        f"{drawer} draws from the global generator, so any earlier draw changes the {outcome}",
+        f'Pass generator=torchguard.generator("{outcome}"), or another seeded torch.Generator',
     )

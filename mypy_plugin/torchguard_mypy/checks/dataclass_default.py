@@ -21,7 +21,7 @@ def check(module: Module) -> Iterator[Hit]:
                 f'Python 3.11+ raises ValueError for the default of "{name}":'
                 f' "{kind}" is unhashable, so it counts as mutable'
             )
-            yield Hit(field, Advice(message, f"Use field(default_factory={_factory(default)})"))
+            yield Hit(field, Advice(message, f"Use field(default_factory={factory(default)})"))
 
 
 def field_defaults(module: Module) -> Iterator[tuple[Field, n.Expression]]:
@@ -44,7 +44,7 @@ def field_defaults(module: Module) -> Iterator[tuple[Field, n.Expression]]:
             yield field, default
 
 
-def _factory(default: n.Expression) -> str:
+def factory(default: n.Expression) -> str:
     if isinstance(default, n.ListExpr | n.DictExpr) and not default.items:
         return LITERAL_TYPES[type(default)].removeprefix("builtins.")
     if isinstance(default, n.CallExpr) and (callee := as_code(default.callee)) != UNKNOWN:

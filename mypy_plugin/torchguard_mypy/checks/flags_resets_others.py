@@ -1,0 +1,29 @@
+"""A ``flags()`` call that resets switches which it was not given."""
+
+from collections.abc import Iterator
+
+from torchguard.model import advice
+from torchguard.model.catalogue import BACKEND_FLAGS, DISABLED_BY_BARE_FLAGS
+from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.module import Module
+from torchguard_mypy.syntax import argument, as_code, has_unpacking
+
+_BACKENDS = {f"{backend}.flags": backend for backend in DISABLED_BY_BARE_FLAGS}
+
+# Older versions of torch refuse the other keywords, so portable code cannot name them.
+_EVERYDAY = ("enabled", "benchmark", "deterministic", "allow_tf32")
+
+
+def check(module: Module) -> Iterator[Hit]:
+    for call, callee in module.callees.items():
+        node, backend = call.node, _BACKENDS.get(callee)
+        # While the back end is off, its other switches decide nothing.
+        if not backend or has_unpacking(node) or as_code(argument(node, 0, "enabled")) == "False":
+            continue
+        unnamed = [
+            name
+            for position, name in enumerate(BACKEND_FLAGS[backend])
+            if name in _EVERYDAY and not argument(node, position, name)
+        ]
+        if unnamed:
+            yield Hit(call, advice.flags_resets_others(backend, unnamed))

@@ -1,0 +1,108 @@
+"""The global random stream rewound."""
+
+import re
+from collections.abc import Iterator
+
+from mypy import nodes as n
+
+from torchguard.model import torch_names as known
+from torchguard.model.findings import Advice
+from torchguard.model.idioms import RESTORING_METHODS, is_test_file
+from torchguard_mypy.changes import STREAMS
+from torchguard_mypy.constants import CONSTANT, settled
+from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.module import Module
+from torchguard_mypy.outline import Call, Scope
+from torchguard_mypy.ownership import Role
+from torchguard_mypy.syntax import argument, as_code, last_name
+
+_WORKER_SETUP = re.compile(r"worker.*(init|seed)|(init|seed).*worker", re.I)
+_TEST_CLASS = re.compile(r"Tests?(?![a-z])")
+
+
+def check(module: Module) -> Iterator[Hit]:
+    if is_test_file(module.path):
+        return
+    seeders = {name for name in {*module.callees.values()} if _leaves_seeded(module, name)}
+    on_cpu = {call.function for call, callee in module.callees.items() if callee in seeders}
+    for call, callee in module.callees.items():
+        # Beside a seed for every device, one for CUDA is no second mistake.
+        on_cuda = callee in known.CUDA_SEEDERS and call.function not in on_cpu
+        if (callee in seeders or on_cuda) and (when := _rewinds(module, call)):
+            function = call.function
+            if _is_test(module, function) or _sets_up_workers(module, function):
+                continue
+            if not module.scopes.covers(call, STREAMS):
+                yield Hit(call, _advice(when, as_code(next(iter(_seeds(call)), None))))
+
+
+def _leaves_seeded(module: Module, function: str) -> bool:
+    """Whether it seeds the global generator, and does not put the streams back."""
+    if not module.seeds_from_argument(function):
+        return False
+    return module.lookup.acts(function).isdisjoint(known.STREAM_SCOPES | known.STREAM_RESTORERS)
+
+
+def _rewinds(module: Module, call: Call) -> str | None:
+    """When the call rewinds the stream, if it does."""
+    role, function, seeds = module.ownership.role(call), call.function, _seeds(call)
+    if role in (Role.SEEDING_HELPER, Role.IMPORT):
+        return None
+    if function.name == "forward" and function.owner_class:
+        return "in every forward pass"
+    if not (seeds and all(_is_constant(module, seed, call.context.scope) for seed in seeds)):
+        return None
+    if call.context.in_loop:
+        return "on every turn of the loop"
+    return "for every caller" if role is Role.OTHER else None
+
+
+def _seeds(call: Call) -> list[n.Expression]:
+    """The arguments that may be the seed."""
+    if named := argument(call.node, None, "seed"):
+        return [named]
+    return [value for value in call.node.args if as_code(value) not in ("True", "False")]
+
+
+def _is_constant(module: Module, expr: n.Expression | None, scope: Scope, depth: int = 0) -> bool:
+    expr = settled(expr, scope, module.outline)
+    if isinstance(expr, n.OpExpr | n.UnaryExpr) and depth < 8:
+        operands = (expr.left, expr.right) if isinstance(expr, n.OpExpr) else (expr.expr,)
+        return all(_is_constant(module, operand, scope, depth + 1) for operand in operands)
+    if isinstance(expr, n.NameExpr | n.MemberExpr) and expr.name not in module.outline.varying:
+        # An instance may have a value of its own, and any attribute may be assigned.
+        own = as_code(expr).startswith(("self.", "cls.")) and not expr.name.isupper()
+        assigned = any(store.node.name == expr.name for store in module.outline.stores)
+        return not (own or assigned) and module.name_of(expr, scope) == CONSTANT
+    return isinstance(expr, n.IntExpr)
+
+
+def _is_test(module: Module, function: Scope) -> bool:
+    scope: Scope | None = function
+    while scope:
+        if any(last_name(decorator) == "fixture" for decorator in scope.decorators):
+            return True
+        if scope.kind == "class" and module.lookup.is_test_case(module.names.of_definition(scope)):
+            return True
+        # A mixin of tests has no base class to know it by.
+        named_so = scope.name.startswith("test_") or scope.name in RESTORING_METHODS
+        if named_so and scope.parent and _TEST_CLASS.search(scope.parent.name):
+            return True
+        scope = scope.parent
+    return False
+
+
+def _sets_up_workers(module: Module, function: Scope) -> bool:
+    name = module.names.of_definition(function)
+    return bool(_WORKER_SETUP.search(function.name)) or any(
+        module.name_of(argument(call.node, None, "worker_init_fn", "initializer"), call) == name
+        for call in module.callees
+    )
+
+
+def _advice(when: str, seed: str) -> Advice:
+    return Advice(
+        f"This reseeds the global random stream {when}: later dropout, noise and shuffles repeat",
+        f'Draw inside "with torchguard.seeded({seed}):",'
+        f" or pass generator=torch.Generator().manual_seed({seed})",
+    )

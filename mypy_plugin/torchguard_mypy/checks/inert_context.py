@@ -1,0 +1,60 @@
+"""A context manager of torch that has no effect."""
+
+from collections.abc import Iterator
+
+from mypy import nodes as n
+
+from torchguard.model.contexts import CONTEXTS, INERT_UNTIL_ENTERED, SELF_UNDOING
+from torchguard.model.findings import Advice
+from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.module import Module
+from torchguard_mypy.outline import Call, Joined
+from torchguard_mypy.syntax import last_name
+
+_EXPECTING = ("raises", "warns", "assertRaises", "assertWarns")
+
+
+def check(module: Module) -> Iterator[Hit]:
+    for call, callee in module.callees.items():
+        entered = callee.removesuffix("().__enter__")
+        if callee in INERT_UNTIL_ENTERED and _is_dropped(call):
+            message = f"{callee}() does nothing here: the context is never entered"
+            yield Hit(call, Advice(message, _use_with(callee, call.node)))
+        elif entered != callee and entered in SELF_UNDOING and (made := _temporary(call)):
+            message = f"{entered}() ends at once here: nothing keeps the context alive"
+            yield Hit(call, Advice(message, _use_with(entered, made)))
+    for joined in module.outline.joined if module.outline.complete else ():
+        if advice := _passed_over(module, joined):
+            yield Hit(joined, advice)
+
+
+def _is_dropped(call: Call) -> bool:
+    """A lambda returns its value, and a test may call only to see the arguments refused."""
+    tested = any(last_name(manager).startswith(_EXPECTING) for manager in call.context.managers)
+    return call.discarded and not tested and not isinstance(call.function.node, n.LambdaExpr)
+
+
+def _temporary(call: Call) -> n.CallExpr | None:
+    callee = call.node.callee
+    made = callee.expr if isinstance(callee, n.MemberExpr) else None
+    return made if isinstance(made, n.CallExpr) else None
+
+
+def _use_with(context: str, call: n.CallExpr) -> str:
+    return f'Put the code that it is meant for inside "with {context}({"..." * bool(call.args)}):"'
+
+
+def _passed_over(module: Module, joined: Joined) -> Advice | None:
+    op, operands = joined.node.op, [joined.node.left, joined.node.right]
+    while isinstance(last := operands[-1], n.OpExpr) and last.op == op:
+        operands[-1:] = [last.left, last.right]
+    # Before `or`, a variable may be None, and then what follows is its stand-in.
+    for operand in operands[:-1]:
+        context = module.name_of(operand, joined).removesuffix("()")
+        if context in CONTEXTS and (op == "and" or isinstance(operand, n.CallExpr)):
+            lost = f"{context}() is" if op == "and" else f"what follows {context}() is"
+            return Advice(
+                f'"with a {op} b" enters only {"b" if op == "and" else "a"}: {lost} never entered',
+                'Separate the contexts with commas: "with a, b:"',
+            )
+    return None

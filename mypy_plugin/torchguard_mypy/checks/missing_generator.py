@@ -1,0 +1,42 @@
+"""Shuffling or splitting that draws from the global generator."""
+
+from collections.abc import Iterator
+
+from mypy import nodes as n
+
+from torchguard.model import advice
+from torchguard.model.loaders import GENERATOR_POSITIONS, SHUFFLE_POSITION
+from torchguard_mypy.constants import settled
+from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.module import Module
+from torchguard_mypy.outline import Call
+from torchguard_mypy.syntax import argument, as_code, has_unpacking
+
+
+def check(module: Module) -> Iterator[Hit]:
+    for call in module.callees:
+        node = call.node
+        drawer = _drawer(module, call)
+        if drawer is None or has_unpacking(node):
+            continue
+        generator = argument(node, GENERATOR_POSITIONS[drawer], "generator")
+        if generator and as_code(generator) != "None":
+            continue
+        name = drawer.rpartition(".")[2]
+        shuffle = argument(node, SHUFFLE_POSITION, "shuffle")
+        shuffles = as_code(settled(shuffle, call.context.scope, module.outline)) in ("True", "1")
+        if shuffles or name != "DataLoader":
+            yield Hit(call, advice.missing_generator(name))
+
+
+def _drawer(module: Module, call: Call) -> str | None:
+    """The class or function of torch that gets the arguments of `call`."""
+    callee, owner = call.node.callee, call.function.owner_class
+    if isinstance(callee, n.SuperExpr) and callee.name == "__init__" and owner:
+        facts = module.lookup.class_(module.names.of_definition(owner))
+        name = module.lookup.resolve(facts.bases[0]) if facts and facts.bases else ""
+    elif isinstance(callee, n.IndexExpr):
+        name = module.name_of(callee.base, call)
+    else:
+        name = module.callees[call]
+    return module.lookup.drawer(name)

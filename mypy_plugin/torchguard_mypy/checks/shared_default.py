@@ -1,0 +1,38 @@
+"""A default that Python accepts, and that every instance or call then shares."""
+
+from collections.abc import Iterator
+
+from mypy import nodes as n
+
+from torchguard.model.findings import Advice
+from torchguard_mypy import stateful
+from torchguard_mypy.checks.dataclass_default import factory, field_defaults
+from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.module import Module
+from torchguard_mypy.outline import Site
+from torchguard_mypy.sharing import parts_of
+from torchguard_mypy.syntax import as_code
+
+
+def check(module: Module) -> Iterator[Hit]:
+    for field, default in field_defaults(module):
+        kind = _state_in(module, default, field)
+        # Python refuses an unhashable default, so nothing gets to share it.
+        if kind and not module.lookup.unhashable_class(module.name_of(default, field)):
+            message = _message(as_code(field.node.lvalues[0]), kind, "instance")
+            yield Hit(field, Advice(message, f"Use field(default_factory={factory(default)})"))
+    for site in module.outline.defaults:
+        kind = _state_in(module, site.node, site)
+        if kind and kind != stateful.RECORD:
+            sharer = "instance" if site.function_name == "__init__" else "call"
+            fix = f'Default to None, and make a new one inside "{site.function_name}"'
+            yield Hit(site, Advice(_message(site.parameter, kind, sharer), fix))
+
+
+def _state_in(module: Module, default: n.Expression, site: Site) -> str | None:
+    parts = parts_of(default, site.context.scope, module.names)
+    return next(filter(None, map(module.lookup.state_in, parts)), None)
+
+
+def _message(name: str, kind: str, sharer: str) -> str:
+    return f'The default of "{name}" is {kind}, made once: every {sharer} shares it and its changes'

@@ -1,0 +1,160 @@
+"""``allow_tf32`` used together with ``fp32_precision`` in a way that makes torch raise.
+
+The uses that run one after another are played through on a copy of torch's state.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mypy import nodes as n
+
+from torchguard.model import advice, tf32
+from torchguard.model.catalogue import BY_ATTRIBUTE, B
+from torchguard.model.findings import Place
+from torchguard.model.switch import Switch, Value
+from torchguard_mypy.constants import settled
+from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.module import Module
+from torchguard_mypy.outline import Call, Scope, Site
+from torchguard_mypy.probes import conditions, leaves, probes_torch
+from torchguard_mypy.syntax import as_code
+
+_READERS = {f"{B}.cudnn.flags": tf32.CUDNN, tf32.MATMUL_PRECISION.getter: tf32.MATMUL_PRECISION}
+_MAX_USES = 200
+
+
+class _Use(NamedTuple):
+    site: Site
+    switch: Switch
+    values: tuple[Value, ...] = ()
+    """What it may write; nothing for a read."""
+    restores: bool = False
+    """It writes back a saved value, after which the state is not known."""
+    callers: tuple[Call, ...] = ()
+
+    @property
+    def arms(self) -> set[tuple[n.Statement, int]]:
+        """The branches that lead to it."""
+        return {arm for site in (*self.callers, self.site) for arm in site.context.branches}
+
+
+def check(module: Module) -> Iterator[Hit]:
+    if not any(change.switch.cell for change in module.changes):
+        return
+    uses: dict[Scope, list[_Use]] = defaultdict(list)
+    for use in _uses(module):
+        uses[use.site.function].append(use)
+    program = _in_order(module, uses, module.outline.top)
+    on_import = [u for u in program if not (*u.callers, u.site)[0].context.in_main_guard]
+    uncalled = [scope for scope in module.functions.values() if not module.calls_of[scope]]
+    runs = [([], program), *((on_import, _in_order(module, uses, scope)) for scope in uncalled)]
+    for before, run in runs:
+        for index, use in enumerate(run):
+            if hit := _clash(module, [*before, *run[:index]], use):
+                yield hit
+
+
+def _uses(module: Module) -> Iterator[_Use]:
+    for change in module.changes:
+        site, switch = change.site, change.switch
+        if switch.cell or switch in tf32.LEGACY:
+            code = as_code(settled(change.value, site.context.scope, module.outline))
+            values = tuple(value for value in switch.choices if switch.as_code(value) == code)
+            restores = not values and change not in module.scopes.lasting
+            yield _Use(site, switch, values or switch.choices, restores)
+    for read in module.outline.reads:
+        legacy = BY_ATTRIBUTE.get(module.name_of(read.node, read))
+        if legacy in tf32.LEGACY and not probes_torch([read.whole], read.context.scope):
+            yield _Use(read, legacy)
+    for call, callee in module.callees.items():
+        if callee in _READERS:
+            yield _Use(call, _READERS[callee])
+
+
+def _in_order(module: Module, uses: dict[Scope, list[_Use]], root: Scope) -> list[_Use]:
+    """The uses in `root` and in the functions of this module that it calls, as they run."""
+
+    def visit(function: Scope, callers: tuple[Call, ...]) -> Iterator[_Use]:
+        entered.add(function)
+        steps: list[tuple[Site, _Use | None]] = [(use.site, use) for use in uses[function]]
+        steps += [(call, None) for call in module.calls_in[function]]
+        # A statement reads before it writes.
+        for site, use in sorted(steps, key=lambda s: (s[0].span, bool(s[1] and s[1].values))):
+            if use:
+                yield use._replace(callers=callers)
+            elif isinstance(site, Call) and len(callers) < 8:
+                callee = module.functions.get(module.callees[site])
+                if callee and callee not in entered:
+                    yield from visit(callee, (*callers, site))
+
+    entered: set[Scope] = set()
+    return list(visit(root, ()))[:_MAX_USES]
+
+
+def _clash(module: Module, earlier: list[_Use], use: _Use) -> Hit | None:
+    if use.restores or (not use.values and use.site.context.in_try):
+        return None
+    states, writes = {tf32.Precisions()}, list[_Use]()
+    for write in earlier:
+        if write.restores:
+            states, writes = {tf32.Precisions()}, []
+        elif write.values and _may_precede(write, use):
+            states = _after(states, write) | (set() if write.arms <= use.arms else states)
+            writes.append(write)
+    if use.switch.cell:
+        others = [write for write in writes if write.switch in tf32.LEGACY]
+    else:
+        others = [write for write in writes if write.switch.cell]
+    for other in reversed(others):
+        old, new = (other, use) if use.switch.cell else (use, other)
+        if new.switch.overlaps(old.switch) and (raising := _raising(states, writes, use, old)):
+            place = Place(module.path, other.site.line, f"{other.switch.spelling} is set here")
+            words = advice.tf32_api_mix(raising, new.switch, reading=not use.values)
+            return Hit(use.site, words, (place,))
+    return None
+
+
+def _raising(
+    states: set[tf32.Precisions], writes: list[_Use], use: _Use, old: _Use
+) -> Switch | None:
+    """The legacy switch that `use` fails to read, or makes unreadable."""
+    family = tf32.LEGACY[old.switch]
+    # Values that are not known may well be chosen to agree, unless one side is never written.
+    written = any(write.switch in family for write in writes)
+    if not use.values:
+        refusals = [state.refuses(use.switch) for state in states]
+        return use.switch if (all if written else any)(refusals) else None
+    for legacy in family:
+        reported = written and all(state.refuses(legacy) for state in states)
+        if not reported and all(state.refuses(legacy) for state in _after(states, use)):
+            return legacy
+    return None
+
+
+def _after(states: set[tf32.Precisions], write: _Use) -> set[tf32.Precisions]:
+    return {state.after(write.switch, value) for state in states for value in write.values}
+
+
+def _may_precede(first: _Use, second: _Use) -> bool:
+    """False where a condition may choose between the two."""
+    only_first, only_second = first.arms - second.arms, second.arms - first.arms
+    if only_first and only_second:
+        return False
+    for statement, arm in only_first:
+        if not isinstance(statement, n.IfStmt) or (
+            leaves(statement.body[0] if arm else statement.else_body)
+        ):
+            return False
+    if any(isinstance(statement, n.TryStmt) for statement, _ in only_second):
+        return False
+    return _probes(first) == _probes(second)
+
+
+def _probes(use: _Use) -> set[n.Expression]:
+    return {
+        test
+        for site in (*use.callers, use.site)
+        for test in conditions(site)
+        if probes_torch([test], site.context.scope)
+    }

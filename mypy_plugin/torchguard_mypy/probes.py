@@ -1,0 +1,42 @@
+"""Conditions with which code asks what this version of torch has."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from mypy import nodes as n
+
+from torchguard_mypy.names import origins
+from torchguard_mypy.outline import Scope, Site
+from torchguard_mypy.syntax import last_name
+
+_PROBE = re.compile(r"^(has|get)attr$|version|(^|_)torch_(\d|g[te]|l[te]|less|at_least)", re.I)
+
+
+def leaves(block: n.Block | None) -> bool:
+    last = block.body[-1] if block and block.body else None
+    return isinstance(last, n.ReturnStmt | n.RaiseStmt | n.ContinueStmt | n.BreakStmt)
+
+
+def conditions(site: Site) -> Iterator[n.Expression]:
+    """The tests of each ``if`` around `site`, and of those that leave its function before it."""
+    for statement, _ in site.context.branches:
+        if isinstance(statement, n.IfStmt):
+            yield statement.expr[0]
+    node = site.function.node
+    for statement in node.body.body if node and isinstance(node, n.FuncDef) else ():
+        if (
+            isinstance(statement, n.IfStmt)
+            and statement.line < site.line
+            and leaves(statement.body[0])
+        ):
+            yield statement.expr[0]
+
+
+def probes_torch(tests: Iterable[n.Expression], scope: Scope) -> bool:
+    return any(_PROBE.search(last_name(part)) for t in tests for part, _ in origins(t, scope))
+
+
+def asks_for(name: str, tests: Iterable[n.Expression], scope: Scope) -> bool:
+    """Whether a test looks `name` up, as ``hasattr(cudnn, "name")`` does."""
+    parts = (part for test in tests for part, _ in origins(test, scope))
+    return any(isinstance(part, n.StrExpr) and part.value == name for part in parts)
