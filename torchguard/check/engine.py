@@ -1,13 +1,13 @@
 """Runs the plugin's checks over files, but for those whose cached verdict still holds."""
 
-import gc
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
 
+from torchguard.check import memory
 from torchguard.check.cache import Cache, digest_of
 from torchguard.check.decoding import BadSource
 from torchguard.check.naming import Layout
@@ -30,7 +30,7 @@ def check_files(
     store: Cache,
     advance: Callable[[], None],
 ) -> Verdict:
-    with _collecting_by_hand():
+    with memory.collecting_by_hand():
         stored = store.load("files")
         summaries, verdicts = (
             {path: entry for path, entry in stored.get(part, {}).items() if path in layout.files}
@@ -40,18 +40,6 @@ def check_files(
         total = engine.run(paths, advance)
         store.save("files", {"summaries": summaries, "verdicts": verdicts})
     return total
-
-
-@contextmanager
-def _collecting_by_hand() -> Iterator[None]:
-    """Left alone, the collector scans the growing heap of trees again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Engine:
@@ -67,16 +55,21 @@ class _Engine:
         self._suite = cache(self._load_suite)
 
     def run(self, paths: list[str], advance: Callable[[], None]) -> Verdict:
-        awaited = {Unit(path, self._locate(path)[1]): None for path in reversed(paths)}
-        self._sources.awaited = awaited
+        units = [Unit(path, self._locate(path)[1]) for path in paths]
+        counted: set[Unit] = set()
+
+        # Most of a file's time goes into reading it, which an importer may bring forward.
+        def count(unit: Unit) -> None:
+            if unit not in counted:
+                counted.add(unit)
+                advance()
+
+        self._sources.expect(units, count)
         total = Verdict()
-        while awaited:
-            unit = next(reversed(awaited))
+        for unit in units:
             total.add(self._verdict(unit))
-            del awaited[unit]
-            self._sources.kept.pop(unit, None)
-            gc.collect(0)
-            advance()
+            self._sources.release(unit)
+            count(unit)
         return total
 
     def _verdict(self, unit: Unit) -> Verdict:
@@ -125,7 +118,7 @@ class _Engine:
         return Verdict(findings_in(path, source, found, rules))
 
     def _diagnose(self, unit: Unit, inquiry: Inquiry, *, native: bool = True) -> list[Diagnostic]:
-        outline = self._sources.outline(unit, native=native)
+        outline = self._sources.outline(unit, inquiry.alias_words, native=native)
         try:
             return check_module(outline, inquiry, self._workspace.config(unit.path))
         except RecursionError:

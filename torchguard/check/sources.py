@@ -1,9 +1,11 @@
 """Parses files into outlines and summaries, and keeps no more of their trees than is useful."""
 
-import gc
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
+from mypy.nodes import FuncDef
+
+from torchguard.check import memory
 from torchguard.check.cache import digest
 from torchguard.check.decoding import BadSource
 from torchguard.check.workspace import Workspace
@@ -13,8 +15,11 @@ from torchguard_mypy.summarize import summarize
 from torchguard_mypy.summary import Summary
 from torchguard_mypy.walk import outline_module
 
-_KEPT_CHARACTERS = 40_000_000
-"""How much source may wait for its check as a tree. A tree takes some 20 times as much memory."""
+_KEPT_CHARACTERS = 36_000_000
+"""How much source may wait for its check as a tree, which takes some 25 times as much memory.
+
+A file without its function bodies counts a third. Past the limit, files are parsed twice.
+"""
 
 
 class Unit(NamedTuple):
@@ -29,11 +34,20 @@ class Sources:
         """`stored` has, by path and module, a file's digest, its summary's digest and the JSON."""
         self._workspace = workspace
         self.stored = stored
-        self.awaited: Collection[Unit] = ()
-        """Those that are yet to be checked."""
-        self.kept: dict[Unit, Outline] = {}
+        self._awaited: set[Unit] = set()
+        self._on_read: Callable[[Unit], None] = lambda unit: None
+        self._kept: dict[Unit, Outline] = {}
         self._kept_characters = 0
         self._summaries: dict[Unit, Summary | None] = {}
+
+    def expect(self, units: Iterable[Unit], on_read: Callable[[Unit], None]) -> None:
+        """These will be checked, so their trees are worth keeping."""
+        self._awaited, self._on_read = set(units), on_read
+
+    def release(self, unit: Unit) -> None:
+        self._awaited.discard(unit)
+        self._kept.pop(unit, None)
+        memory.drop_recent()
 
     def summary(self, unit: Unit) -> Summary | None:
         """None for a file that cannot be parsed."""
@@ -46,10 +60,14 @@ class Sources:
     def summary_digest(self, unit: Unit) -> str:
         return self._entry(unit)[1]
 
-    def outline(self, unit: Unit, *, native: bool = True) -> Outline:
-        """Raises BadSource."""
-        if native and (outline := self.kept.pop(unit, None)):
-            return outline
+    def outline(self, unit: Unit, words: Collection[str] = (), *, native: bool = True) -> Outline:
+        """Function bodies that cannot matter are dropped, unless the text has one of `words`.
+
+        Raises BadSource.
+        """
+        kept = self._kept.pop(unit, None) if native else None
+        if kept and (kept.complete or not any(word in kept.source for word in words)):
+            return kept
         code = self._workspace.source(unit.path).code
         try:
             outline = outline_module(parse_module(code, *unit, native=native), code)
@@ -59,12 +77,16 @@ class Sources:
             raise BadSource(f"cannot be parsed: {error.msg}", error.lineno or 0) from None
         except RecursionError:
             raise BadSource(f"cannot be parsed: {TOO_DEEP}") from None
+        if not outline.complete and not any(word in code for word in words):
+            for scope in outline.definitions:
+                if isinstance(scope.node, FuncDef):
+                    scope.node.body.body = []
         return outline
 
     def _entry(self, unit: Unit) -> list[str]:
         if self._current_entry(unit) is None:
             self._read(unit)
-            gc.collect(0)
+            (memory.keep_recent if unit in self._kept else memory.drop_recent)()
         return self.stored[unit.path][unit.module]
 
     def _read(self, unit: Unit) -> None:
@@ -73,9 +95,11 @@ class Sources:
         except BadSource:
             self._record(unit, None)
             return
-        if unit in self.awaited and self._kept_characters < _KEPT_CHARACTERS:
-            self.kept[unit] = outline
-            self._kept_characters += len(outline.source)
+        if unit in self._awaited:
+            self._on_read(unit)
+            if self._kept_characters < _KEPT_CHARACTERS:
+                self._kept[unit] = outline
+                self._kept_characters += len(outline.source) // (1 if outline.complete else 3)
 
     def _current_entry(self, unit: Unit) -> list[str] | None:
         entry = self.stored.get(unit.path, {}).get(unit.module)

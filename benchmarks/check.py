@@ -1,0 +1,67 @@
+"""What `torchguard check` costs, as ratios to `ast.parse` of the same files.
+
+    python benchmarks/check.py FOLDER ...
+
+Each folder is copied first. Every figure is the CPU time of a whole process, start-up included.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PARSE = """
+import ast, sys
+for path in sys.stdin.read().split("\\0"):
+    try:
+        ast.parse(open(path, "rb").read())
+    except (SyntaxError, ValueError):
+        pass
+"""
+CHECK = ("-m", "torchguard", "check", "--format", "json")
+EDIT = "\n\nimport colorsys\n\n\ndef added_by_the_benchmark():\n    return []\n"
+
+
+def measure(folder: Path, *arguments: str, given: str = "") -> tuple[float, float]:
+    """CPU seconds, and peak memory in MB."""
+    command = [sys.executable, "-W", "ignore", *arguments]
+    child = subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+    assert child.stdin
+    with child.stdin:
+        child.stdin.write(given.encode())
+    _, status, usage = os.wait4(child.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 1):
+        raise SystemExit(f"{' '.join(command)} failed in {folder}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def benchmark(source: Path, scratch: Path) -> str:
+    # The copy lies one level down, so that none of its modules can shadow one that is run.
+    ignored = shutil.ignore_patterns(".torchguard_cache", "__pycache__", "*.so")
+    folder = shutil.copytree(source, scratch / "project", symlinks=True, ignore=ignored)
+    files = sorted(folder.rglob("*.py"), key=lambda path: (path.stat().st_size, path))
+    lines = sum(path.read_bytes().count(b"\n") for path in files)
+    parse, _ = measure(scratch, "-c", PARSE, given="\0".join(map(str, files)))
+    cold, memory = measure(scratch, *CHECK)
+    unchanged, _ = measure(scratch, *CHECK)
+    with files[len(files) // 2].open("a") as median:
+        median.write(EDIT)
+    edited, _ = measure(scratch, *CHECK)
+    ratios = " | ".join(f"{seconds / parse:.2f}" for seconds in (cold, unchanged, edited))
+    return f"| {source.name} | {lines:,} | {parse:.1f} s | {ratios} | {memory:,.0f} MB |"
+
+
+def main() -> None:
+    if len(sys.argv) < 2:
+        raise SystemExit(__doc__)
+    print("| code | lines | `ast.parse` | cold | unchanged | one edit | peak memory |")
+    print("| --- " * 7 + "|")
+    for name in sys.argv[1:]:
+        with tempfile.TemporaryDirectory() as scratch:
+            print(benchmark(Path(name).resolve(), Path(scratch)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
