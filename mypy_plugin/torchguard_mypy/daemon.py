@@ -4,6 +4,7 @@ The daemon calls no hook unless a source file changed, and cannot be told to wat
 But it looks up the method for each request by name, so those methods can be wrapped.
 """
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -20,13 +21,20 @@ def before_each_check(is_current: Callable[[], bool]) -> None:
     from mypy.dmypy_server import Server
 
     if not _is_current:
-        for name in ("cmd_check", "cmd_run", "cmd_recheck"):
-            setattr(Server, name, _asking_first(getattr(Server, name), name != "cmd_recheck"))
+        servers = [item for item in gc.get_objects() if type(item) is Server]
+        for request in ("check", "run", "recheck"):
+            name = f"cmd_{request}"
+            setattr(Server, name, _asking_first(getattr(Server, name), request != "recheck"))
+            # A daemon that went round the wrapper would reject this argument.
+            for server in servers:
+                server.run_command(request, {"probe": True})
     _is_current[:] = [is_current]
 
 
 def _asking_first(command: Callable[..., Any], names_files: bool) -> Callable[..., Any]:
-    def wrapper(server: Any, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(server: Any, *args: Any, probe: bool = False, **kwargs: Any) -> Any:
+        if probe:
+            return {}
         if server.fine_grained_manager and not _is_current[0]():
             if not names_files:
                 return {"error": _OUT_OF_DATE}

@@ -97,6 +97,9 @@ class Driver:
         self._analyzer.store(tree, internals.DIGEST, digest)
         if self._options.fine_grained_incremental or self._options.cache_fine_grained:
             internals.recheck_on_change(tree, uses)
+            for other in filter(None, map(self._trees.get, uses)):
+                if other.is_stub and not is_installed(other.path):
+                    internals.recheck_on_hash_change(tree, other)
         for diagnostic in diagnostics:
             _report(checker, diagnostic)
         self._tell(checker, tree, fault, uses)

@@ -95,6 +95,14 @@ def recheck_on_change(tree: n.MypyFile, modules: Iterable[str]) -> None:
             tree.plugin_deps.setdefault(trigger, set()).add(tree.fullname)
 
 
+def recheck_on_hash_change(tree: n.MypyFile, stub: n.MypyFile) -> None:
+    """The same for what `declared_hashing` reads in `stub`, which has nothing stored."""
+    classes = (s.node for s in stub.names.values() if isinstance(s.node, n.TypeInfo))
+    hashes = (f"<{base.fullname}.__hash__>" for class_ in classes for base in class_.mro[:-1])
+    for trigger in (f"<{stub.fullname}[wildcard]>", *hashes):
+        tree.plugin_deps.setdefault(trigger, set()).add(tree.fullname)
+
+
 def report(
     checker: CheckerPluginInterface,
     span: tuple[int, int, int, int],

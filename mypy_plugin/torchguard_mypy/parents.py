@@ -14,6 +14,7 @@ _SIGN = re.compile(
     rb"(?<!def )disable_global_flags\(|testing\._internal|torchguard(?:\.| import .*)enforce"
 )
 _IMPORT = re.compile(rb"\n[ \t]{0,4}(?:from +(\.*)([\w.]*) +)?import +(\([^)]*\)|[^\n#]*)")
+_NAME = re.compile(rb"[\w.]+")
 
 
 class Parents:
@@ -21,6 +22,10 @@ class Parents:
         self._files: dict[str, tuple[bool, list[str]]] = {}
         self._verdicts: dict[str, bool] = {}
         self._listings: dict[str, set[str]] = {}
+        self._descents: dict[tuple[str, bytes], tuple[list[str], str]] = {}
+
+    def has_init(self, folder: str) -> bool:
+        return "__init__.py" in self._listing(folder or os.curdir)
 
     def that_matter(self, module: str, path: str) -> list[str]:
         parts = module.split(".")[:-1]
@@ -59,16 +64,26 @@ class Parents:
     def _imported_files(self, text: bytes, home: str, root: str) -> Iterator[str]:
         for dots, origin, names in _IMPORT.findall(text):
             start = os.path.normpath(home + f"{os.sep}.." * (len(dots) - 1)) if dots else root
-            for name in re.findall(rb"[\w.]+", names) or [b""]:
-                folder = start
-                for part in filter(None, (origin + b"." + name).decode().split(".")):
-                    listing = self._listing(folder)
-                    folder += os.sep + part
-                    if f"{part}.py" in listing:
-                        yield f"{folder}.py"
-                    if part not in listing:
-                        break
-                    yield f"{folder}{os.sep}__init__.py"
+            files, package = self._descend(start, origin)
+            yield from files
+            for name in _NAME.findall(names) if package else ():
+                yield from self._descend(package, name)[0]
+
+    def _descend(self, start: str, dotted: bytes) -> tuple[list[str], str]:
+        """The files that importing `dotted` from `start` runs, and its folder if it has one."""
+        if (start, dotted) not in self._descents:
+            files, folder = [], start
+            for part in filter(None, dotted.decode().split(".")):
+                listing = self._listing(folder)
+                folder += os.sep + part
+                if f"{part}.py" in listing:
+                    files.append(f"{folder}.py")
+                if part not in listing:
+                    folder = ""
+                    break
+                files.append(f"{folder}{os.sep}__init__.py")
+            self._descents[start, dotted] = files, folder
+        return self._descents[start, dotted]
 
     def _listing(self, folder: str) -> set[str]:
         if folder not in self._listings:

@@ -5,7 +5,7 @@ is outlined as its semantic analysis starts, and gets a marker call whose hook r
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mypy.errors import CompileError
 from mypy.nodes import MypyFile
@@ -13,10 +13,12 @@ from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext, FunctionContext, Plugin, ReportConfigContext
 from mypy.types import Type
 
+import torchguard_mypy.codes  # noqa: F401 (for --disable-error-code)
 from torchguard_mypy import daemon, faults, internals
-from torchguard_mypy.digests import rules_digest
-from torchguard_mypy.driver import Driver
-from torchguard_mypy.surroundings import Surroundings, is_checked
+from torchguard_mypy.surroundings import Surroundings, is_checked, rules_digest
+
+if TYPE_CHECKING:
+    from torchguard_mypy.driver import Driver
 
 _LOW_PRIORITY = 20  # That of an import inside a function.
 
@@ -40,8 +42,8 @@ class TorchguardPlugin(Plugin):
                 raise faults.incompatible(faults.cause(error)) from None
 
     def report_config_data(self, ctx: ReportConfigContext) -> Any:
-        if not ctx.is_check and ctx.id in self._trees:
-            self._require_checked(self._trees[ctx.id])
+        if not ctx.is_check:
+            self._require_checked(ctx.id, ctx.path)
         if not is_checked(ctx.id, ctx.path):
             return rules_digest()
         return [rules_digest(), self._surroundings.key(ctx.id, ctx.path)]
@@ -56,7 +58,7 @@ class TorchguardPlugin(Plugin):
 
     def get_additional_indirect_deps(self, file: MypyFile) -> set[str]:
         """mypy 2.4 and later call this after checking a module, even if they write no cache."""
-        self._require_checked(file)
+        self._require_checked(file.fullname, file.path)
         return set()
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
@@ -76,6 +78,9 @@ class TorchguardPlugin(Plugin):
 
     def _reach_analyzer(self, ctx: AnalyzeTypeContext) -> Type:
         try:
+            # A run that finds everything in its cache never loads the checks.
+            from torchguard_mypy.driver import Driver
+
             analyzer = internals.Analyzer(ctx)
             self._driver = Driver(analyzer, self._trees, self.options, self._surroundings)
             self._driver.begin_module()
@@ -91,15 +96,16 @@ class TorchguardPlugin(Plugin):
             self._breakage = faults.cause(error)
         return ctx.default_return_type
 
-    def _require_checked(self, tree: MypyFile) -> None:
+    def _require_checked(self, module: str, path: str) -> None:
         """Stops mypy before it can cache, or call clean, a module that the checks never saw."""
         if self._breakage:
             raise faults.incompatible(self._breakage)
-        if tree.fullname not in self._trees:
+        if self.options.semantic_analysis_only or not is_checked(module, path):
+            return
+        if module not in self._trees:
             raise faults.incompatible("it did not hand over its table of modules")
-        is_due = not tree.is_stub and not self.options.semantic_analysis_only
-        if is_due and internals.DIGEST not in tree.names and is_checked(tree.fullname, tree.path):
-            raise faults.incompatible(f"it did not call the plugin's hooks for {tree.path}")
+        if internals.DIGEST not in self._trees[module].names:
+            raise faults.incompatible(f"it did not call the plugin's hooks for {path}")
 
     def _is_current(self) -> bool:
         if self._driver:

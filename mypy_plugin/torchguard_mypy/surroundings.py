@@ -1,13 +1,26 @@
 """What a module's findings depend on, other than its text and its imports."""
 
+import hashlib
 import os
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import torchguard.model
 from torchguard.model.config import Config
 from torchguard.model.config_file import find_config
 from torchguard.model.errors import ConfigError
-from torchguard_mypy.ownership import in_package
 from torchguard_mypy.parents import Parents
+
+
+@cache
+def rules_digest() -> str:
+    """Changes with the source of the checks, of which mypy watches only the entry file."""
+    digest = hashlib.sha256()
+    for package in (__file__, torchguard.model.__file__):
+        for path in sorted(Path(package).parent.rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def is_installed(path: str) -> bool:
@@ -44,8 +57,9 @@ class Surroundings:
             try:
                 settings = self.config(path).fingerprint()
                 # Patterns match the path, and notes show paths from the working directory.
-                place = [os.path.relpath(path), in_package(path)]
-                self._keys[module, path] = [settings, *place, self.loaded_parents(module, path)]
+                place = [os.path.relpath(path), self._parents.has_init(os.path.dirname(path))]
+                parents = self._parents.that_matter(module, path)
+                self._keys[module, path] = [settings, *place, parents]
             except ConfigError as error:
                 self._keys[module, path] = str(error)
         return self._keys[module, path]

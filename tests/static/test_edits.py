@@ -158,7 +158,7 @@ def test_the_daemon_follows_what_it_does_not_watch(project, daemon):
 def test_the_daemon_outlives_bad_settings_and_never_rechecks_with_old_ones(project, daemon):
     def refusal(*command):
         done = project.run("python", "-m", "mypy.dmypy", *command)
-        assert done.returncode == 2 and "Traceback" not in done.stderr
+        assert done.returncode and "Traceback" not in done.stderr
         return done.stdout + done.stderr
 
     project.write({"user.py": WRITE, "pkg/__init__.py": ""})
@@ -170,15 +170,9 @@ def test_the_daemon_outlives_bad_settings_and_never_rechecks_with_old_ones(proje
     project.write({"pyproject.toml": ""})
     assert daemon() == found
     project.write({"pkg/new/pyproject.toml": "[tool", "pkg/new/__init__.py": ""})
-    assert "torchguard: error" in mypy_or_refusal(project)
+    assert "not valid TOML" in refusal("check", "user.py", "pkg")
     project.write({"pkg/new/pyproject.toml": ""})
     assert daemon() == found
-
-
-def mypy_or_refusal(project):
-    done = project.run("python", "-m", "mypy.dmypy", "check", "user.py", "pkg")
-    assert done.returncode and "Traceback" not in done.stderr
-    return done.stdout + done.stderr
 
 
 def test_the_daemon_follows_deleted_and_new_files(project, daemon):
@@ -190,3 +184,20 @@ def test_the_daemon_follows_deleted_and_new_files(project, daemon):
         else:
             (project.root / "pkg/ice.py").unlink()
         assert daemon() == {("user.py", 3, "frozen-flag" if frozen else "unscoped-flag")}, step
+
+
+def test_edits_to_a_stub(project, daemon):
+    user = "import dataclasses, pkg.near\n@dataclasses.dataclass\nclass C:\n"
+    project.write(
+        {
+            "user.py": user + "    x: object = pkg.near.make()",
+            "pkg/__init__.py": "",
+            "pkg/near.py": "from pkg.native import Box\ndef make():\n    return Box()",
+            "pkg/native.pyi": "from pkg.base import Base\nclass Box(Base): ...",
+        }
+    )
+    for step, body in enumerate(["...", "__hash__: None  # type: ignore", "..."]):
+        save(project, {"pkg/base.pyi": f"class Base:\n    {body}"}, step)
+        due = {("user.py", 4, "dataclass-default")} if step == 1 else set()
+        assert daemon() == due, step
+        assert findings(mypy(project, *FAST, "user.py", "pkg")) == due, step

@@ -152,3 +152,21 @@ def test_very_deep_code_is_checked_or_gets_a_message(changed):
     output = mypy(project, *FAST, "a.py", "deep.py")
     assert "could not check deep.py: its code is nested too deeply" in output
     assert findings(output) == {("a.py", 2, "import-side-effect")}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "from mypy.dmypy_server import Server; del Server.cmd_recheck",
+        "from torchguard_mypy import daemon; daemon.setattr = lambda *ignored: None",
+    ],
+    ids=["request gone", "wrapper unused"],
+)
+def test_a_change_in_the_daemon_is_an_error(changed, change):
+    project = changed(change).write({"a.py": MISTAKE})
+    try:
+        done = project.run("python", "-m", "mypy.dmypy", "run", "--", *FAST, "a.py")
+    finally:
+        project.run("python", "-m", "mypy.dmypy", "kill")
+    assert done.returncode == 2
+    assert "torchguard: error: cannot work with mypy" in done.stdout + done.stderr
