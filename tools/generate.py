@@ -6,6 +6,7 @@ To derive another, add a function to GENERATORS. A test fails while one is stale
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from tools.stub_switches import stub_files
 from torchguard.model.catalogue import SWITCHES
 from torchguard.model.explanations import Example, at_run_time, explanation, under_mypy, where_found
 from torchguard.model.rules import RULES, Rule
@@ -117,7 +118,11 @@ def api_keywords() -> Files:
     yield "torchguard/torch_state/keywords.py", "\n".join(lines) + "\n"
 
 
-GENERATORS: list[Callable[[], Files]] = [rule_pages, switch_page, api_keywords]
+def stubs() -> Files:
+    return stub_files(ROOT)
+
+
+GENERATORS: list[Callable[[], Files]] = [rule_pages, switch_page, api_keywords, stubs]
 
 
 def generated() -> dict[Path, str]:
