@@ -23,6 +23,7 @@ TUNE = library("""
         "torch.set_default_device(device=torch.device('meta'))",
         "torch.autograd.set_detect_anomaly(True)",
         "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = (False, False)",
+        "torch.backends.mha.set_fastpath_enabled(0)",
         "early_alias(torch.float64)",
     ],
 )

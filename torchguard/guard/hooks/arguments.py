@@ -22,7 +22,11 @@ def decode(decoder: Decoder, args: Any, kwargs: Any) -> dict[Switch, Value]:
     except (TypeError, KeyError, AttributeError, StopIteration):
         return {}
     values = {s: as_plain(s, raw) for s, raw in written.items() if not access.is_inert(s)}
-    accepted = all(switch.accepts(value) for switch, value in values.items())
+    # A switch kept in Python has no check of its own: it takes whatever it is given.
+    accepted = all(
+        switch.accepts(value) or (switch.native is None and type(value) in (int, str))
+        for switch, value in values.items()
+    )
     return cast(dict[Switch, Value], values) if accepted else {}
 
 
