@@ -6,6 +6,7 @@ from torchguard.model.torch_names import STREAM_SCOPES
 from torchguard_mypy.changes import changed_by
 from torchguard_mypy.constants import CONSTANT
 from torchguard_mypy.hashing import DATACLASS_DECORATORS
+from torchguard_mypy.holdings import Holdings
 from torchguard_mypy.lookup import Lookup
 from torchguard_mypy.project import Project
 from torchguard_mypy.summary import Summary
@@ -42,6 +43,7 @@ class ReachDigests:
         if summary.installed:
             return [summary]
         lookup = Lookup(self._project, module)
+        holdings = Holdings(lookup)
         facts: list[object] = []
         if self._leads_to_freeze_or_enforce(module):
             facts += [summary.path, summary.runs, summary.freeze_line]
@@ -52,12 +54,14 @@ class ReachDigests:
             if name and any(meaning := self._meaning(name, lookup)):
                 facts.append((short, meaning))
             # The arguments of a call decide what it holds, and a resolved name has lost them.
-            if (not name or name.endswith("()")) and (kind := lookup.state_in(f"{module}.{short}")):
+            if (not name or name.endswith("()")) and (
+                kind := holdings.state_in(f"{module}.{short}")
+            ):
                 facts.append((short, kind))
         facts += [
             (short, kind)
             for short in summary.parts
-            if (kind := lookup.state_in(f"{module}.{short}"))
+            if (kind := holdings.state_in(f"{module}.{short}"))
         ]
         return facts
 
@@ -90,7 +94,7 @@ def _meaning(lookup: Lookup, name: str) -> tuple[object, ...]:
 
     if name.endswith("()"):
         return (lookup.unhashable_class(name), name.removesuffix("()") in WATCHED and name)
-    held = lookup.state_in(f"{name}()")
+    held = Holdings(lookup).state_in(f"{name}()")
     if lookup.class_(name):
         hashing = lookup.hashing(name)
         return (

@@ -37,8 +37,11 @@ def class_hashing(scope: Scope, names: Names) -> str:
     assert isinstance(scope.node, n.ClassDef) and scope.parent
     if bindings := scope.bindings.get("__hash__"):
         value = bindings[-1].value
-        cleared = isinstance(value, n.NameExpr) and value.name == "None"
-        return "unhashable" if cleared else "hashable"
+        if not (isinstance(value, n.NameExpr) and value.name == "None"):
+            return "hashable"
+        # Beside `__eq__`, a dataclass takes the None for Python's own, and may replace it.
+        if "__eq__" not in scope.bindings or not scope.decorators:
+            return "unhashable"
     for decorator in scope.decorators:
         name = (names.of(decorator, scope.parent) or "").removesuffix("()")
         if name in DATACLASS_DECORATORS or name in _ATTRS_DECORATORS:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from torchguard.model.idioms import CLOSERS
 from torchguard.model.loaders import GENERATOR_POSITIONS
-from torchguard_mypy import stateful
 from torchguard_mypy.hashing import PLAIN_BASES, UNHASHABLE
 from torchguard_mypy.project import Project
 from torchguard_mypy.summary import ClassFacts, FunctionFacts, Summary
@@ -28,14 +27,14 @@ class Lookup:
         self._module = module
         self._resolved: dict[str, str] = {}
         self._homes: dict[str, str] = {}
-        self._states: dict[str, str | None] = {}
+        self._orders: dict[str, list[str]] = {}
 
     def resolve(self, name: str) -> str:
         """`name` without aliases and re-exports; empty where it has an unknown value."""
         if name not in self._resolved:
             current = name
             for _ in range(_MAX_STEPS):
-                following = self._follow(current)
+                following = self.follow(current)
                 if following == current:
                     break
                 current = following
@@ -44,18 +43,18 @@ class Lookup:
 
     def function(self, name: str) -> FunctionFacts | None:
         """The function or method `name`, which may be inherited."""
-        summary, path = self._split(name)
+        summary, path = self.split(name)
         if summary is None or path in summary.functions or "." not in path:
             return summary.functions.get(path) if summary else None
         owner, _, method = name.rpartition(".")
         for base in self.lineage(owner):
-            summary, path = self._split(f"{base}.{method}")
+            summary, path = self.split(f"{base}.{method}")
             if summary and path in summary.functions:
                 return summary.functions[path]
         return None
 
     def class_(self, name: str) -> ClassFacts | None:
-        summary, path = self._split(name)
+        summary, path = self.split(name)
         return summary.classes.get(path) if summary else None
 
     def lineage(self, name: str) -> list[str]:
@@ -89,7 +88,7 @@ class Lookup:
 
     def _scope_methods(self, name: str) -> Iterator[FunctionFacts]:
         for owner in self.lineage(name):
-            summary, path = self._split(owner)
+            summary, path = self.split(owner)
             for method in (*CLOSERS, "__init__", "__enter__", "setUp", "asyncSetUp", "setUpClass"):
                 if summary and (facts := summary.functions.get(f"{path}.{method}")):
                     yield facts
@@ -112,7 +111,7 @@ class Lookup:
         for _ in range(_MAX_STEPS):
             if name in GENERATOR_POSITIONS:
                 return name
-            summary, path = self._split(name)
+            summary, path = self.split(name)
             facts = summary.classes.get(path) if summary else None
             if not (summary and facts and facts.bases) or f"{path}.__init__" in summary.functions:
                 break
@@ -122,64 +121,42 @@ class Lookup:
     def is_test_case(self, name: str) -> bool:
         return any(base.endswith("TestCase") for base in self.lineage(name)[1:])
 
-    def state_in(self, value: str) -> str | None:
-        """The kind of state that `value` is known to hold: see stateful.py."""
-        if value in stateful.KINDS:
-            return value
-        if value not in self._states:
-            self._states[value] = None  # A value may be made from itself.
-            self._states[value] = self._find_state(value)
-        return self._states[value]
+    def hashing(self, name: str) -> Hashing:
+        kinds = map(self._own_hashing, self._resolution_order(name))
+        kind = next((kind for kind in kinds if kind != "inherited"), "inherited")
+        return Hashing(kind, UNHASHABLE.get(name) or name.rpartition(".")[2])
 
-    def _find_state(self, value: str) -> str | None:
-        maker = value.removesuffix("()")
-        if maker != value and (kind := stateful.made_by(maker)):
-            return kind
-        summary, path = self._split(value)
-        if summary is None:
-            return None
-        held = [kind for part in summary.parts.get(path, ()) if (kind := self.state_in(part))]
-        if maker != value and self.class_(maker):
-            return self._state_of_instance(maker, held)
-        if held:
-            return held[0]
-        facts = self.function(maker) if maker != value else None
-        following = facts.returns if facts else self._follow(value)
-        return self.state_in(following) if following and len(following) < 500 else None
-
-    def _state_of_instance(self, name: str, held: list[str]) -> str | None:
-        bases, facts = self.lineage(name)[1:], self.class_(name)
-        inherited = [self.state_in(f"{base}()") for base in (facts.bases if facts else ())]
-        if any(stateful.layer_name(base) or base.endswith("LightningModule") for base in bases):
-            has_weights = {stateful.MODULE, stateful.PARAMETER} & {*held, *inherited}
-            return stateful.MODULE if has_weights else None
-        summary, path = self._split(name)
-        is_record = summary and summary.parts.get(f"{path}()") == (stateful.RECORD,)
-        return stateful.RECORD if is_record else next(filter(None, inherited), None)
-
-    def hashing(self, name: str, below: tuple[str, ...] = ()) -> Hashing:
+    def _own_hashing(self, name: str) -> str:
         if name in UNHASHABLE:
-            return Hashing("unhashable", UNHASHABLE[name])
+            return "unhashable"
         if name in PLAIN_BASES:
-            return Hashing("inherited")
-        short = name.rpartition(".")[2]
-        facts = self.class_(name)
-        if facts is None or name in below:
-            module = self.home(name)
-            declared = self._project.declared_hashing(module, name[len(module) + 1 :])
-            return Hashing(declared or "unknown", short)
-        kind = facts.hashing
-        for base in facts.bases:
-            if kind == "inherited":
-                kind = self.hashing(self.resolve(base), (*below, name)).kind
-        return Hashing(kind, short)
+            return "inherited"
+        if facts := self.class_(name):
+            return facts.hashing
+        module = self.home(name)
+        return self._project.declared_hashing(module, name[len(module) + 1 :]) or "unknown"
 
-    def _follow(self, name: str) -> str:
+    def _resolution_order(self, name: str) -> list[str]:
+        """Python's order of `name` and its bases: a shared base follows all that derive from it."""
+        if name not in self._orders:
+            self._orders[name] = [name, ""]  # Unknown, for a class that seems to be its own base.
+            facts = self.class_(name)
+            bases = [self.resolve(base) for base in facts.bases] if facts else []
+            lines, order = [*map(self._resolution_order, bases), bases], [name]
+            while lines := [line for line in lines if line]:
+                heads = [line[0] for line in lines]
+                free = (head for head in heads if not any(head in line[1:] for line in lines))
+                order.append(next(free, heads[0]))
+                lines = [[base for base in line if base != order[-1]] for line in lines]
+            self._orders[name] = order
+        return self._orders[name]
+
+    def follow(self, name: str) -> str:
         """`name` with one alias replaced."""
         if name.removesuffix("()") in WATCHED or name.startswith("builtins."):
             return name
         stem, call, after = name.partition("()")
-        summary, path = self._split(stem)
+        summary, path = self.split(stem)
         if summary is None:
             return name
         parts = path.split(".")
@@ -221,6 +198,7 @@ class Lookup:
             self._homes[name] = parent if in_reach else self.home(parent)
         return self._homes[name]
 
-    def _split(self, name: str) -> tuple[Summary | None, str]:
+    def split(self, name: str) -> tuple[Summary | None, str]:
+        """The summary of the module that `name` lies in, and the rest of the name."""
         module = self.home(name)
         return self._project.summary(module) if module else None, name[len(module) + 1 :]

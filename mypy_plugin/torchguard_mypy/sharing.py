@@ -1,4 +1,4 @@
-"""What state a value holds, as far as its own file tells. `Lookup.state_in` follows the rest.
+"""What state a value holds, as far as its own file tells. `Holdings.state_in` follows the rest.
 
 The answer is a list of parts: kinds from `stateful`, and names of values that may hold state.
 Bodies are only glanced at, in the same way whether or not they were walked.

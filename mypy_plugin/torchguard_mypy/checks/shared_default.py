@@ -8,6 +8,7 @@ from torchguard.model.findings import Advice
 from torchguard_mypy import stateful
 from torchguard_mypy.checks.dataclass_default import factory, field_defaults
 from torchguard_mypy.diagnostics import Hit
+from torchguard_mypy.holdings import Holdings
 from torchguard_mypy.module import Module
 from torchguard_mypy.outline import Site
 from torchguard_mypy.sharing import parts_of
@@ -31,7 +32,7 @@ def check(module: Module) -> Iterator[Hit]:
 
 def _state_in(module: Module, default: n.Expression, site: Site) -> str | None:
     parts = parts_of(default, site.context.scope, module.names)
-    return next(filter(None, map(module.lookup.state_in, parts)), None)
+    return next(filter(None, map(Holdings(module.lookup).state_in, parts)), None)
 
 
 def _message(name: str, kind: str, sharer: str) -> str:
