@@ -81,6 +81,8 @@ class TorchguardPlugin(Plugin):
             # A run that finds everything in its cache never loads the checks.
             from torchguard_mypy.driver import Driver
 
+            if not self._trees:
+                raise LookupError("no table of modules was handed over")
             analyzer = internals.Analyzer(ctx)
             self._driver = Driver(analyzer, self._trees, self.options, self._surroundings)
             self._driver.begin_module()
@@ -102,9 +104,7 @@ class TorchguardPlugin(Plugin):
             raise faults.incompatible(self._breakage)
         if self.options.semantic_analysis_only or not is_checked(module, path):
             return
-        if module not in self._trees:
-            raise faults.incompatible("it did not hand over its table of modules")
-        if internals.DIGEST not in self._trees[module].names:
+        if module not in self._trees or internals.DIGEST not in self._trees[module].names:
             raise faults.incompatible(f"it did not call the plugin's hooks for {path}")
 
     def _is_current(self) -> bool:
