@@ -62,9 +62,8 @@ _OTHER_WORDS = ("DataLoader", "RandomSampler", "random_split", "torchguard", "to
 _CONTEXT_WORDS = {name.rpartition(".")[2] for name in CONTEXTS} - _COMMON - _FUNCTION_WORDS
 _SUSPECT_WORDS = sorted({*_CONTEXT_WORDS, "cuda.device", "cuda.stream", "cuda as", "backends"})
 _ENTERED = re.compile(r"[ \t>.]*(@.*|with (?!.*\b(and|or|__enter__)\b).*:\s*)")
-_STRAY_ASSIGNMENT = re.compile(
-    rf"torch\.(cuda\.)?({'|'.join(sorted(STRAY_WORDS))}|set_num_threads)\s*=(?!=)"
-)
+_STRAY_WORDS = sorted({*STRAY_WORDS, "set_num_threads"} - ATTRIBUTE_WORDS - _FUNCTION_WORDS)
+_STRAY_ASSIGNMENT = re.compile(rf"\.({'|'.join(_STRAY_WORDS)})\s*=(?!=)")
 
 sounds_relevant = re.compile("|".join(sorted(_FUNCTION_WORDS))).search
 
