@@ -84,6 +84,9 @@ class Names:
         if isinstance(expr, n.OpExpr) and expr.op in ("*", "+", "|"):
             operands = (self.of(side, scope, depth + 8) for side in (expr.left, expr.right))
             return next((name for name in operands if name in _CONTAINERS), None)
+        if isinstance(expr, n.ConditionalExpr):
+            arms = {self.of(arm, scope, depth + 8) for arm in (expr.if_expr, expr.else_expr)}
+            return arms.pop() if len(arms) == 1 else None
         literal = LITERAL_TYPES.get(type(expr))
         return literal and f"{literal}()"
 
@@ -114,10 +117,13 @@ class Names:
         if callee == "builtins.getattr" and isinstance(name := argument(call, 1), n.StrExpr):
             base = self.of(call.args[0], scope, depth)
             return base and f"{base}.{name.value}"
+        if callee in _CASTS:
+            return self.of(argument(call, 1, "val"), scope, depth)
         if callee in _IMPORTERS and isinstance(name := argument(call, 0), n.StrExpr):
             return name.value
         return callee and f"{callee}()"
 
 
 _CONTAINERS = {f"{name}()" for name in LITERAL_TYPES.values()}
+_CASTS = {"typing.cast", "typing_extensions.cast"}
 _IMPORTERS = {"importlib.import_module", "pytest.importorskip"}

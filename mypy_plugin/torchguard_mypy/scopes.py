@@ -72,11 +72,11 @@ class Scopes:
             yield from self._restored_by(manager, site.context.scope)
         for change in module.changes:
             other = change.site
-            if other.function is function and not other.context.excludes(site.context):
+            if other.function is function:
                 patched = change.undoes_itself and isinstance(other, Call) and other.discarded
-                if (other.closes_scope and other.line > site.line) or (
-                    patched and other.line < site.line
-                ):
+                closes = other.closes_scope and other.line > site.line
+                reaches = closes or (patched and other.line < site.line)
+                if reaches and not other.context.excludes(site.context):
                     yield change.switch
         for call in module.calls_in[function]:
             if call.closes_scope and call.line > site.line:

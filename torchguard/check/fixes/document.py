@@ -62,7 +62,7 @@ class Document:
         before = self.text[self._starts[node.lineno - 1] : self.start(node)]
         if before.strip():
             return " "
-        previous = self.lines[node.lineno - 2]
+        previous: str = self.lines[node.lineno - 2]
         return previous[len(previous.rstrip("\r\n")) :] + before
 
     def still_shows(self, finding: Finding) -> bool:

@@ -22,11 +22,11 @@ class Rewrite:
         """In the form that `git apply` and `patch -p1` take."""
         name = os.fsencode(display_path(self.path))
         # The tab ends a name that holds spaces.
-        names = (side + name + b"\t" * (b" " in name) for side in (b"a/", b"b/"))
+        old, new = (side + name + b"\t" * (b" " in name) for side in (b"a/", b"b/"))
         sides = (self.before.splitlines(keepends=True), self.after.splitlines(keepends=True))
         return b"".join(
             line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
-            for line in difflib.diff_bytes(difflib.unified_diff, *sides, *names)
+            for line in difflib.diff_bytes(difflib.unified_diff, *sides, old, new)
         )
 
 
