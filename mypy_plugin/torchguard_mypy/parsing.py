@@ -59,6 +59,9 @@ def _parse(source: str, path: str, module: str, native: bool) -> MypyFile:
             tree = fastparse.parse(source, path, module, errors, options)
     except ValueError as error:
         raise SyntaxError(str(error)) from None
+    except UnboundLocalError:
+        _python_error(source)  # mypy stumbles like this over a RecursionError of Python's parser.
+        raise
     for info in (info for infos in errors.error_info_map.values() for info in infos):
         if "too complex" in info.message or "too deeply" in info.message:
             raise RecursionError

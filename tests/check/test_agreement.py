@@ -14,7 +14,7 @@ STANDARD_CLASSES = """collections.deque collections.OrderedDict collections.Chai
     weakref.WeakSet weakref.WeakValueDictionary queue.Queue asyncio.Queue threading.Lock
     io.StringIO http.cookies.SimpleCookie configparser.ConfigParser types.MappingProxyType
     ipaddress.IPv4Address logging.Logger unittest.mock.Mock collections.abc.Mapping
-    collections.abc.MutableSet collections.abc.Sequence enum.Enum typing.NamedTuple
+    collections.abc.MutableSet collections.abc.Sequence
     tracemalloc.Frame email.headerregistry.Address builtins.frozenset os.getcwd""".split()  # noqa: SIM905
 
 

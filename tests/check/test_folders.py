@@ -47,6 +47,19 @@ def test_an_import_means_the_right_file(project, user, imported, home):
     assert found(project) == found(project, user) == {(user, 5, "dataclass-default")}
 
 
+def test_a_library_imports_the_sibling_of_the_script_that_runs(project):
+    project.write({"lib/__init__.py": "from settings import Layout\n", "settings.py": HASHABLE})
+    project.write({f"{folder}/run.py": user_of("lib") for folder in "abc"})
+    project.write({"b/settings.py": UNHASHABLE})
+    assert found(project) == {("b/run.py", 5, "dataclass-default")}
+
+
+def test_a_library_offers_its_aliases_to_every_folder_of_scripts(project):
+    project.write({"lib/__init__.py": "from torch import set_default_dtype as use\n"})
+    project.write({f"{folder}/run.py": "import lib\nlib.use(lib.half)\n" for folder in "ab"})
+    assert found(project) == {(f"{folder}/run.py", 2, "import-side-effect") for folder in "ab"}
+
+
 def test_a_namespace_package_can_be_an_owner(project):
     config = '[tool.torchguard]\nowners = ["space.setup"]\n'
     project.write({"pyproject.toml": config, "src/space/setup_.py": WRITE})

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
@@ -120,7 +119,7 @@ def _is_package(folder: str) -> bool:
 
 def _is_crowded(folder: str) -> bool:
     """Whether it holds much that belongs to no one project."""
-    return folder in (os.path.dirname(folder), os.path.expanduser("~"), tempfile.gettempdir())
+    return folder in (os.path.dirname(folder), os.path.expanduser("~"), "/tmp")
 
 
 def _read_ignores(folder: str, name: str) -> _Ignores:

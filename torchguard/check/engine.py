@@ -50,7 +50,7 @@ class _Engine:
         self._layout = layout
         self._sources = sources
         self._verdicts = verdicts
-        self._view = cache(partial(View, layout=layout, sources=sources))
+        self._view = cache(self._make_view)
         self._locate = cache(self._find_view)
         self._suite = cache(self._load_suite)
 
@@ -123,6 +123,10 @@ class _Engine:
             return check_module(outline, inquiry, self._workspace.config(unit.path))
         except RecursionError:
             raise BadSource(f"cannot be checked: {TOO_DEEP}") from None
+
+    def _make_view(self, search_path: tuple[str, ...]) -> View:
+        outer = self._view(search_path[1:]) if len(search_path) > 1 else None
+        return View(search_path, outer, self._layout, self._sources)
 
     def _find_view(self, path: str) -> tuple[View, str]:
         module, search_path = self._layout.identify(path, self._workspace.config(path))

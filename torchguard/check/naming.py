@@ -4,7 +4,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -67,6 +67,19 @@ class Layout:
             if self._file(base, parts[:1]):
                 break  # Only a namespace package may continue in another folder.
         return None
+
+    def names_in(self, folder: str) -> set[str]:
+        """The top-level names that `folder` may provide when it is on a search path."""
+        return self._names.get(folder, set())
+
+    @cached_property
+    def _names(self) -> dict[str, set[str]]:
+        names = defaultdict(set)
+        for path in self.files:
+            for entry in upwards(path):
+                folder, name = os.path.split(entry)
+                names[folder].add(name.removesuffix(".py") if entry == path else name)
+        return names
 
     def _file(self, base: str, parts: list[str]) -> str | None:
         if parts[-1].startswith("/"):

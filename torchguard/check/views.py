@@ -20,15 +20,29 @@ _SUMMARY, _IN_REACH, _ALL_IN_REACH, _SUITE = "mras"
 
 
 class View(Project):
-    """Two scripts may mean different files by ``utils``, so each search path has its own."""
+    """Two scripts may mean different files by ``utils``, so each search path has its own.
 
-    def __init__(self, search_path: tuple[str, ...], layout: Layout, sources: Sources) -> None:
+    It takes over from `outer`, the view without its first folder, all that the folder cannot
+    change. A library is then explored once, however many folders of scripts import it.
+    """
+
+    def __init__(
+        self, search_path: tuple[str, ...], outer: "View | None", layout: Layout, sources: Sources
+    ) -> None:
         super().__init__(self._read, {})
         self._sources = sources
-        self.path_of = cache(lambda module: layout.find(module, search_path))
+        self._outer = outer
+        self._own_names = layout.names_in(search_path[0])
+        self._find = cache(lambda module: layout.find(module, search_path))
+        self._inherited: set[str] = set()
+        self._top_names = cache(self._top_names_used)
         self._offered: dict[str, set[str]] = {}
         self._words = cache(self._words_in)
         self._reach_digest = cache(self._digest_all)
+
+    def path_of(self, module: str) -> str | None:
+        outer = self._outer_for(module)
+        return outer.path_of(module) if outer else self._find(module)
 
     def has_stub(self, module: str) -> bool:
         return stdlib.stub_file(module) is not None
@@ -50,7 +64,37 @@ class View(Project):
 
     def _read(self, module: str) -> Summary | None:
         path = self.path_of(module)
-        return self._sources.summary(Unit(path, module)) if path else None
+        summary = self._sources.summary(Unit(path, module)) if path else None
+        for name in summary.uses if summary and module not in self._inherited else ():
+            self._inherit(name)
+        return summary
+
+    def _outer_for(self, module: str) -> "View | None":
+        is_own = module.partition(".")[0] in self._own_names or module.startswith("/")
+        return None if is_own else self._outer
+
+    def _inherit(self, module: str) -> None:
+        if module in self._reach or not self._outer_for(module) or not self.path_of(module):
+            return
+        home = self._home(module)
+        if home is not self and home.summary(module):
+            reach = self._reach[module] = home.reach(module)
+            if module not in self._inherited:
+                home.words_in_reach(module)
+                self._offered |= {n: home._offered[n] for n in home._offered.keys() & reach}
+                self._surveyed |= reach
+                self._inherited |= reach
+
+    def _home(self, module: str) -> "View":
+        """The outermost view in which `module` and all in its reach mean the same as here."""
+        if (outer := self._outer_for(module)) is None:
+            return self
+        home = outer._home(module)
+        return home if self._own_names.isdisjoint(home._top_names(home.reach(module))) else self
+
+    def _top_names_used(self, reach: frozenset[str]) -> set[str]:
+        summaries = filter(None, map(self.summary, reach))
+        return {name.partition(".")[0] for name in set().union(*(s.uses for s in summaries))}
 
     def _summary_digest(self, module: str) -> str | None:
         path = self.path_of(module)
