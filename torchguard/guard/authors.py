@@ -13,7 +13,7 @@ from torchguard.guard.source.subjects import Subject
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest
 
-_STACK_LIMIT = 40
+_STACK_LIMIT = 64
 _SCOPE_REACH = 16
 """How many callers are searched for a scope around the call."""
 
@@ -25,12 +25,12 @@ _PROCESS_START = "multiprocessing.process.BaseProcess._bootstrap"
 
 @dataclass
 class Author:
-    """Holds live frames, so it must not outlast the hook's call."""
+    """It holds no frame, so it can be kept for a finding that comes later."""
 
-    frame: FrameType
-    """The frame that makes the call."""
+    callers: list[Site]
+    """The program's own part of the stack, innermost first."""
     sites: list[Site]
-    """That frame's site, then its callers' for as long as a seeding helper acts for them."""
+    """The site that makes the call, then its callers' as long as a seeding helper acts for them."""
     tool_role: Role | None = None
     """Set if a patching or cleanup tool makes the call on the author's behalf."""
     is_callback: bool = False
@@ -54,8 +54,7 @@ class Author:
 
     def importing(self) -> Site | None:
         """The line of the module whose import led here, unless the entry point acts in between."""
-        for frame in program_frames(self.frame):
-            site = site_of(frame)
+        for site in self.callers:
             if site.is_being_imported:
                 return site
             if site.is_entry_point and site not in self.sites[:-1]:
@@ -70,14 +69,13 @@ class Author:
         """The part that the call plays in a scope, if the source on the stack shows one."""
         if self.tool_role:
             return self.tool_role
-        for depth, frame in enumerate(islice(program_frames(self.frame), _SCOPE_REACH)):
-            if role := site_of(frame).role(subject, is_writer=depth == 0):
+        for depth, site in enumerate(self.callers[:_SCOPE_REACH]):
+            if role := site.role(subject, is_writer=depth == 0):
                 return role
         return None
 
     def calling_user(self) -> Place | None:
-        sites = map(site_of, program_frames(self.frame))
-        return next((site.place for site in sites if not site.is_installed), None)
+        return next((site.place for site in self.callers if not site.is_installed), None)
 
     def related(self) -> Iterator[Place]:
         if len(self.sites) > 1:
@@ -87,8 +85,7 @@ class Author:
             yield Place(caller.path, caller.line, "your code calls it from here")
 
     def stack(self) -> list[Place]:
-        sites = map(site_of, islice(program_frames(self.frame), _STACK_LIMIT))
-        return [Place(s.place.path, s.place.line, s.function) for s in sites][::-1]
+        return [Place(s.place.path, s.place.line, s.function) for s in reversed(self.callers)]
 
 
 def find_author(caller: FrameType) -> Author | None:
@@ -110,6 +107,16 @@ def find_author(caller: FrameType) -> Author | None:
     return None
 
 
+def nearest_author(frame: FrameType) -> Author | None:
+    """The nearest line of the program, however much of torch or Python lies in between."""
+    callers = _sites_from(frame)
+    return Author(callers, callers[:1]) if callers else None
+
+
+def _sites_from(frame: FrameType) -> list[Site]:
+    return list(map(site_of, islice(program_frames(frame), _STACK_LIMIT)))
+
+
 def program_frames(frame: FrameType | None) -> Iterator[FrameType]:
     """The frames of the user's and of installed code, innermost first."""
     while frame is not None:
@@ -125,7 +132,7 @@ def _is_program(frame: FrameType) -> bool:
 
 
 def _with_helpers(frame: FrameType, tool_role: Role | None) -> Author:
-    author = Author(frame, [site_of(frame)], tool_role)
+    author = Author(_sites_from(frame), [site_of(frame)], tool_role)
     caller = _caller(frame)
     if caller and _is_program(caller) and author.site.assists(site_of(caller)):
         author.sites.append(site_of(caller))

@@ -35,7 +35,7 @@ class SeedJudge:
         if author is None:
             return
         will_be_seeded = any(site.function_seeds_everything for site in author.sites[:2])
-        if self._cpu_is_seeded() or will_be_seeded or author.role(STREAMS):
+        if self.cpu_is_seeded() or will_be_seeded or author.role(STREAMS):
             right = self._general_right(author, seed)
         else:
             words = partial(advice.partial_seed, str(seed), every_gpu=every_gpu)
@@ -76,7 +76,7 @@ class SeedJudge:
             return "allowed"
         return "installed" if author.is_installed else "violation"
 
-    def _cpu_is_seeded(self) -> bool:
+    def cpu_is_seeded(self) -> bool:
         # Asking the generator also covers seeds from before the guard, and restored checkpoints.
         seed = torch.initial_seed()
         return seed != self._seed_at_start or looks_chosen(seed)
