@@ -22,7 +22,7 @@ generate: $(READY)
 	$(BIN)/python tools/generate.py
 
 # Even an editable install copies the .pth file, so a change to it needs a new install.
-$(READY): pyproject.toml $(wildcard mypy_plugin/*.pth)
+$(READY): pyproject.toml $(wildcard mypy_plugin/*.pth torchguard/guard/boot/*.pth)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

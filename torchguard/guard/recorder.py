@@ -37,12 +37,13 @@ class Entry:
 
 
 class Recorder:
-    def __init__(self, mode: str) -> None:
+    def __init__(self, mode: str, folder: str, run: str) -> None:
         self.surviving_faults = _FaultBarrier(self)
         self._mode = mode
-        self._folder = record.records_folder()
-        self._run = os.environ.get(record.RUN_VARIABLE) or _new_run_id()
+        self._folder = folder
+        self._run = run
         self._exit_steps: list[Callable[[], None]] = []
+        self._fork_steps: list[Callable[[], None]] = []
         self._facts: list[record.Event] = []
         self._told: set[str] = set()
         self._is_open = False
@@ -52,7 +53,7 @@ class Recorder:
         self._is_open = True
         atexit.register(self.close)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._begin_process)
+            os.register_at_fork(after_in_child=self._begin_child)
         self._append([])
 
     def write(self, event: record.Guarding | record.Notice | record.End) -> None:
@@ -88,6 +89,10 @@ class Recorder:
     def at_exit(self, step: Callable[[], None]) -> None:
         self._exit_steps.append(step)
 
+    def after_fork(self, step: Callable[[], None]) -> None:
+        """Run `step` in each forked child, to reset what is kept for one process."""
+        self._fork_steps.append(step)
+
     def close(self) -> None:
         for step in self._exit_steps:
             with self.surviving_faults:
@@ -95,6 +100,12 @@ class Recorder:
         with self._lock:
             if self._file.was_begun or self._entries:
                 self._append([*self._stale_tallies(), {"event": "end", "time": time.time()}])
+
+    def _begin_child(self) -> None:
+        self._begin_process()
+        for step in self._fork_steps:
+            with self.surviving_faults:
+                step()
 
     def _begin_process(self) -> None:
         # After a fork, another thread of the parent may hold the old lock for ever.
@@ -157,10 +168,6 @@ class _FaultBarrier:
 def _tally(entry: Entry) -> record.Tally:
     entry.written = (entry.count, entry.undone)
     return {"event": "tally", "id": entry.event["id"], "count": entry.count, "undone": entry.undone}
-
-
-def _new_run_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
 def _start_event(run: str, mode: str) -> record.Start:

@@ -1,0 +1,109 @@
+"""``torchguard run``."""
+
+import argparse
+import os
+import site
+import sys
+import tempfile
+from contextlib import redirect_stdout, suppress
+from dataclasses import replace
+from typing import IO
+
+from torchguard.cli.output import Status, complain
+from torchguard.cli.publishing import publish
+from torchguard.cli.supervising import end_like, supervise
+from torchguard.guard import boot
+from torchguard.guard.inheritance import Inheritance
+from torchguard.guard.run_ids import join_run
+from torchguard.model.config_file import MODE_VARIABLE, find_config, mode_from_environment
+from torchguard.model.errors import ToolError
+from torchguard.model.findings import display_path
+from torchguard.report.merging import read_runs
+from torchguard.report.runs import record_files
+
+_PTH_FILE = "torchguard_guard.pth"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [--mode {warn,block}] -- COMMAND ..."
+    parser.add_argument(
+        "--mode", choices=("warn", "block"), help=f"default: ${MODE_VARIABLE}, or warn"
+    )
+    parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run")
+
+
+def run(options: argparse.Namespace) -> int:
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise ToolError("name a command to run, as in: torchguard run -- python train.py")
+    _check_settings(command)
+    mode = options.mode or mode_from_environment() or "warn"
+    if mode == "off":
+        handed_down = Inheritance(mode=mode)
+    else:
+        handed_down = replace(join_run(Inheritance()), mode=mode)
+    with _open_roll() as roll:
+        status = supervise(command, _environment(handed_down, roll.name))
+        signatures = os.fsdecode(roll.read()).splitlines()
+    if mode == "off":
+        complain(f"{MODE_VARIABLE} is off, so nothing was guarded")
+        return end_like(status)
+    try:
+        verdict = _report(handed_down, signatures)
+    except ToolError as error:
+        complain(f"{'warning' if status else 'error'}: {error}")
+        verdict = Status.FAILED
+    return end_like(status) or verdict
+
+
+def _check_settings(command: list[str]) -> None:
+    find_config()
+    if script := next((word for word in command if word.endswith(".py")), None):
+        find_config(os.path.dirname(script))
+
+
+def _open_roll() -> IO[bytes]:
+    with suppress(OSError):
+        return tempfile.NamedTemporaryFile(prefix="torchguard-")
+    # A full disk must not keep the job from running.
+    return open(os.devnull, "rb")
+
+
+def _environment(handed_down: Inheritance, roll: str) -> dict[str, str]:
+    variables = {
+        **os.environ,
+        boot.VARIABLE: handed_down.to_text(),
+        boot.ROLL_VARIABLE: roll,
+        MODE_VARIABLE: str(handed_down.mode),
+    }
+    folders = [*site.getsitepackages(), site.getusersitepackages()]
+    if not any(os.path.exists(os.path.join(folder, _PTH_FILE)) for folder in folders):
+        stand_in = os.path.join(os.path.dirname(boot.__file__), "path")
+        checkout = os.path.abspath(os.path.join(stand_in, *[os.pardir] * 4))
+        paths = (stand_in, os.environ.get("PYTHONPATH"), checkout)
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return variables
+
+
+def _report(ours: Inheritance, signatures: list[str]) -> Status:
+    """Raises ToolError where a clean result would claim more than is known."""
+    names = dict.fromkeys([ours.run, *filter(None, signatures)])
+    folders = [os.path.join(ours.folder, name) for name in names]
+    verdict = Status.CLEAN
+    if runs := [run for run in folders if os.path.isdir(run) and any(record_files(run))]:
+        # Standard output belongs to the command.
+        with redirect_stdout(sys.stderr):
+            verdict = publish(read_runs(runs), argparse.Namespace(format="text", output=None))
+    if boot.UNGUARDED in signatures and verdict is not Status.FINDINGS:
+        raise ToolError("the guard could not start in every process, so this run is not known clean")
+    if runs:
+        return verdict
+    if not signatures:
+        raise ToolError(
+            "nothing was guarded: the command started no Python that has torchguard."
+            " Install it beside torch, and run Python without -S"
+        )
+    if any(signatures):
+        raise ToolError(f"no record was kept in {display_path(ours.folder)}, so nothing is known")
+    complain("nothing was guarded: no Python that has torchguard imported torch")
+    return Status.CLEAN

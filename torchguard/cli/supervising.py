@@ -1,0 +1,70 @@
+"""Runs a command so that whoever started us can treat this process as if it were the command."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+
+from torchguard.model.errors import ToolError
+
+_FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
+_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
+_ENDING_QUIETLY = ("SIGINT", "SIGTERM", "SIGHUP", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGALRM")
+
+
+def supervise(command: list[str], environment: dict[str, str]) -> int:
+    """The command's status; negative for a signal. Raises ToolError if it cannot be started."""
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def forward(number: int, frame: object) -> None:
+        if child is None:
+            early.append(number)
+        elif not (signal.Signals(number).name in _FROM_KEYBOARD and _shares_keyboard()):
+            child.send_signal(number)
+
+    with ExitStack() as handlers:
+        for name in _FORWARDED:
+            number = getattr(signal, name, None)
+            # One that is ignored, as under nohup, stays so for the command.
+            if number is not None and signal.getsignal(number) != signal.SIG_IGN:
+                handlers.callback(signal.signal, number, signal.signal(number, forward))
+        try:
+            child = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            raise ToolError(f"cannot run {command[0]}: {_reason(command[0], error)}") from None
+        for number in early:
+            child.send_signal(number)
+        return child.wait()
+
+
+def end_like(status: int) -> int:
+    """Die of the signal that ended the command, so that a shell's loop stops at Ctrl-C."""
+    if status >= 0:
+        return status
+    if any(getattr(signal, name, None) == -status for name in _ENDING_QUIETLY):
+        sys.stderr.flush()
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return 128 - status
+
+
+def _shares_keyboard() -> bool:
+    """Whether the terminal has sent the key's signal to the command too."""
+    if not hasattr(os, "tcgetpgrp"):
+        return True
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _reason(program: str, error: OSError) -> str:
+    reason = "no such command" if error.errno == errno.ENOENT else str(error.strerror)
+    if program.endswith(".py") and os.path.isfile(program):
+        return f"{reason}; write: torchguard run -- python {program}"
+    return reason

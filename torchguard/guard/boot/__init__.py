@@ -1,0 +1,89 @@
+"""Runs as each Python below a guarded process starts, and waits for it to import torch.
+
+Most never do, so this imports next to nothing, and nothing here may fail them.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+VARIABLE = "TORCHGUARD_INHERITED"
+"""What a child takes over from its parent, as JSON. The .pth file looks for this name."""
+
+ROLL_VARIABLE = "TORCHGUARD_ROLL"
+"""A file in which `torchguard run` learns that a Python could be guarded, and where it records."""
+
+UNGUARDED = "!"
+"""Signed in place of a run by a process whose guard could not start."""
+
+
+def wait_for_torch() -> None:
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+        sign_roll("")
+    if "torch" in sys.modules:
+        _start()
+
+
+def sign_roll(run: str) -> None:
+    try:
+        descriptor = os.open(os.environ[ROLL_VARIABLE], os.O_WRONLY | os.O_APPEND)
+        try:
+            if run or not os.fstat(descriptor).st_size:
+                os.write(descriptor, os.fsencode(run) + b"\n")
+        finally:
+            os.close(descriptor)
+    except (KeyError, OSError):
+        pass
+
+
+def _start() -> None:
+    try:
+        from torchguard.guard.startup import start
+
+        start(enforced=False)
+    except Exception as error:
+        if sys.stderr is not None:
+            sys.stderr.write(f"torchguard: process {os.getpid()} is not guarded: {error}\n")
+        sign_roll(UNGUARDED)
+
+
+class _Finder:
+    """Does what wrapt's import hook does; importing wrapt takes longer than starting Python."""
+
+    def __init__(self) -> None:
+        self._is_asking = False
+
+    def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
+        if name != "torch" or self._is_asking:
+            return None
+        from importlib.util import find_spec
+
+        self._is_asking = True
+        try:
+            spec = None if name in sys.modules else find_spec(name)
+        finally:
+            self._is_asking = False
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: "Any") -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        module.__loader__ = self._loader
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _start()

@@ -1,0 +1,2 @@
+def install(policy):
+    pass

@@ -1,0 +1,65 @@
+"""Which run a process belongs to. Ranks agree on it without talking to each other."""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+
+from torchguard.guard.inheritance import Inheritance
+from torchguard.guard.record_file import make_records_folder
+from torchguard.model import record
+from torchguard.model.launch import Job, launcher_job, launcher_rank
+
+_GATHERING_SECONDS = 600
+"""A rank that comes this long after the last one belongs to the next job."""
+
+
+def join_run(parent: Inheritance) -> Inheritance:
+    """The records folder, run and job of this process."""
+    folder = record.records_folder()
+    if parent.folder and not os.path.isabs(os.environ.get(record.FOLDER_VARIABLE, "")):
+        folder = parent.folder
+    if chosen := os.environ.get(record.RUN_VARIABLE):
+        return Inheritance(folder, chosen)
+    job = launcher_job()
+    name = _name(job) if job else ""
+    # Each node's torchrun has a parent of its own, so their ranks cannot use the parent's run.
+    spans_parents = job is not None and job.launcher == "torchrun" and job.may_recur
+    if parent.run and (name == parent.job or not spans_parents):
+        return Inheritance(folder, parent.run, parent.job)
+    if job is None:
+        return Inheritance(folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
+    return Inheritance(folder, _take_seat(folder, name) if job.may_recur else name, name)
+
+
+def _name(job: Job) -> str:
+    return f"{job.launcher}-{hashlib.sha256(ascii(job.marks).encode()).hexdigest()[:12]}"
+
+
+def _take_seat(folder: str, name: str) -> str:
+    """Join the newest run of this name, or begin the next if this rank has been there before."""
+    number = 1
+    with suppress(OSError):
+        make_records_folder(folder)
+        suffixes = (entry.removeprefix(f"{name}-") for entry in os.listdir(folder))
+        numbers = [int(s) for s in suffixes if s.isdecimal() and _exists(folder, f"{name}-{s}")]
+        number = max(numbers, default=1)
+        if numbers and _age(os.path.join(folder, f"{name}-{number}", "seats")) > _GATHERING_SECONDS:
+            number += 1
+        while True:
+            seats = os.path.join(folder, f"{name}-{number}", "seats")
+            os.makedirs(seats, exist_ok=True)
+            try:
+                with open(os.path.join(seats, str(launcher_rank())), "x"):
+                    break
+            except FileExistsError:
+                number += 1
+    return f"{name}-{number}"
+
+
+def _exists(folder: str, run: str) -> bool:
+    return os.path.isdir(os.path.join(folder, run, "seats"))
+
+
+def _age(path: str) -> float:
+    return time.time() - os.stat(path).st_mtime
