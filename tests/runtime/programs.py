@@ -24,3 +24,4 @@ def settings(text):
 
 
 WARN = {"TORCHGUARD_MODE": "warn"}
+INSTALLED = "import sys; sys.path.append('site-packages')\n"

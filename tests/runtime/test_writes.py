@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runtime.programs import WARN, enforced, library, settings
+from tests.runtime.programs import INSTALLED, WARN, enforced, library, settings
 
 TUNE = library("""
     def tune():
@@ -187,9 +187,6 @@ def test_a_seeding_helper_acts_for_its_caller(forked):
     outcome = forked(main, {"utils.py": HELPER}).check()
     [related] = next(f.related for f in outcome.findings if f.path.endswith("main.py"))
     assert related.path.endswith("utils.py")
-
-
-INSTALLED = "import sys; sys.path.append('site-packages')\n"
 
 
 def test_installed_code_is_warned_about_with_what_the_user_can_do(forked):

@@ -1,7 +1,7 @@
 """Who did it: from the frame that called a hook to the line that answers for the call."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import CO_VARARGS
 from itertools import islice
 from types import FrameType
@@ -12,6 +12,7 @@ from torchguard.guard.source.scopes import Role
 from torchguard.guard.source.subjects import Subject
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest
+from torchguard.model.record import Right
 
 _STACK_LIMIT = 64
 _SCOPE_REACH = 16
@@ -51,6 +52,22 @@ class Author:
     @property
     def is_installed(self) -> bool:
         return self.site.is_installed
+
+    @property
+    def is_framework(self) -> bool:
+        return any(site.is_default_owner for site in self.sites)
+
+    @property
+    def is_under_test(self) -> bool:
+        return any(site.is_test for site in self.callers)
+
+    @property
+    def right_when_reported(self) -> Right:
+        return "installed" if self.is_installed else "violation"
+
+    def at_own_line(self) -> "Author":
+        """For a mistake that lies in a seeding helper itself, whoever calls it."""
+        return replace(self, sites=self.sites[:1])
 
     def importing(self) -> Site | None:
         """The line of the module whose import led here, unless the entry point acts in between."""

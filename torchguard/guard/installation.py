@@ -1,15 +1,20 @@
 """Connects hooks to judges, once torch is loaded."""
 
 import time
+from functools import partial
 
 import torch
 
+from torchguard.guard import children
+from torchguard.guard.history import History
+from torchguard.guard.hooks import loaders as loader_hooks
 from torchguard.guard.hooks import seeds as seed_hooks
 from torchguard.guard.hooks import switches as switch_hooks
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.judges.api import ApiListener
 from torchguard.guard.judges.backends import BackendJudge
 from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
 from torchguard.guard.policy import Policy
 from torchguard.model.catalogue import SWITCHES
@@ -28,16 +33,23 @@ def install(policy: Policy) -> None:
             pin({switch: value}, "config")
         except ConfigError as error:
             policy.recorder.notice(f"{policy.config.path}: flags: {error}")
+    children.install(policy)
 
 
 def _install_hooks(policy: Policy) -> None:
     recorder = policy.recorder
     patcher = Patcher(recorder)
-    writes, seeds = WriteJudge(policy), SeedJudge(policy)
-    switch_hooks.install(patcher, writes, BackendJudge(policy))
+    history, tf32 = History(recorder), Tf32Judge(policy)
+    writes, seeds = WriteJudge(policy, history, tf32), SeedJudge(policy, history)
+    switch_hooks.install(patcher, writes, BackendJudge(policy, tf32))
     seed_hooks.install(patcher, seeds)
-    CHOICES.listener = ApiListener(policy, writes, seeds)
-    recorder.at_exit(writes.ledger.close)
+    loader_hooks.install(patcher, policy, seeds)
+    tf32.watch_reads = partial(switch_hooks.watch_legacy_getters, patcher, tf32)
+    tf32.look()
+    CHOICES.listener = ApiListener(policy, writes, seeds.reseeds, tf32)
+    recorder.after_fork(seeds.reseeds.forget_places)
+    recorder.at_exit(history.close)
+    recorder.at_exit(writes.close)
 
     absent = [switch.spelling for switch in SWITCHES.values() if not access.exists(switch)]
     recorder.write(

@@ -1,7 +1,10 @@
 """The changes that have not been undone yet."""
 
-from dataclasses import dataclass
+import os
+import threading
+from dataclasses import dataclass, field
 
+from torchguard.guard.authors import Author
 from torchguard.guard.recorder import Entry, Recorder
 from torchguard.guard.sites import Site
 from torchguard.model.record import Right
@@ -14,9 +17,13 @@ class OpenChange:
     switch: Switch
     before: dict[Switch, Value]
     """The earlier value of every view of the switch, since any of them may serve to restore it."""
-    site: Site
+    author: Author
     right: Right
     finding: Entry | None
+    is_torchs_to_restore: bool = False
+    """Made inside one of torch's own contexts, which will go back to an older value."""
+    thread: threading.Thread = field(default_factory=threading.current_thread)
+    process: int = field(default_factory=os.getpid)
 
     def is_undone(self) -> bool:
         return access.read(self.switch) == self.before[self.switch]
@@ -30,14 +37,14 @@ class Ledger:
     def add(self, change: OpenChange) -> None:
         # The same line starting from the same value again means that its last change has ended.
         for earlier in self._about(change.switch):
-            if earlier.site.place == change.site.place and earlier.before == change.before:
+            if earlier.author.site is change.author.site and earlier.before == change.before:
                 self.undo(earlier)
         self._open.append(change)
 
     def undone_by(self, switch: Switch, value: Value, site: Site) -> OpenChange | None:
         """The latest change that this write reverts. A reported one only its own author can."""
         for change in reversed(self._about(switch)):
-            may_undo = change.right != "violation" or change.site.unit == site.unit
+            may_undo = change.right != "violation" or change.author.site.unit == site.unit
             if may_undo and change.before.get(switch) == value:
                 return change
         return None
@@ -56,8 +63,25 @@ class Ledger:
         for change in self._about(switch):
             self._remove(change)
 
-    def close(self) -> None:
+    def settle(self, switch: Switch) -> None:
+        """Close the latest scope on `switch` if torch has ended it, out of the judges' sight."""
+        self._close_undone([c for c in self._about(switch)[-1:] if c.right == "scope"])
+
+    def leaks(self) -> list[OpenChange]:
+        """At the end: the scopes that were taken on trust, and did not put their switch back."""
         self._close_undone(list(self._open))
+        first: dict[Switch, OpenChange] = {}
+        for change in self._open:
+            # A parent's scope is not for its forked child to close, and a daemon thread is cut off.
+            is_cut_off = change.thread.daemon and change.thread.is_alive()
+            is_over = change.process == os.getpid() and not is_cut_off
+            is_over &= not change.is_torchs_to_restore
+            earlier = next((s for s in first if s.overlaps(change.switch)), None)
+            if change.right != "scope" and earlier:
+                del first[earlier]  # What the switch holds now is this later writer's doing.
+            elif change.right == "scope" and is_over and not earlier:
+                first[change.switch] = change
+        return list(first.values())
 
     def _close_undone(self, changes: list[OpenChange]) -> None:
         for change in changes:

@@ -1,5 +1,7 @@
 """What happens once a judge has found a mistake: waive it, warn about it or block it."""
 
+import os
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,6 +17,9 @@ from torchguard.model.waivers import waived
 
 if TYPE_CHECKING:
     from torchguard.guard.authors import Author
+
+_OWNERS_RULES = ("unscoped-flag", "import-side-effect", "global-reseed", "leaked-flag")
+"""The rules from which an entry in `owners` exempts."""
 
 
 @dataclass
@@ -46,12 +51,18 @@ class Policy:
         *,
         pinned: bool = False,
         undoable: bool = False,
+        blocks: bool = False,
     ) -> Entry | None:
-        """Record the finding, then raise Violation if it blocks. None means that it is waived."""
+        """Record the finding, then raise Violation if it blocks. None means that it is waived.
+
+        `blocks`: treat a rule that usually warns as one that blocks.
+        """
         if self.waives(rule, author):
             return None
         lenient = author.is_installed and not (self.config.strict or pinned)
-        blocked = self.mode == "block" and RULES[rule].runtime == "block" and not lenient
+        blocked = (
+            self.mode == "block" and (blocks or RULES[rule].runtime == "block") and not lenient
+        )
         entry = self.record(rule, author, advice, blocked=blocked, droppable=undoable and lenient)
         if blocked:
             raise Violation(_as_text(rule, author, advice()), rule)
@@ -93,8 +104,8 @@ class Policy:
         place = author.site.place
 
         def describe(id: int) -> record.Found:
-            words = _for_author(advice(), author)
-            return {
+            words = _for_author(rule, advice(), author)
+            found: record.Found = {
                 "event": "finding",
                 "id": id,
                 "time": time.time(),
@@ -109,24 +120,37 @@ class Policy:
                 "blocked": blocked,
                 "droppable": droppable,
             }
+            if (worker := loader_worker()) is not None:
+                found["worker"] = worker
+            if test := os.environ.get("PYTEST_CURRENT_TEST"):
+                found["test"] = test.rpartition(" (")[0]
+            return found
 
         return self.recorder.count(("finding", rule, place, blocked), describe)
 
 
-def _for_author(advice: Advice, author: "Author") -> Advice:
+def loader_worker() -> int | None:
+    """The id of the DataLoader worker that this process is, if it is one."""
+    data = sys.modules.get("torch.utils.data")
+    info = data and data.get_worker_info()
+    return int(info.id) if info else None
+
+
+def _for_author(rule: str, advice: Advice, author: "Author") -> Advice:
     """Nobody can edit installed code, so the advice about it is another."""
     if not author.is_installed:
         return advice
     site, caller = author.site, author.calling_user()
     called = f", called from {caller}" if caller else ""
-    return Advice(
-        f"{advice.message} (installed package {site.package}{called})",
-        f'To accept it, add "{site.owners_entry}" to owners in [tool.torchguard]',
-    )
+    if rule in _OWNERS_RULES:
+        fix = f'To accept it, add "{site.owners_entry}" to owners in [tool.torchguard]'
+    else:
+        fix = f'{advice.fix}. To accept it, make the call inside torchguard.allow("{rule}")'
+    return Advice(f"{advice.message} (installed package {site.package}{called})", fix)
 
 
 def _as_text(rule: str, author: "Author", advice: Advice) -> str:
-    words = _for_author(advice, author)
+    words = _for_author(rule, advice, author)
     return f"{author.site.place}: {words.message}  [{rule}]\n  {words.fix}"
 
 

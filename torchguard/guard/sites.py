@@ -3,6 +3,7 @@
 import os
 from functools import cached_property
 from inspect import CO_OPTIMIZED
+from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
@@ -11,7 +12,9 @@ from torchguard.guard.source import bytecode, seeding
 from torchguard.guard.source.locations import Location, locate
 from torchguard.guard.source.scopes import Role, role_at
 from torchguard.guard.source.subjects import Subject
+from torchguard.model.config import owner_covers
 from torchguard.model.findings import Place
+from torchguard.model.frameworks import DEFAULT_OWNERS
 from torchguard.model.idioms import is_test_file
 
 _CACHE_LIMIT = 4096
@@ -78,6 +81,28 @@ class Site:
     def is_entry_point(self) -> bool:
         is_plain = not self.is_in_method and not is_test_file(self.place.path)
         return is_plain and is_entry_module(self.module)
+
+    @cached_property
+    def is_test(self) -> bool:
+        if self.is_installed:
+            return False
+        owner = self._globals.get(self.unit[1])
+        bases = owner.__mro__ if isinstance(owner, type) else ()
+        return is_test_file(self.place.path) or any(b.__module__ == "unittest.case" for b in bases)
+
+    @cached_property
+    def is_default_owner(self) -> bool:
+        return any(owner_covers(entry, self.module, self.function) for entry in DEFAULT_OWNERS)
+
+    @cached_property
+    def is_decorator(self) -> bool:
+        chain = self.location.chain if self.location else []
+        return any(child in getattr(node, "decorator_list", ()) for node, child in pairwise(chain))
+
+    @cached_property
+    def varies_seed(self) -> bool:
+        """Whether the call's seed looks computed anew each time. Without source, it may be."""
+        return self.location is None or seeding.is_varying(self.location)
 
     @cached_property
     def is_being_imported(self) -> bool:

@@ -113,3 +113,56 @@ def missing_generator(drawer: str) -> Advice:
         f"{drawer} draws from the global generator, so any earlier draw changes the {outcome}",
         f'Pass generator=torchguard.generator("{outcome}"), or another seeded torch.Generator',
     )
+
+
+def choice_replaced(values: Mapping[Switch, str]) -> Advice:
+    switch, value = next(iter(values.items()))
+    return Advice(
+        f"This sets {switch.spelling} to {value}, in place of what the program had chosen",
+        "Ask the framework for the value that you want",
+    )
+
+
+def leaked_flag(switch: Switch, before: str, after: str) -> Advice:
+    return Advice(
+        f"{switch.spelling} was left at {after}, not put back to {before}:"
+        " all that runs afterwards is affected",
+        f'Use "with torchguard.flags({keywords({switch: after})}):", which restores on any exit',
+    )
+
+
+def global_reseed(when: str, seed: str) -> Advice:
+    return Advice(
+        f"This reseeds the global random stream {when}: later dropout, noise and shuffles repeat",
+        _private_stream(seed),
+    )
+
+
+def seed_replaced(programs: int | None, seed: int | None) -> Advice:
+    old = "" if programs is None else f" {programs}"
+    return Advice(
+        f"This replaces the program's seed{old} with {'a random one' if seed is None else seed}"
+        " for all that runs afterwards",
+        _private_stream("..." if seed is None else str(seed)),
+    )
+
+
+def seed_randomised() -> Advice:
+    return Advice(
+        "torch.seed() gives every device a random seed, so the run will not repeat",
+        "Draw from a torch.Generator of its own",
+    )
+
+
+def lost_rng_state(seed: int) -> Advice:
+    return Advice(
+        f"This state will be lost: CUDA has not started, and then torch applies seed {seed} last",
+        "Call torch.cuda.init() before restoring the state",
+    )
+
+
+def _private_stream(seed: str) -> str:
+    return (
+        f'Draw inside "with torchguard.seeded({seed}):",'
+        f" or pass generator=torch.Generator().manual_seed({seed})"
+    )

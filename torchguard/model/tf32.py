@@ -1,5 +1,6 @@
 """How torch's two ways to set TF32 act on each other: a copy of its state, as plain data."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from torchguard.model.catalogue import SWITCHES
@@ -66,3 +67,26 @@ class Precisions(NamedTuple):
         chain = (cell, self.cuda_all, self.generic_all)
         fallback = "tf32" if cell == "default" else "none"
         return next((v for v in chain if v not in ("none", "default")), fallback) == "tf32"
+
+
+def overridden(held: Mapping[Switch, Value], switch: Switch, value: Value) -> bool:
+    """Whether changing `switch` to `value` takes away one of the values in `held`."""
+    return any(
+        switch.overlaps(other) and not _is_shielded(other, kept, switch, value)
+        for other, kept in list(held.items())
+    )
+
+
+def _is_shielded(other: Switch, kept: Value, switch: Switch, value: Value) -> bool:
+    """A parent's precision reaches only the operations that have none of their own."""
+    if other is switch or not _is_parent(switch):
+        return False
+    if _is_parent(other):
+        return other.name == "cudnn_fp32_precision" and kept != "none"
+    if other is CUDNN and not kept:
+        return value != "tf32"
+    return kept != "none"
+
+
+def _is_parent(switch: Switch) -> bool:
+    return switch.cell is not None and switch.cell[1] == "all"

@@ -8,6 +8,7 @@ import torch
 from torchguard.model.switch import Switch, Value
 from torchguard.model.values import as_plain
 from torchguard.torch_state import determinism, private
+from torchguard.torch_state.generators import cuda_has_started
 
 
 @cache
@@ -64,13 +65,9 @@ def _read(switch: Switch) -> object:
     if switch.kind == "device":
         return private.chosen_default_device() or private.tensor_type_device()
     if switch.native and (False, False) in switch.choices:
-        return private.read_reduction(switch.native)
+        return private.lookup(private.native_getter(switch))()  # Only it shows split-K.
     if switch.getter is None:
         return getattr(*holder(switch))
-    if switch.getter in switch.setters and torch.version.hip and not _cuda_started():
+    if switch.getter in switch.setters and torch.version.hip and not cuda_has_started():
         return None  # On ROCm these getters ask the device.
     return private.lookup(switch.getter)()
-
-
-def _cuda_started() -> bool:
-    return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]

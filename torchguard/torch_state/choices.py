@@ -9,6 +9,8 @@ from torchguard.model.switch import Switch, Value
 
 
 class Listener(Protocol):
+    def about_to_set(self) -> None: ...
+
     def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None: ...
 
     def seed_set(self, seed: int, right: Right) -> None: ...
@@ -22,10 +24,9 @@ class Choices:
     """How many open `flags` scopes, torchguard's or torch's, will restore each switch."""
     seed: int | None = None
     """The run's seed, before any offset for the rank."""
+    seeded_scopes: int = 0
+    """How many `seeded` blocks are open."""
     listener: Listener | None = None
-
-    def is_pinned(self, switch: Switch) -> bool:
-        return any(switch.overlaps(pin) for pin in list(self.pinned))
 
     def is_scoped(self, switch: Switch) -> bool:
         return self.scoped[switch] > 0

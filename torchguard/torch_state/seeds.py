@@ -30,8 +30,10 @@ def seeded(seed: SupportsIndex, *, per_rank: bool = False) -> Scope:
     def apply() -> Undo:
         restore, outer = streams.capture(), CHOICES.seed
         _apply(number, per_rank, "scope")
+        CHOICES.seeded_scopes += 1
 
         def undo() -> None:
+            CHOICES.seeded_scopes -= 1
             CHOICES.seed = outer
             restore()
 
@@ -65,6 +67,8 @@ def rank() -> int | None:
 
 def _apply(number: int, per_rank: bool, right: Right) -> int:
     used = (number + (rank() or 0)) % _SEED_LIMIT if per_rank else number
+    if CHOICES.listener:
+        CHOICES.listener.about_to_set()
     streams.seed_all(used)
     CHOICES.seed = number
     if CHOICES.listener:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
+from torchguard.model import advice
 from torchguard.model import torch_names as known
-from torchguard.model.findings import Advice
 from torchguard.model.idioms import RESTORING_METHODS, is_test_file
 from torchguard_mypy.changes import STREAMS
 from torchguard_mypy.constants import CONSTANT, settled
@@ -33,7 +33,7 @@ def check(module: Module) -> Iterator[Hit]:
             if _is_test(module, function) or _sets_up_workers(module, function):
                 continue
             if not module.scopes.covers(call, STREAMS):
-                yield Hit(call, _advice(when, as_code(next(iter(_seeds(call)), None))))
+                yield Hit(call, advice.global_reseed(when, as_code(next(iter(_seeds(call)), None))))
 
 
 def _leaves_seeded(module: Module, function: str) -> bool:
@@ -97,12 +97,4 @@ def _sets_up_workers(module: Module, function: Scope) -> bool:
     return bool(_WORKER_SETUP.search(function.name)) or any(
         module.name_of(argument(call.node, None, "worker_init_fn", "initializer"), call) == name
         for call in module.callees
-    )
-
-
-def _advice(when: str, seed: str) -> Advice:
-    return Advice(
-        f"This reseeds the global random stream {when}: later dropout, noise and shuffles repeat",
-        f'Draw inside "with torchguard.seeded({seed}):",'
-        f" or pass generator=torch.Generator().manual_seed({seed})",
     )

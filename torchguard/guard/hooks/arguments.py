@@ -12,6 +12,7 @@ from torchguard.torch_state import access, determinism, private
 Decoder: TypeAlias = Callable[..., Mapping[Switch, object]]
 """Takes the arguments that the setter takes."""
 
+_DTYPE, _DEVICE = SWITCHES["default_dtype"], SWITCHES["default_device"]
 _BY_CELL = {switch.cell: switch for switch in SWITCHES.values() if switch.cell}
 
 
@@ -30,24 +31,24 @@ def decode(decoder: Decoder, args: Any, kwargs: Any) -> dict[Switch, Value]:
     return cast(dict[Switch, Value], values) if accepted else {}
 
 
-def setters() -> Iterator[tuple[list[str], Decoder]]:
-    """Each function to hook: its names, and its decoder."""
+def setters() -> Iterator[tuple[list[str], Decoder, list[Switch]]]:
+    """Each function to hook: its names, its decoder, and the switches that it may write."""
     cell_setters = set()
     for switch in filter(access.exists, SWITCHES.values()):
         decoder = partial(_DECODERS.get(switch.name, _first_argument), switch)
         if switch.native is None:
             if switch.setters:
-                yield list(switch.setters), decoder
+                yield list(switch.setters), decoder, [switch]
         elif switch.cell:
             cell_setters.add(private.native_setter(switch.native))
         elif not access.is_inert(switch):
-            yield [private.native_setter(switch.native), *switch.setters], decoder
+            yield [private.native_setter(switch.native), *switch.setters], decoder, [switch]
         if switch.name == "deterministic_algorithms":
             # It changes the compiler's settings before it reaches the native setter.
-            yield [switch.spelling], decoder
+            yield [switch.spelling], decoder, [switch]
     for name in cell_setters:
-        yield [name], _precision_cell
-    yield [private.NATIVE_TENSOR_TYPE], _tensor_type
+        yield [name], _precision_cell, list(_BY_CELL.values())
+    yield [private.NATIVE_TENSOR_TYPE], _tensor_type, [_DTYPE, _DEVICE]
 
 
 def backend_arguments(parameters: Mapping[str, Switch], args: Any, kwargs: Any) -> dict[str, Any]:
@@ -84,9 +85,9 @@ def _precision_cell(backend: str, op: str, precision: str) -> Mapping[Switch, ob
 
 
 def _tensor_type(tensor_type: Any) -> Mapping[Switch, object]:
-    written = {SWITCHES["default_dtype"]: tensor_type.dtype}
+    written = {_DTYPE: tensor_type.dtype}
     if private.chosen_default_device() is None:
-        written[SWITCHES["default_device"]] = "cuda" if tensor_type.is_cuda else "cpu"
+        written[_DEVICE] = "cuda" if tensor_type.is_cuda else "cpu"
     return written
 
 

@@ -8,22 +8,27 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from torchguard.guard.hooks.patcher import Patcher
+from torchguard.guard.hooks.patcher import After, Patcher
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.torch_state import private
 
 
 def install(patcher: Patcher, judge: SeedJudge) -> None:
-    def seeding_everything(caller: FrameType, args: Any, kwargs: Any) -> None:
+    def seeding(caller: FrameType, args: Any, kwargs: Any) -> After | None:
         seed = None
         with suppress(TypeError, ValueError, OverflowError):  # torch will raise the same.
             seed = int(args[0])
-        if seed is not None:
-            judge.seeding_everything(caller, seed)
+        return None if seed is None else judge.seeding_everything(caller, seed)
+
+    def randomising(caller: FrameType, args: Any, kwargs: Any) -> After:
+        return judge.seeding_everything(caller, None)
 
     def queueing_cuda_call(caller: FrameType, args: Any, kwargs: Any) -> None:
         if kwargs.get("seed") or kwargs.get("seed_all"):
             judge.seeding_cuda(caller, private.queued_seed(args[0]), every_gpu="seed_all" in kwargs)
+        elif private.restores_a_state(args[0]):
+            judge.restoring_cuda(caller)
 
-    patcher.patch(seeding_everything, private.SEED_EVERYTHING)
+    patcher.patch(seeding, private.SEED_EVERYTHING)
+    patcher.patch(randomising, "torch.random.seed", "torch.seed")
     patcher.patch(queueing_cuda_call, private.QUEUE_CUDA_CALL)

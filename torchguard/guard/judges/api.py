@@ -3,7 +3,9 @@
 import sys
 
 from torchguard.guard.authors import program_frames
-from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.history import NOWHERE
+from torchguard.guard.judges.reseeds import Reseeds
+from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
 from torchguard.guard.policy import Policy
 from torchguard.guard.sites import site_of
@@ -13,25 +15,39 @@ from torchguard.model.switch import Switch, Value
 
 
 class ApiListener:
-    def __init__(self, policy: Policy, writes: WriteJudge, seeds: SeedJudge) -> None:
+    def __init__(
+        self, policy: Policy, writes: WriteJudge, reseeds: Reseeds, tf32: Tf32Judge
+    ) -> None:
         self._policy = policy
         self._writes = writes
-        self._seeds = seeds
+        self._history = writes.history
+        self._reseeds = reseeds
+        self._tf32 = tf32
+
+    def about_to_set(self) -> None:
+        with self._policy.recorder.surviving_faults:
+            self._history.before_event(self._caller())
 
     def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None:
         with self._policy.recorder.surviving_faults:
             is_for_good = right in ("api", "config")
             if is_for_good:
                 self._writes.ledger.overrule(switch)
+                self._writes.choose(switch, new)
             if is_for_good or old != new:
-                self._writes.record(switch, old, new, right, self._place(right))
+                configured = Place(self._policy.config.path or "", 0)
+                place = configured if right == "config" else self._caller()
+                self._history.changed(switch, old, new, right, place)
+            else:
+                self._history.refresh(switch)
+            self._tf32.written(None, switch, {})
 
     def seed_set(self, seed: int, right: Right) -> None:
         with self._policy.recorder.surviving_faults:
-            self._seeds.record(seed, "all", right, self._place(right))
+            if right == "api":
+                self._reseeds.pin(seed)
+            self._history.seeded(seed, "all", right, self._caller())
 
-    def _place(self, right: Right) -> Place:
-        if right == "config":
-            return Place(self._policy.config.path or "", 0)
+    def _caller(self) -> Place:
         frame = next(program_frames(sys._getframe()), None)
-        return site_of(frame).place if frame else Place("", 0)
+        return site_of(frame).place if frame else NOWHERE

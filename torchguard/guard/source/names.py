@@ -67,10 +67,16 @@ def definitions(node: ast.AST, where: Location) -> Iterator[Location]:
 
 def made_by(node: ast.AST, where: Location) -> ast.AST:
     """What is called to make the value of `node`: the ``f`` of ``f()``, or of ``x = f()``."""
+    value = assigned_value(node, where)
+    return value.func if isinstance(value, ast.Call) else node
+
+
+def assigned_value(node: ast.AST, where: Location) -> ast.AST:
+    """The expression that was assigned to `node`, if it is such a name; or else `node`."""
     if isinstance(node, ast.Name):
         binding = _local_binding(node.id, where) or _bindings(where.source.tree).get(node.id)
-        node = binding if isinstance(binding, ast.Call) else node
-    return node.func if isinstance(node, ast.Call) else node
+        return binding if isinstance(binding, ast.expr) else node
+    return node
 
 
 def is_variable(node: ast.AST, where: Location) -> bool:

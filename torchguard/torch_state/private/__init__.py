@@ -3,12 +3,15 @@
 Each may be missing from some release: callers go on without it.
 """
 
+import ctypes
 import sys
 from collections.abc import Callable
 from types import CodeType, ModuleType
 from typing import Any
 
 import torch
+
+from torchguard.model.switch import Switch
 
 native: Any = torch._C
 
@@ -20,7 +23,12 @@ QUEUE_CUDA_CALL = "torch.cuda.random._lazy_call"
 RELAYS = frozenset(
     {
         "torch.backends.ContextProp.__set__",
+        "torch.backends.ContextProp.__get__",
         "torch.backends._FP32Precision.__setattr__",
+        "torch.backends.cuda.cuBLASModule.__getattr__",
+        "torch.get_float32_matmul_precision",
+        "torch.cuda.random.set_rng_state",
+        "torch.cuda.random.set_rng_state_all",
         "torch.backends._set_fp32_precision_setter.<locals>.inner",
         "torch.backends.cuda.cuBLASModule.__setattr__",
         "torch.backends.cudnn.rnn.ContextProp.__set__",
@@ -56,13 +64,19 @@ def native_setter(name: str) -> str:
     return f"torch._C.{name}"
 
 
-def backend_module_class() -> type:
-    return torch.backends.PropModule
+def native_getter(switch: Switch) -> str:
+    """For the switches whose getter is named after their setter."""
+    return native_setter(str(switch.native).replace("_set_", "_get_"))
+
+
+def frozen_property(holder: object, name: str) -> Any:
+    """The descriptor, with its `getter` and `setter`, of an attribute that torch can freeze."""
+    descriptor = vars(type(holder)).get(name)
+    return descriptor if isinstance(descriptor, torch.backends.ContextProp) else None
 
 
 def assign_even_if_frozen(holder: object, name: str, value: object) -> None:
-    descriptor = vars(type(holder)).get(name)
-    if isinstance(descriptor, torch.backends.ContextProp):
+    if descriptor := frozen_property(holder, name):
         descriptor.setter(value)
     else:
         setattr(holder, name, value)
@@ -79,11 +93,6 @@ def read_cell(cell: tuple[str, str]) -> str:
 
 def write_cell(cell: tuple[str, str], precision: str) -> None:
     native._set_fp32_precision_setter(*cell, precision)
-
-
-def read_reduction(setter: str) -> object:
-    """Only the native getter shows the split-K half."""
-    return getattr(native, setter.replace("_set_", "_get_"))()
 
 
 def write_determinism(enabled: bool, warn_only: bool) -> None:
@@ -143,6 +152,23 @@ def queued_seed(callback: Any) -> int | None:
     """The seed that a callback of `torch.cuda.manual_seed` or `manual_seed_all` will apply."""
     cells = dict(zip(callback.__code__.co_freevars, callback.__closure__ or (), strict=True))
     return int(cells["seed"].cell_contents) if "seed" in cells else None
+
+
+def last_queued_cuda_seed() -> int | None:
+    """The seed that CUDA will get last when it starts."""
+    calls = [call for call in torch.cuda._lazy_seed_tracker.get_calls() if call]
+    return queued_seed(calls[-1][0]) if calls else None
+
+
+def restores_a_state(callback: Any) -> bool:
+    return bool(callback.__qualname__.startswith("set_rng_state."))
+
+
+def state_bytes(generator: torch.Generator) -> bytes:
+    """A generator's state, read with no tensor operation that a mode or a tracer could see."""
+    state = generator.get_state()
+    with native.DisableTorchFunction():
+        return ctypes.string_at(state.data_ptr(), state.numel())
 
 
 def hide_from_dynamo(code: CodeType) -> None:

@@ -1,0 +1,132 @@
+"""Puts changes and seeds on record, those too that no hook saw."""
+
+import threading
+import time
+from collections.abc import Iterable
+
+from torchguard.guard.recorder import Recorder
+from torchguard.model.catalogue import SWITCHES, overlapping
+from torchguard.model.findings import Place
+from torchguard.model.record import Right
+from torchguard.model.switch import Switch, Value
+from torchguard.torch_state import access, generators, streams
+
+NOWHERE = Place("", 0)
+
+_SEEDS_KEPT_APART = 16
+"""A line that sets more seeds than this, as one a step does, has the rest only counted."""
+_SEEDS_REMEMBERED = 256
+_SWEEP_INTERVAL = 0.1
+"""Reading every switch takes as long as several writes, so a busy line does it this seldom."""
+
+
+class History:
+    def __init__(self, recorder: Recorder) -> None:
+        self.lent_to_torch: set[Switch] = set()
+        """Written by torch for itself. It will put them back, so a difference says nothing yet."""
+        self._recorder = recorder
+        self._known = {switch: access.read(switch) for switch in SWITCHES.values()}
+        self._places: set[Place] = set()
+        self._swept = 0.0
+        self._seeds_by_place: dict[Place, set[int | None]] = {}
+        self._explained_seeds: dict[int, None] = {}
+        self._last_seeds: dict[str, int] = {}
+
+    def begin(self) -> dict[Switch, Value]:
+        """Record, and return, what was changed before the guard started."""
+        early = {
+            switch: value
+            for switch, value in self._known.items()
+            if None not in (value, switch.default) and value != switch.default
+        }
+        for switch, value in early.items():
+            self.changed(switch, switch.default, value, "unknown", NOWHERE)
+        self._sweep_seeds()
+        return early
+
+    def changed(self, switch: Switch, old: Value, new: Value, right: Right, place: Place) -> None:
+        self.refresh(switch)
+        self._recorder.count(
+            ("change", switch, new, right, place),
+            lambda id: {
+                "event": "change",
+                "id": id,
+                "time": time.time(),
+                "switch": switch.name,
+                "old": old,
+                "new": new,
+                "right": right,
+                "path": place.path,
+                "line": place.line,
+            },
+        )
+
+    def refresh(self, switch: Switch) -> None:
+        """Take the present value of `switch` for accounted for."""
+        self._known.update({view: access.read(view) for view in overlapping(switch)})
+
+    def seeded(self, seed: int | None, devices: str, right: Right, place: Place) -> None:
+        self.explain_seed(seed)
+        seeds = self._seeds_by_place.setdefault(place, set())
+        if len(seeds) < _SEEDS_KEPT_APART:
+            seeds.add(seed)
+        kept = seed if seed in seeds else None
+        self._recorder.count(
+            ("seed", kept, devices, right, place),
+            lambda id: {
+                "event": "seed",
+                "id": id,
+                "time": time.time(),
+                "seed": kept,
+                "devices": devices,
+                "right": right,
+                "path": place.path,
+                "line": place.line,
+            },
+        )
+
+    def explain_seed(self, seed: int | None) -> None:
+        if seed is not None:
+            self._explained_seeds[seed % 2**64] = None
+        if len(self._explained_seeds) > _SEEDS_REMEMBERED:
+            self._explained_seeds.pop(next(iter(self._explained_seeds)), None)
+
+    def before_event(self, place: Place) -> None:
+        """Look for changes that were made out of the hooks' sight."""
+        now = time.monotonic()
+        if place not in self._places or now - self._swept > _SWEEP_INTERVAL:
+            self._places.add(place)
+            self._swept = now
+            self.sweep()
+
+    def sweep(self) -> None:
+        lent = {view for switch in list(self.lent_to_torch) for view in overlapping(switch)}
+        if not list(self._differing(lent)):
+            self.lent_to_torch.clear()
+        self._sweep_switches(s for s in SWITCHES.values() if s not in lent)
+        self._sweep_seeds()
+
+    def close(self) -> None:
+        self.lent_to_torch.clear()
+        self.sweep()
+
+    def _sweep_switches(self, switches: Iterable[Switch]) -> None:
+        for switch, old, new in list(self._differing(switches)):
+            self.changed(switch, old, new, "unknown", NOWHERE)
+
+    def _differing(self, switches: Iterable[Switch]) -> Iterable[tuple[Switch, Value, Value]]:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        for switch in switches:
+            # The default device belongs to a thread.
+            if switch.kind != "device" or on_main_thread:
+                old, new = self._known[switch], access.read(switch)
+                if new != old and new is not None:
+                    yield switch, old, new
+
+    def _sweep_seeds(self) -> None:
+        for device, seed in generators.initial_seeds().items():
+            was_set = self._last_seeds.get(device, seed) != seed or streams.looks_chosen(seed)
+            if was_set and seed not in self._explained_seeds:
+                self.seeded(seed, device, "unknown", NOWHERE)
+            self.explain_seed(seed)
+            self._last_seeds[device] = seed
