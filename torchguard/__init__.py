@@ -3,7 +3,8 @@
 ``import torchguard.enforce`` starts the guard. The functions here work with or without it.
 """
 
-from typing import TYPE_CHECKING
+# Not from `typing`, which is slow to import: every Python below `torchguard run` loads this file.
+TYPE_CHECKING = False
 
 __all__ = ["Violation", "allow", "flags", "generator", "seed", "seeded", "set_flags"]
 __version__ = "0.1.0"

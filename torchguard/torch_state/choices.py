@@ -1,6 +1,7 @@
 """What the program has chosen through the API. The guard reads it, and may listen."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,8 +10,6 @@ from torchguard.model.switch import Switch, Value
 
 
 class Listener(Protocol):
-    def about_to_set(self) -> None: ...
-
     def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None: ...
 
     def seed_set(self, seed: int, right: Right) -> None: ...
@@ -27,6 +26,7 @@ class Choices:
     seeded_scopes: int = 0
     """How many `seeded` blocks are open."""
     listener: Listener | None = None
+    about_to_set: Callable[[], None] = lambda: None
 
     def is_scoped(self, switch: Switch) -> bool:
         return self.scoped[switch] > 0

@@ -14,8 +14,10 @@ from torchguard.model.values import checked_values
 from torchguard.torch_state import access, snapshots
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.keywords import Flags
+from torchguard.torch_state.private.dynamo import untraced
 
 
+@untraced
 def flags(**switches: Unpack[Flags]) -> Scope:
     """Change the given switches, and no others, inside a ``with`` block or a decorated function.
 
@@ -40,6 +42,7 @@ def flags(**switches: Unpack[Flags]) -> Scope:
     return Scope("flags", apply)
 
 
+@untraced
 def set_flags(**switches: Unpack[Flags]) -> None:
     """Change the given switches for good, and pin them against installed code.
 
@@ -60,8 +63,7 @@ def _write_all(values: Mapping[Switch, Value], right: Right) -> Undo:
         if not access.exists(switch):
             raise ConfigError(f"torch {torch.__version__} has no {switch.spelling}")
     live = [switch for switch in values if not access.is_inert(switch)]
-    if CHOICES.listener:
-        CHOICES.listener.about_to_set()
+    CHOICES.about_to_set()
     before = _read_all(values)
     restore = snapshots.capture(live)
     try:

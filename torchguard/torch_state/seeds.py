@@ -11,10 +11,12 @@ from torchguard.model.record import Right
 from torchguard.model.scope import Scope, Undo
 from torchguard.torch_state import streams
 from torchguard.torch_state.choices import CHOICES
+from torchguard.torch_state.private.dynamo import untraced
 
 _SEED_LIMIT = 2**64
 
 
+@untraced
 def seed(seed: SupportsIndex, *, per_rank: bool = False) -> int:
     """Seed `random`, numpy, torch and every device, and return the seed that was used.
 
@@ -23,6 +25,7 @@ def seed(seed: SupportsIndex, *, per_rank: bool = False) -> int:
     return _apply(_checked(seed), per_rank, "api")
 
 
+@untraced
 def seeded(seed: SupportsIndex, *, per_rank: bool = False) -> Scope:
     """Give a block or function the streams of ``seed(seed)``; the caller's stay untouched."""
     number = _checked(seed)
@@ -42,6 +45,7 @@ def seeded(seed: SupportsIndex, *, per_rank: bool = False) -> Scope:
     return Scope("seeded", apply)
 
 
+@untraced
 def generator(
     name: str, *, per_rank: bool = False, device: torch.device | str = "cpu"
 ) -> torch.Generator:
@@ -67,8 +71,7 @@ def rank() -> int | None:
 
 def _apply(number: int, per_rank: bool, right: Right) -> int:
     used = (number + (rank() or 0)) % _SEED_LIMIT if per_rank else number
-    if CHOICES.listener:
-        CHOICES.listener.about_to_set()
+    CHOICES.about_to_set()
     streams.seed_all(used)
     CHOICES.seed = number
     if CHOICES.listener:

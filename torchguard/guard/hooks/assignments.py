@@ -15,6 +15,7 @@ from torchguard.guard.hooks.patcher import After, Patcher
 from torchguard.guard.judges.backends import BackendJudge, flags_are_frozen
 from torchguard.guard.judges.writes import WriteJudge
 from torchguard.model.catalogue import BY_ATTRIBUTE
+from torchguard.model.errors import Violation
 from torchguard.model.holders import HOLDERS, SETTERS
 from torchguard.model.switch import Value
 from torchguard.model.values import as_plain
@@ -35,6 +36,9 @@ def install(patcher: Patcher, writes: WriteJudge, backends: BackendJudge) -> Non
     def assign(module: ModuleType, name: str, value: object) -> None:
         try:
             patcher.call(hook, ModuleType.__setattr__, (module, name, value), {})
+        except Violation as violation:
+            violation.__traceback__ = None
+            raise
         except RuntimeError as error:
             with patcher.surviving_faults:
                 switch = BY_ATTRIBUTE.get(f"{module.__name__}.{name}")

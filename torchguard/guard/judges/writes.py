@@ -52,6 +52,9 @@ class WriteJudge:
                 is_for_good = rights.get(switch) not in ("scope", "undo")
                 if is_for_good and self._policy.owns_switches(author):
                     self.choose(switch, value)
+                    if switch not in changes:
+                        # Choosing the value that it already had is still a choice.
+                        self.history.changed(switch, value, value, "owner", author.site.place)
                 self._tf32.written(author if is_for_good else None, switch, before[switch])
 
         return enter_in_books

@@ -114,35 +114,6 @@ def tensor_type_device() -> str:
     return str(native._get_default_device())
 
 
-class DeviceQueue:
-    """The random-state calls that a device module holds back until the device starts."""
-
-    def __init__(self, module: Any) -> None:
-        self._module = module
-        self._seeds = dict(vars(module._lazy_seed_tracker))
-        self._calls = list(module._queued_calls)
-
-    def put_back(self) -> None:
-        """For a device that still has not started."""
-        vars(self._module._lazy_seed_tracker).update(self._seeds)
-        self._module._queued_calls[:] = [
-            call
-            for call in self._module._queued_calls
-            if call in self._calls or not self._is_random(call[0])
-        ]
-
-    def replay(self) -> None:
-        """For a device that has started since: do what its start would have done."""
-        for generator in self._module.default_generators:
-            generator.seed()
-        for call in filter(None, [*self._calls, *self._seeds["call_order"]]):
-            if self._is_random(call[0]):
-                call[0]()
-
-    def _is_random(self, callback: Callable[[], None]) -> bool:
-        return getattr(callback, "__module__", "") == f"{self._module.__name__}.random"
-
-
 def queueing_device_modules() -> list[Any]:
     modules = (sys.modules.get(f"torch.{name}") for name in ("cuda", "xpu", "mtia"))
     return [module for module in modules if hasattr(module, "_lazy_seed_tracker")]
