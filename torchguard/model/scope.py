@@ -9,6 +9,15 @@ Undo: TypeAlias = Callable[[], None]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def not_inlined(function: F) -> F:
+    """Mark `function` so that `torch.compile` calls it, and does not trace it into a graph.
+
+    A graph would apply its effects once while compiling, or only after the graph's operations.
+    """
+    vars(function)["_torchdynamo_disable"] = True
+    return function
+
+
 class Scope:
     """Use it in ``with`` or as a decorator. It can be entered again, also while it is open."""
 
@@ -17,9 +26,11 @@ class Scope:
         self._apply = apply
         self._undo: list[Undo] = []
 
+    @not_inlined
     def __enter__(self) -> None:
         self._undo.append(self._apply())
 
+    @not_inlined
     def __exit__(self, *error: object) -> None:
         self._undo.pop()()
 

@@ -1,0 +1,99 @@
+"""The private names of dynamo that the run-time half uses. Nothing here imports it."""
+
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import wrapt
+
+from torchguard.model.scope import Scope, not_inlined
+from torchguard.torch_state.private import hide_from_dynamo
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+ATTENTION_SCOPE = "torch.nn.attention._sdpa_kernel"
+"""Makes the writes of `sdpa_kernel`, in eager code and in graphs."""
+
+_TRACER = "torch._dynamo.symbolic_convert"
+_RUN_FOR_TRACED_CODE = {
+    ("torch._dynamo.utils", "run_node"),
+    ("torch._dynamo.variables.torch", "handle_use_deterministic_algorithms"),
+}
+
+
+class Step(NamedTuple):
+    """An instruction that dynamo is tracing."""
+
+    code: CodeType
+    globals: dict[str, Any]
+    offset: int
+
+
+def untraced(function: F) -> F:
+    """Have compiled code break its graph at a call of `function`, and run the call as it is."""
+    hide_from_dynamo(function.__code__)
+    return not_inlined(function)
+
+
+untraced(Scope.__enter__)
+untraced(Scope.__exit__)
+
+
+def is_loaded() -> bool:
+    return _TRACER in sys.modules
+
+
+def runs_traced_call(frame: FrameType) -> bool:
+    """Whether dynamo makes a call here because the code that it traces does."""
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) in _RUN_FOR_TRACED_CODE
+
+
+def traced_steps() -> Iterator[Step]:
+    """The stack that this thread is tracing, innermost first."""
+    root = _find(_TRACER, "tls", "current_tx")
+    tracer = root and root.output.current_tx
+    while tracer is not None:
+        yield Step(tracer.f_code, tracer.f_globals, tracer.current_instruction.offset or 0)
+        tracer = tracer.parent
+
+
+def before_rewriting(code: CodeType) -> CodeType:
+    """The code that dynamo compiled into `code`, or else `code`."""
+    originals = _find("torch._dynamo.utils", "orig_code_map")
+    return code if originals is None else originals.get(code, code)
+
+
+def before_resuming(code: CodeType) -> CodeType:
+    """The code whose rest, after a graph break, is `code`; or else `code`."""
+    cache = _find("torch._dynamo.resume_execution", "ContinueExecutionCache")
+    records = getattr(cache, "generated_code_metadata", None)
+    record = None if records is None else records.get(code)
+    return code if record is None else record.code
+
+
+def on_traced_assignment(notify: Callable[[str], None]) -> None:
+    """Call `notify` with the name of each attribute whose assignment dynamo puts off."""
+
+    def store_attr(wrapped: Any, instance: object, args: Any, kwargs: Any) -> Any:
+        if len(args) > 1:
+            notify(args[1])
+        return wrapped(*args, **kwargs)
+
+    def attach(module: Any) -> None:
+        if hasattr(getattr(module, "SideEffects", None), "store_attr"):
+            wrapt.wrap_function_wrapper(module, "SideEffects.store_attr", store_attr)
+
+    wrapt.register_post_import_hook(attach, "torch._dynamo.side_effects")
+
+
+def break_graph(reason: str) -> NoReturn:
+    """While tracing: have the current call run outside the graph."""
+    raise sys.modules["torch._dynamo.exc"].Unsupported(reason)
+
+
+def _find(module: str, *path: str) -> Any:
+    found = sys.modules.get(module)
+    for name in path:
+        found = getattr(found, name, None)
+    return found
