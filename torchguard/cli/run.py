@@ -95,7 +95,9 @@ def _report(ours: Inheritance, signatures: list[str]) -> Status:
         with redirect_stdout(sys.stderr):
             verdict = publish(read_runs(runs), argparse.Namespace(format="text", output=None))
     if boot.UNGUARDED in signatures and verdict is not Status.FINDINGS:
-        raise ToolError("the guard could not start in every process, so this run is not known clean")
+        raise ToolError(
+            "the guard could not start in every process, so this run is not known clean"
+        )
     if runs:
         return verdict
     if not signatures:

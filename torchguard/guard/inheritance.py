@@ -2,11 +2,32 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from typing import TypedDict
 
 from torchguard.guard import boot
 from torchguard.model.config import Mode
+from torchguard.model.record import Found
 from torchguard.model.switch import Value
+
+
+class Reset(TypedDict):
+    """A switch that the parent set outside the API, and the finding if the child goes without."""
+
+    switch: str
+    value: Value
+    finding: Found
+    announce: bool
+
+
+@dataclass
+class Spawned:
+    """What only a child of multiprocessing is told, since it runs the same program."""
+
+    project: str
+    program: tuple[str, str]
+    rank: int | None
+    resets: list[Reset]
 
 
 @dataclass
@@ -17,22 +38,34 @@ class Inheritance:
     """The launcher's job that `run` was derived from, if any."""
     mode: Mode | None = None
     enforced: bool = False
-    project: str | None = None
-    """Where the settings are looked for. Only a child that runs the same program is told."""
     pinned: dict[str, Value] = field(default_factory=dict)
     scoped: dict[str, Value] = field(default_factory=dict)
     seed: int | None = None
+    spawned: Spawned | None = None
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
 
     def publish(self) -> None:
-        os.environ[boot.VARIABLE] = self.to_text()
+        """Put it in the environment, for every process that is started from now on."""
+        global _published
+        _published = replace(self, spawned=None)
+        os.environ[boot.VARIABLE] = _published.to_text()
+
+
+_published: Inheritance | None = None
+_from_environment = os.environ.get(boot.VARIABLE, "{}")
+
+
+def published() -> Inheritance:
+    return _published or Inheritance()
 
 
 def inherited() -> Inheritance:
     """What this process was handed, if it can be read."""
     try:
-        return Inheritance(**json.loads(os.environ.get(boot.VARIABLE, "{}")))
-    except (ValueError, TypeError):
+        fields = json.loads(boot.FROM_SPAWNER.get(os.getpid(), _from_environment))
+        spawned = fields.pop("spawned", None)
+        return Inheritance(**fields, spawned=spawned and Spawned(**spawned))
+    except (ValueError, TypeError, AttributeError):
         return Inheritance()

@@ -2,7 +2,6 @@
 
 import enum
 import os
-import sys
 from functools import lru_cache
 from types import FrameType
 
@@ -10,6 +9,9 @@ import torch
 import wrapt
 
 import torchguard
+from torchguard.guard.entry_points import PACKAGE_FOLDERS, is_starter
+from torchguard.guard.entry_points import entry_package as entry_package
+from torchguard.guard.entry_points import is_entry_module as is_entry_module
 from torchguard.model.catalogue import BACKEND_FLAGS, BY_SETTER
 from torchguard.model.torch_names import CUDA_SEEDERS, FREEZE, GLOBAL_SEEDERS
 from torchguard.torch_state import private
@@ -24,8 +26,6 @@ class Origin(enum.Enum):
     GUARD = enum.auto()
 
 
-_MAIN_NAMES = ("__main__", "__mp_main__")
-_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _RELAYS = frozenset(
     {
         *private.RELAYS,
@@ -58,7 +58,9 @@ def origin_of(filename: str) -> Origin:
     for home, origin in _HOMES.items():
         if filename.startswith(home):
             return origin
-    if _PACKAGE_FOLDERS.intersection(filename.split(os.sep)):
+    if is_starter(filename):
+        return Origin.STANDARD_LIBRARY  # Like runpy, it is nobody's program.
+    if PACKAGE_FOLDERS.intersection(filename.split(os.sep)):
         return Origin.INSTALLED
     return Origin.STANDARD_LIBRARY if filename.startswith(_STANDARD_LIBRARY) else Origin.USER
 
@@ -76,13 +78,3 @@ def first_acting_frame(frame: FrameType | None) -> FrameType | None:
             break
         frame = frame.f_back
     return frame
-
-
-def is_entry_module(name: str) -> bool:
-    return name in _MAIN_NAMES
-
-
-def entry_package() -> str | None:
-    """The top-level package of the program, which is the user's own even where it is installed."""
-    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
-    return spec.name.partition(".")[0] if spec else None

@@ -15,8 +15,12 @@ class RecordFile:
         self._path = os.path.join(folder, name)
         self._is_whole = False
 
-    def append(self, events: list[Event], history: Callable[[], list[Event]]) -> None:
-        """Add `events`; raises OSError. A file that is new, lost or behind gets `history` first."""
+    def append(self, events: list[Event], history: Callable[[], list[Event]]) -> bool:
+        """Add `events`, and say whether the file had been deleted. Raises OSError.
+
+        A file that is new, lost or behind gets `history` first.
+        """
+        was_lost = False
         is_whole, self._is_whole = self._is_whole, False
         try:
             if not is_whole:
@@ -24,7 +28,12 @@ class RecordFile:
             _write(self._path, os.O_APPEND, events)
         except FileNotFoundError:
             self._replace([*history(), *events])
+            was_lost = is_whole
         self._is_whole = self.was_begun = True
+        return was_lost
+
+    def outdate(self) -> None:
+        self._is_whole = False
 
     def _replace(self, events: list[Event]) -> None:
         make_records_folder(self._folder)

@@ -39,11 +39,13 @@ class Entry:
 class Recorder:
     def __init__(self, mode: str, folder: str, run: str) -> None:
         self.surviving_faults = _FaultBarrier(self)
+        self.rank = launcher_rank()
         self._mode = mode
         self._folder = folder
         self._run = run
         self._exit_steps: list[Callable[[], None]] = []
         self._fork_steps: list[Callable[[], None]] = []
+        self._watchers: list[Callable[[record.Counted], None]] = []
         self._facts: list[record.Event] = []
         self._told: set[str] = set()
         self._is_open = False
@@ -71,7 +73,23 @@ class Recorder:
                 entry = Entry(describe(len(self._entries)))
                 self._append([entry.event])
                 self._entries[key] = entry
-            return entry
+        for watcher in self._watchers:
+            with self.surviving_faults:
+                watcher(entry.event)
+        return entry
+
+    def watch(self, watcher: Callable[[record.Counted], None]) -> None:
+        """Show `watcher` each occurrence that is counted from now on."""
+        self._watchers.append(watcher)
+
+    def learn_rank(self, rank: int | None) -> None:
+        """The rank stands in the first line, so the file is written anew."""
+        with self._lock:
+            if rank is not None and rank != self.rank:
+                self.rank = self._start["rank"] = rank
+                self._file.outdate()
+                if self._file.was_begun:
+                    self._append([])
 
     def mark_undone(self, entry: Entry) -> None:
         with self._lock:
@@ -94,12 +112,15 @@ class Recorder:
         self._fork_steps.append(step)
 
     def close(self) -> None:
-        for step in self._exit_steps:
+        """A spawned child gets here twice: when its work ends, and at exit."""
+        was_closed, self._is_closed = self._is_closed, True
+        for step in () if was_closed else self._exit_steps:
             with self.surviving_faults:
                 step()
-        with self._lock:
-            if self._file.was_begun or self._entries:
-                self._append([*self._stale_tallies(), {"event": "end", "time": time.time()}])
+        with self.surviving_faults, self._lock:
+            events: list[record.Event] = [*self._stale_tallies()]
+            if events or (not was_closed and (self._file.was_begun or self._entries)):
+                self._append([*events, {"event": "end", "time": time.time()}])
 
     def _begin_child(self) -> None:
         self._begin_process()
@@ -111,7 +132,8 @@ class Recorder:
         # After a fork, another thread of the parent may hold the old lock for ever.
         self._lock = threading.RLock()
         self._entries: dict[Hashable, Entry] = {}
-        self._start = _start_event(self._run, self._mode)
+        self._is_closed = False
+        self._start = _start_event(self._run, self._mode, self.rank)
         name = f"{self._start['host']}-{os.getpid()}-{os.urandom(3).hex()}{record.SUFFIX}"
         self._file = RecordFile(self._folder, os.path.join(self._run, name))
 
@@ -136,7 +158,8 @@ class Recorder:
         if not self._is_open:
             return
         try:
-            self._file.append(events, self._history)
+            if self._file.append(events, self._history) and self._is_news("deleted"):
+                tell_user(f"the record in {self._folder} was deleted, and is written anew")
         except OSError as error:
             if self._is_news("unwritable"):
                 tell_user(
@@ -170,7 +193,7 @@ def _tally(entry: Entry) -> record.Tally:
     return {"event": "tally", "id": entry.event["id"], "count": entry.count, "undone": entry.undone}
 
 
-def _start_event(run: str, mode: str) -> record.Start:
+def _start_event(run: str, mode: str, rank: int | None) -> record.Start:
     try:
         folder = os.getcwd()
     except OSError:
@@ -188,5 +211,5 @@ def _start_event(run: str, mode: str) -> record.Start:
         "mode": mode,
         "python": sys.version.split()[0],
         "torchguard": __version__,
-        "rank": launcher_rank(),
+        "rank": rank,
     }

@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.record_file import make_records_folder
@@ -15,21 +16,27 @@ _GATHERING_SECONDS = 600
 
 
 def join_run(parent: Inheritance) -> Inheritance:
-    """The records folder, run and job of this process."""
-    folder = record.records_folder()
-    if parent.folder and not os.path.isabs(os.environ.get(record.FOLDER_VARIABLE, "")):
-        folder = parent.folder
+    """`parent`, with the records folder, run and job of this process."""
+    folder = parent.folder or record.records_folder()
+    if os.environ.get(record.FOLDER_VARIABLE):
+        # A child may start in another working directory.
+        folder = os.environ[record.FOLDER_VARIABLE] = record.records_folder()
+    run, job = _run_and_job(folder, parent)
+    return replace(parent, folder=folder, run=run, job=job)
+
+
+def _run_and_job(folder: str, parent: Inheritance) -> tuple[str, str]:
     if chosen := os.environ.get(record.RUN_VARIABLE):
-        return Inheritance(folder, chosen)
+        return chosen, ""
     job = launcher_job()
     name = _name(job) if job else ""
     # Each node's torchrun has a parent of its own, so their ranks cannot use the parent's run.
     spans_parents = job is not None and job.launcher == "torchrun" and job.may_recur
     if parent.run and (name == parent.job or not spans_parents):
-        return Inheritance(folder, parent.run, parent.job)
+        return parent.run, parent.job
     if job is None:
-        return Inheritance(folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
-    return Inheritance(folder, _take_seat(folder, name) if job.may_recur else name, name)
+        return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}", ""
+    return _take_seat(folder, name) if job.may_recur else name, name
 
 
 def _name(job: Job) -> str:

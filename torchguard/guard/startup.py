@@ -7,9 +7,8 @@ from types import ModuleType
 
 import wrapt
 
-from torchguard.guard import boot
-from torchguard.guard.entry_points import program_folder
-from torchguard.guard.inheritance import Inheritance, inherited
+from torchguard.guard import boot, entry_points
+from torchguard.guard.inheritance import inherited, published
 from torchguard.guard.policy import Policy
 from torchguard.guard.recorder import Recorder, tell_user
 from torchguard.guard.run_ids import join_run
@@ -22,18 +21,23 @@ def start(*, enforced: bool) -> None:
     """Raises ConfigError for bad settings. A second call can only add enforcement."""
     global _policy
     parent = inherited()
-    enforced |= parent.enforced
+    if parent.spawned:
+        entry_points.adopt(entry_points.Program(*parent.spawned.program))
+    # Nobody can make an installed tool use the API.
+    if parent.enforced and (parent.spawned or not entry_points.is_installed_command()):
+        enforced = True
     if _policy is not None:
         if enforced and not _policy.enforced:
             _policy.enforced = True
-            replace(parent, enforced=True).publish()
+            replace(published(), enforced=True).publish()
         return
-    config = find_config(parent.project or program_folder())
+    config = find_config(
+        parent.spawned.project if parent.spawned else entry_points.program_folder()
+    )
     mode = mode_from_environment() or parent.mode or config.mode
-    here = Inheritance(parent.folder, parent.run) if mode == "off" else join_run(parent)
+    here = parent if mode == "off" else join_run(parent)
     policy = _policy = Policy(config, mode, enforced, Recorder(mode, here.folder, here.run))
-    place = {"folder": here.folder, "run": here.run, "job": here.job}
-    replace(parent, **place, mode=mode, enforced=enforced, project=None).publish()  # type: ignore[arg-type]
+    replace(here, mode=mode, enforced=enforced).publish()
     if "torch" not in sys.modules and find_spec("torch") is None:
         tell_user("PyTorch is not installed, so there is nothing to guard")
     if mode != "off":

@@ -21,6 +21,14 @@ ROLL_VARIABLE = "TORCHGUARD_ROLL"
 UNGUARDED = "!"
 """Signed in place of a run by a process whose guard could not start."""
 
+FROM_SPAWNER: dict[int, str] = {}
+"""Takes the variable's place in the process with this id, and not in its forks."""
+
+
+def arrive(inheritance: str) -> None:
+    FROM_SPAWNER[os.getpid()] = inheritance
+    wait_for_torch()
+
 
 def wait_for_torch() -> None:
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):

@@ -1,0 +1,45 @@
+"""Carries the guard and the API's settings into child processes. A fork needs no help."""
+
+import multiprocessing
+from multiprocessing.process import BaseProcess
+
+from torchguard.guard import entry_points, inheritance
+from torchguard.guard.children import hooks
+from torchguard.guard.children.resets import ChildResets, ParentSwitches
+from torchguard.guard.children.settings import Settings
+from torchguard.guard.inheritance import Inheritance
+from torchguard.guard.policy import Policy
+
+
+def install(policy: Policy) -> None:
+    """In every mode, since turning the guard off must not change what a child computes."""
+    recorder = policy.recorder
+    settings, switches = Settings(recorder), ParentSwitches(policy)
+    settings.adopt(inheritance.inherited())
+
+    def for_spawned_child() -> Inheritance:
+        handed = settings.handed_down()
+        handed.spawned = inheritance.Spawned(
+            policy.config.root, entry_points.program(), recorder.rank, switches.left_behind()
+        )
+        return handed
+
+    def begin_work(process: BaseProcess, *, uses_torch: bool = False) -> None:
+        parent = inheritance.inherited()
+        if parent.spawned is None:
+            return
+        # Again, since importing the main module may have repeated calls that were long overruled.
+        settings.adopt(parent)
+        recorder.learn_rank(parent.spawned.rank)
+        ChildResets(recorder, switches, parent.spawned.resets).watch(process, uses_torch)
+
+    barrier = recorder.surviving_faults
+    hooks.on_subprocess(barrier, settings.handed_down)
+    hooks.on_spawn(barrier, for_spawned_child)
+    hooks.around_process(barrier, begin_work, recorder.close)
+    if policy.mode != "off":
+        hooks.on_joining_ranks(barrier, recorder.learn_rank)
+    if multiprocessing.parent_process() is not None:
+        # torch came too late for `around_process`: the child's own work has imported it.
+        hooks.at_process_end(recorder.close)
+        begin_work(multiprocessing.current_process(), uses_torch=True)
