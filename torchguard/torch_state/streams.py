@@ -9,6 +9,7 @@ import torch
 
 from torchguard.model.scope import Undo
 from torchguard.torch_state import private
+from torchguard.torch_state.private.devices import mark_queue
 
 # Unless someone chooses one, torch draws the CPU's seed from all 64-bit numbers.
 _CHOSEN_SEED_RANGE = 2**44
@@ -46,16 +47,22 @@ def capture() -> Undo:
 
 
 def _capture_device(module: Any) -> Undo:
+    states: list[torch.Tensor] = []
+
+    def save() -> None:
+        states.extend(module.get_rng_state(index) for index in range(module.device_count()))
+
+    def restore() -> None:
+        for index, state in enumerate(states):
+            module.set_rng_state(state, index)
+
     if module.is_initialized():
-        states = [module.get_rng_state(index) for index in range(module.device_count())]
-
-        def restore() -> None:
-            for index, state in enumerate(states):
-                module.set_rng_state(state, index)
-
+        save()
         return restore
-    queue = private.DeviceQueue(module)
-    return lambda: queue.replay() if module.is_initialized() else queue.put_back()
+    # Saving at the start, rather than replaying the queue afterwards, gives a seed for "the
+    # current device" to the one that is current then.
+    put_back = mark_queue(module, save)
+    return lambda: restore() if module.is_initialized() else put_back()
 
 
 def _numpy_random() -> Any:

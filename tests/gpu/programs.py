@@ -1,0 +1,29 @@
+"""What the programs of the device tests begin with."""
+
+import textwrap
+
+from tests.runtime.programs import enforced
+
+HELPERS = """
+import multiprocessing
+
+def draws():
+    torch.cuda.init()
+    devices = range(torch.cuda.device_count())
+    return [torch.rand(8, device=f"cuda:{index}").tolist() for index in devices]
+
+def in_fork(function):
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(function()), daemon=True)
+    child.start()
+    sender.close()
+    assert receiver.poll(300), "the forked child hangs"
+    result = receiver.recv()
+    child.join()
+    return result
+"""
+
+
+def program(body):
+    return enforced(HELPERS + "\n" + textwrap.dedent(body).lstrip("\n"))

@@ -1,0 +1,148 @@
+"""Seeding on every device, before and after CUDA starts."""
+
+import pytest
+
+from tests.gpu.programs import program
+
+
+def test_seed_reproduces_before_and_after_cuda_starts(on_device):
+    main = program("""
+        torchguard.seed(7)
+        assert not torch.cuda.is_initialized()
+        first = draws()
+        assert all(map(list.__ne__, first, draws()))
+        torchguard.seed(7)
+        assert draws() == first
+        torchguard.seed(8)
+        assert all(map(list.__ne__, first, draws()))
+    """)
+    on_device(main).check()
+
+
+def test_seeded_leaves_running_streams_untouched(on_device):
+    main = program("""
+        torchguard.seed(0)
+        preview = draws()
+        torchguard.seed(7)
+        first, second = draws(), draws()
+        torchguard.seed(7)
+        assert draws() == first
+        with suppress(KeyError), torchguard.seeded(0):
+            assert draws() == preview
+            raise KeyError
+        assert draws() == second
+    """)
+    on_device(main).check()
+
+
+@pytest.mark.parametrize(
+    "queued",
+    [
+        "torchguard.seed(7)",
+        # The seed goes to the device that is current when CUDA starts, not when the block ends.
+        "torch.manual_seed(7); torch.cuda.manual_seed(9)",
+    ],
+)
+def test_cuda_may_start_inside_seeded(on_device, queued):
+    main = program(f"""
+        def draws_of(number):
+            torchguard.seed(number)
+            return draws()
+
+        outer, inner = in_fork(lambda: (draws_of(1), draws_of(2)))
+        {queued}
+        untouched = in_fork(draws)
+        with torchguard.seeded(3):
+            pass
+        with torchguard.seeded(1):
+            with torchguard.seeded(2):
+                assert not torch.cuda.is_initialized()
+                assert draws() == inner
+                torch.cuda.set_device(torch.cuda.device_count() - 1)
+            assert draws() == outer
+        assert draws() == untouched
+    """)
+    on_device(main).check()
+
+
+@pytest.mark.parametrize("inside", ["pass", "draws()"])
+def test_seeded_leaves_unseeded_devices_unseeded(on_device, inside):
+    main = program(f"""
+        def after_block():
+            with torchguard.seeded(0):
+                {inside}
+            return draws()
+
+        assert all(map(list.__ne__, in_fork(after_block), in_fork(after_block)))
+    """)
+    on_device(main).check()
+
+
+CHECKPOINT = """
+        def train():
+            torchguard.seed(1)
+            draws()
+            return [state.tolist() for state in torch.cuda.get_rng_state_all()], draws()
+
+        saved, resumed = in_fork(train)
+        states = [torch.tensor(state, dtype=torch.uint8) for state in saved]
+"""
+
+
+def test_a_state_restored_behind_a_queued_seed_is_lost_and_reported(on_device):
+    main = program(f"""{CHECKPOINT}
+        torch.manual_seed(5)
+        torch.cuda.set_rng_state(states[0])  # warned: lost-rng-state
+        drawn = draws()
+        assert drawn[0] != resumed[0]
+        torchguard.seed(5)
+        assert drawn == draws()
+    """)
+    on_device(main).check()
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("pass", "pass"),
+        ("torch.manual_seed(5); torch.cuda.init()", "pass"),
+        ("with torchguard.seeded(5): pass", "pass"),
+        ("pass", "with torchguard.seeded(5): draws()"),
+    ],
+)
+def test_a_restored_state_that_survives_is_not_reported(on_device, before, after):
+    main = program(f"""{CHECKPOINT}
+        {before}
+        torch.cuda.set_rng_state_all(states)
+        {after}
+        assert draws() == resumed
+    """)
+    on_device(main).check()
+
+
+def test_the_record_says_which_devices_were_seeded(on_device, machine):
+    last = len(machine.generations) - 1
+    main = program(f"""
+        torch.manual_seed(1)
+        torch.cuda.manual_seed(2)
+        torch.cuda.manual_seed_all(3)
+        assert not torch.cuda.is_initialized()
+        torch.cuda.init()
+        torch.cuda.set_device({last})
+        torch.cuda.manual_seed(4)
+        assert [g.initial_seed() for g in torch.cuda.default_generators] == {[3] * last + [4]}
+    """)
+    seeds = [(event["seed"], event["devices"]) for event in on_device(main).check().events("seed")]
+    assert seeds == [(1, "all"), (2, "cuda:current"), (3, "cuda"), (4, f"cuda:{last}")]
+
+
+def test_a_blocked_seed_reaches_no_device(on_device):
+    main = program("""
+        with suppress(Violation):
+            torch.cuda.manual_seed_all(3)  # blocked: partial-seed
+        torch.cuda.init()
+        with suppress(Violation):
+            torch.cuda.manual_seed_all(3)  # blocked: partial-seed
+        assert 3 not in [generator.initial_seed() for generator in torch.cuda.default_generators]
+    """)
+    on_device(main).check()
