@@ -1,0 +1,59 @@
+"""``torchguard doctor``."""
+
+import argparse
+import platform
+from collections import Counter
+from collections.abc import Iterable
+from importlib import metadata
+from itertools import groupby
+
+from torchguard import __version__
+from torchguard.cli.output import Status, show
+from torchguard.doctor.examination import examine
+from torchguard.doctor.results import Result, Verdict
+from torchguard.report.printable import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 all that was tried works, 1 a hook fails, 2 it could not try."
+
+
+def run(options: argparse.Namespace) -> int:
+    return present(examine())
+
+
+def present(results: Iterable[Result]) -> Status:
+    totals: Counter[Verdict] = Counter()
+    for group, members in groupby(results, lambda result: result.group):
+        show(f"\n{group}\n" if totals else f"{_versions()}\n\n{group}\n")
+        working_switches = 0
+        for result in members:
+            totals[result.verdict] += 1
+            if group == "switches" and result.verdict is Verdict.WORKS:
+                working_switches += 1
+            else:
+                _show_line(result.verdict, result.name, result.reason)
+        if working_switches:
+            _show_line(Verdict.WORKS, f"{working_switches} ways to write a switch are blocked")
+    show(
+        f"\n{totals[Verdict.WORKS]} working, {totals[Verdict.FAILS]} failing,"
+        f" {totals[Verdict.NOT_TRIED]} not tried\n"
+    )
+    return Status.FINDINGS if totals[Verdict.FAILS] else Status.CLEAN
+
+
+def _show_line(verdict: Verdict, name: str, reason: str = "") -> None:
+    because = f" ({reason})" if reason else ""
+    show(f"  {verdict:<9}  {printable(name + because)}\n")
+
+
+def _versions() -> str:
+    packages = f"torch {_version('torch')}, wrapt {_version('wrapt')}"
+    return f"torchguard {__version__}, {packages}, Python {platform.python_version()}"
+
+
+def _version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "of unknown version"

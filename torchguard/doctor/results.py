@@ -1,0 +1,39 @@
+"""What the probes tell the doctor: a JSON line before each probe, and one after it."""
+
+import json
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from pathlib import Path
+
+GROUPS = ("seeds", "switches", "flags", "loaders", "children", "gpus", "freezes", "record")
+"""In the order in which they run: seeding, starting CUDA and freezing cannot be undone."""
+
+
+class Verdict(StrEnum):
+    BEGUN = "begun"
+    WORKS = "works"
+    FAILS = "FAILS"
+    NOT_TRIED = "not tried"
+
+
+@dataclass(frozen=True)
+class Result:
+    group: str
+    name: str
+    verdict: Verdict
+    reason: str = ""
+
+
+END = Result("", "", Verdict.BEGUN)
+"""The last line, once every probe has run. An exit status of 0 would not prove that."""
+
+
+def append(path: Path, result: Result) -> None:
+    with path.open("a") as file:
+        file.write(json.dumps(asdict(result)) + "\n")
+
+
+def read(path: Path) -> list[Result]:
+    *whole_lines, _ = path.read_text().split("\n")
+    rows = map(json.loads, whole_lines)
+    return [Result(**{**row, "verdict": Verdict(row["verdict"])}) for row in rows]
