@@ -127,6 +127,62 @@ class Allowed(TypedDict):
     line: int
 
 
+class Located(TypedDict):
+    """What the reader needs to make a finding of an event, once it has compared processes."""
+
+    id: int
+    time: float
+    path: str
+    line: int
+    source: str
+    stack: list[Frame]
+    rank: int | None
+    job: str
+    """Only ranks of the same job are compared."""
+
+
+class Epoch(Located):
+    """One of a loader's first passes. A tally with `undone` says that it was only a peek."""
+
+    event: Literal["epoch"]
+    epoch: str
+    series: str
+    """Shared by the epochs of one training, which should all differ."""
+    seed: int | None
+    """What torch seeded the workers from; None without workers."""
+    seeds_workers: bool
+    """The loader has a `worker_init_fn`."""
+    trains: bool
+    """False where it looks like a validation loader, which may be meant to repeat."""
+
+
+class Drawn(TypedDict):
+    """A generator was drawn from in an epoch. A tally with `undone` takes that back."""
+
+    event: Literal["stream"]
+    id: int
+    time: float
+    epoch: str
+    worker: int | None
+    generator: str
+    held: bool
+    """It is kept by the dataset, and is not one of the global ones."""
+    state: str
+    """A digest of the state that it started from."""
+    items: str
+    """A digest of the first batch's indices; empty where there are none."""
+
+
+class Split(Located):
+    """A `random_split` on one of several ranks."""
+
+    event: Literal["split"]
+    data: str
+    """A digest of the dataset and of the parts' sizes."""
+    parts: str
+    """A digest of which item went to which part."""
+
+
 class Tally(TypedDict):
     """The totals so far of the event with this id. The last tally holds; none means once."""
 
@@ -151,5 +207,5 @@ class End(TypedDict):
     time: float
 
 
-Counted: TypeAlias = Found | Changed | Seeded | Allowed
+Counted: TypeAlias = Found | Changed | Seeded | Allowed | Epoch | Drawn | Split
 Event: TypeAlias = Start | Guarding | Counted | Tally | Notice | End

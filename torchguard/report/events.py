@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from torchguard.model.encoding import saved_encoding
+from torchguard.model.findings import Place
 
 T = TypeVar("T")
 _REQUIRED: Any = object()
@@ -45,3 +46,15 @@ def field(event: object, key: str, kind: type[T], default: T = _REQUIRED) -> T:
 
 def strings(event: object, key: str) -> tuple[str, ...]:
     return tuple(map(str, field(event, key, list, [])))
+
+
+def optional_number(event: object, key: str) -> int | None:
+    number = field(event, key, int, -1)
+    return number if number >= 0 else None
+
+
+def places(event: object, key: str) -> tuple[Place, ...]:
+    return tuple(
+        Place(field(item, "path", str), field(item, "line", int), field(item, "message", str, ""))
+        for item in field(event, key, list, [])
+    )

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Place, display_path
+from torchguard.report.comparing import AcrossProcesses
 from torchguard.report.process import Process, Sighting
 from torchguard.report.result import NAMED_DAMAGE, Launch, Report, Run
 from torchguard.report.runs import record_files
@@ -69,6 +70,7 @@ def _precedence(sighting: Sighting) -> tuple[bool, bool, float, str]:
 class _Totals:
     def __init__(self) -> None:
         self.merged: dict[tuple[str, str, int], _Merged] = {}
+        self.across = AcrossProcesses()
         self.launch: Launch | None = None
         self.processes = self.unfinished = self.damaged_count = 0
         self.ranks: set[int] = set()
@@ -84,6 +86,7 @@ class _Totals:
             if key not in self.merged:
                 self.merged[key] = _Merged(sighting)
             self.merged[key].add(sighting, process.rank)
+        self.across.add(process.observations)
         if process.launch and (not self.launch or process.launch.time < self.launch.time):
             self.launch = process.launch
         self.processes += 1
@@ -113,4 +116,4 @@ class _Totals:
             damaged_count=self.damaged_count,
         )
         standing = (merged for merged in self.merged.values() if not merged.leading.lapsed)
-        return Report(tuple(merged.finding() for merged in standing), run)
+        return Report((*(merged.finding() for merged in standing), *self.across.findings()), run)

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Occurrence, Place, display_path
-from torchguard.report.events import Damaged, field, numbered_lines, parse, strings
+from torchguard.report.events import (
+    Damaged,
+    field,
+    numbered_lines,
+    optional_number,
+    parse,
+    places,
+    strings,
+)
+from torchguard.report.observations import Observations
 from torchguard.report.result import NAMED_DAMAGE, Launch
 
 
@@ -38,6 +47,7 @@ class Process:
         self.switches: tuple[str, ...] = ()
         self.unguarded: tuple[str, ...] = ()
         self.sightings: list[Sighting] = []
+        self.observations = Observations()
         self.notices: list[str] = []
         self.ended = False
         self.events = 0
@@ -75,7 +85,7 @@ class Process:
             strings(event, "argv"),
             field(event, "mode", str, ""),
         )
-        self.rank = next(iter(_optional_number(event, "rank")), None)
+        self.rank = optional_number(event, "rank")
 
     def _guarding(self, event: object) -> None:
         self.torch = field(event, "torch", str)
@@ -90,13 +100,14 @@ class Process:
             field(event, "line", int),
             field(event, "fix", str, ""),
             field(event, "source", str, ""),
-            _places(event, "related"),
+            places(event, "related"),
         )
+        worker = optional_number(event, "worker")
         first = Occurrence(
             field(event, "blocked", bool),
-            workers=_optional_number(event, "worker"),
+            workers=() if worker is None else (worker,),
             test=field(event, "test", str, "") or None,
-            stack=_places(event, "stack"),
+            stack=places(event, "stack"),
         )
         sighting = Sighting(
             finding, first, field(event, "time", float, 0.0), field(event, "droppable", bool, False)
@@ -108,6 +119,8 @@ class Process:
         totals = field(event, "count", int), field(event, "undone", int, 0)
         if sighting := self._by_id.get(field(event, "id", int)):
             sighting.count, sighting.undone = totals
+        elif observation := self.observations.by_id.get(field(event, "id", int)):
+            observation.undone = totals[1]
 
     def _notice(self, event: object) -> None:
         self.notices.append(field(event, "message", str))
@@ -120,19 +133,10 @@ _HANDLERS: dict[str, Callable[[Process, object], None]] = {
     "start": Process._start,
     "guarding": Process._guarding,
     "finding": Process._finding,
+    "epoch": lambda process, event: process.observations.epoch(event),
+    "stream": lambda process, event: process.observations.stream(event),
+    "split": lambda process, event: process.observations.split(event),
     "tally": Process._tally,
     "notice": Process._notice,
     "end": Process._end,
 }
-
-
-def _optional_number(event: object, key: str) -> tuple[int, ...]:
-    number = field(event, key, int, -1)
-    return (number,) if number >= 0 else ()
-
-
-def _places(event: object, key: str) -> tuple[Place, ...]:
-    return tuple(
-        Place(field(item, "path", str), field(item, "line", int), field(item, "message", str, ""))
-        for item in field(event, key, list, [])
-    )

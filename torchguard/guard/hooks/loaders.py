@@ -1,0 +1,164 @@
+"""Hooks on ``torch.utils.data``.
+
+They sit on methods, and beneath `random_split`, so aliases bound before the guard are seen too.
+Unlike the Patcher's they leave other hooks on: they surround the user's code, and forks.
+"""
+
+import functools
+import inspect
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType, FunctionType
+from typing import Any
+
+from torchguard.guard.hooks.patcher import Patcher
+from torchguard.guard.judges.samplers import SamplerJudge
+from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.judges.splits import SplitJudge
+from torchguard.guard.judges.streams import StreamJudge
+from torchguard.guard.loading.makers import Makers
+from torchguard.guard.loading.passes import Pass
+from torchguard.guard.policy import Policy
+from torchguard.torch_state import private
+from torchguard.torch_state.private import loaders as names
+
+_DATA = "torch.utils.data"
+_RANDOM_SAMPLERS = ("RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler")
+_PASS = "_torchguard_pass"
+"""Kept on the iterator, which is never pickled: weak references are dead before its __del__."""
+
+
+def install(patcher: Patcher, policy: Policy, seeds: SeedJudge) -> None:
+    hooks = _Hooks(policy, seeds)
+    hook = functools.partial(_surround, patcher)
+    hook(f"{_DATA}.DataLoader.__init__", after=hooks.loader_made)
+    for sampler in (*_RANDOM_SAMPLERS, "DistributedSampler"):
+        hook(f"{_DATA}.{sampler}.__init__", after=hooks.sampler_made)
+    for sampler in _RANDOM_SAMPLERS:
+        hook(f"{_DATA}.{sampler}.__iter__", after=hooks.shuffling)
+    hook(f"{_DATA}.DistributedSampler.__iter__", after=hooks.distributing)
+    hook(f"{_DATA}.DistributedSampler.set_epoch", after=hooks.epoch_set)
+    hook(names.SPLIT_PERMUTATION, after=hooks.split)
+    hook(names.START_IN_PROCESS, after=hooks.started_in_process)
+    hook(names.START_WORKERS, hooks.starting, hooks.started, hooks.leave_start)
+    hook(names.RESTART_WORKERS, hooks.restarting, always=hooks.leave_start)
+    hook(names.STOP_WORKERS, hooks.stopping)
+    hook(names.CREATE_FETCHER, after=hooks.fetcher_made)
+    policy.recorder.at_exit(hooks.close)
+
+
+class _Starting(threading.local):
+    """The pass whose workers this thread is starting."""
+
+    current: Pass | None = None
+    epoch: str | None = None
+
+
+class _Hooks:
+    """Each gets the caller's frame, then the result if it comes afterwards, then the arguments."""
+
+    def __init__(self, policy: Policy, seeds: SeedJudge) -> None:
+        self._makers = Makers()
+        self._samplers = SamplerJudge(policy, seeds, self._makers)
+        self._splits = SplitJudge(policy, seeds)
+        self._streams = StreamJudge(policy, self._makers)
+        self._starting = _Starting()
+
+    def loader_made(self, frame: FrameType, _: None, loader: object, /, *a: Any, **k: Any) -> None:
+        self._makers.loader_made(loader, frame)
+        self._samplers.loader_made(loader)
+        self._streams.loader_made(loader)
+
+    def sampler_made(self, frame: FrameType, _: None, made: object, /, *a: Any, **k: Any) -> None:
+        # One that a loader makes for itself counts as that loader.
+        if frame.f_globals.get("__name__") != f"{_DATA}.dataloader":
+            self._makers.of(made, frame)
+
+    def shuffling(self, frame: FrameType, _: object, sampler: object) -> None:
+        self._samplers.shuffling(sampler, frame)
+
+    def distributing(self, frame: FrameType, indices: object, sampler: object) -> None:
+        self._samplers.distributing(sampler, indices, self._starting.current, frame)
+
+    def epoch_set(self, frame: FrameType, _: None, sampler: object, /, *a: Any, **k: Any) -> None:
+        self._samplers.epoch_set(sampler)
+
+    def split(self, frame: FrameType, order: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._splits.split(frame, kwargs.get("generator"), order)
+
+    def started_in_process(self, frame: FrameType, _: None, iterator: Any, loader: Any) -> None:
+        self._splits.record_if_ranked()
+        self._streams.started_in_process(loader, names.fetcher_of(iterator), frame)
+
+    def starting(self, frame: FrameType, iterator: object, loader: object) -> None:
+        self._splits.record_if_ranked()
+        self._begin_pass(iterator)
+        self._starting.epoch = self._streams.starting_workers(loader, frame)
+
+    def started(self, frame: FrameType, _: None, iterator: Any, loader: object) -> None:
+        if epoch := self._starting.epoch:
+            seed = names.base_seed(iterator)
+            self._streams.workers_started(loader, epoch, seed, vars(iterator)[_PASS], frame)
+
+    def restarting(self, frame: Any, iterator: Any, loader: Any, first_iter: bool = False) -> None:
+        if not first_iter:
+            self.stopping(frame, iterator)
+            self._begin_pass(iterator)
+
+    def leave_start(self) -> None:
+        self._starting.current = None
+        self._streams.withdraw_word()
+
+    def stopping(self, frame: FrameType, iterator: object) -> None:
+        if current := vars(iterator).get(_PASS):
+            current.end(iterator)
+
+    def fetcher_made(self, frame: FrameType, fetcher: object, /, *a: Any, **k: Any) -> None:
+        self._streams.fetcher_made(fetcher)
+
+    def close(self) -> None:
+        self._splits.record_if_ranked()
+        self._samplers.close()
+
+    def _begin_pass(self, iterator: object) -> None:
+        self._starting.current = vars(iterator)[_PASS] = Pass(iterator)
+
+
+def _surround(
+    patcher: Patcher,
+    name: str,
+    before: Callable[..., None] | None = None,
+    after: Callable[..., None] | None = None,
+    always: Callable[[], None] | None = None,
+) -> None:
+    home, _, attribute = name.rpartition(".")
+    try:
+        owner, original = private.lookup(home), private.lookup(name)
+    except AttributeError:
+        patcher.missing.append(name)
+        return
+    surviving_faults = patcher.surviving_faults
+
+    # A plain function, whose bound methods can be pickled as wrapt's cannot.
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if before:
+            with surviving_faults:
+                before(sys._getframe(1), *args, **kwargs)
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            if always:
+                with surviving_faults:
+                    always()
+        if after:
+            with surviving_faults:
+                after(sys._getframe(1), result, *args, **kwargs)
+        return result
+
+    functools.update_wrapper(wrapper, original)
+    if isinstance(original, FunctionType):
+        vars(wrapper)["__signature__"] = inspect.signature(original)
+    private.hide_from_dynamo(wrapper.__code__)
+    is_static = isinstance(vars(owner).get(attribute), staticmethod)
+    setattr(owner, attribute, staticmethod(wrapper) if is_static else wrapper)

@@ -1,0 +1,143 @@
+"""Samplers: `missing-generator` and `missing-set-epoch`."""
+
+import os
+import weakref
+from dataclasses import dataclass, field
+from functools import partial
+from operator import length_hint
+from types import FrameType
+
+import torch
+from torch.utils.data import DistributedSampler
+
+from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.loading.contents import attributes
+from torchguard.guard.loading.makers import Maker, Makers, Notes
+from torchguard.guard.loading.passes import Pass, route
+from torchguard.guard.policy import Policy
+from torchguard.model import advice, loader_advice
+from torchguard.model.waivers import waived
+
+_ROUTES_KEPT = 8
+
+
+@dataclass
+class _Order:
+    """One iteration of a DistributedSampler."""
+
+    indices: object
+    size: int
+    route: int
+    workers: Pass | None
+
+    def is_complete(self) -> bool:
+        return self.workers.progress()[1] if self.workers else length_hint(self.indices) == 0
+
+    def is_more_than_a_peek(self, batch_size: int) -> bool:
+        if self.workers:
+            return self.workers.progress()[0] > 1 or self.is_complete()
+        return self.size - length_hint(self.indices) > batch_size or self.is_complete()
+
+
+@dataclass
+class _Epoch:
+    """What a sampler has done since its epoch or seed last changed."""
+
+    maker: Maker
+    number: int
+    settings: tuple[object, ...]
+    is_managed: bool = False
+    """The program does set this sampler's epoch, so a second pass from elsewhere is meant."""
+    latest: _Order | None = None
+    complete_passes: int = 0
+    routes: list[int] = field(default_factory=list)
+    pid: int = field(default_factory=os.getpid)
+    """A forked worker has a copy of this, and must not judge it."""
+
+
+class SamplerJudge:
+    def __init__(self, policy: Policy, seeds: SeedJudge, makers: Makers) -> None:
+        self._policy, self._seeds, self._makers = policy, seeds, makers
+        self._epochs: Notes[_Epoch] = Notes()
+        self._managed: Notes[bool] = Notes()
+        self._batch_sizes: Notes[int] = Notes()
+
+    def loader_made(self, loader: object) -> None:
+        fields = attributes(loader)
+        batches = attributes(fields.get("batch_sampler")) or fields
+        sampler, size = batches.get("sampler"), batches.get("batch_size")
+        if DistributedSampler in type(sampler).__mro__ and type(size) is int:
+            self._batch_sizes.put(sampler, size)
+
+    def shuffling(self, sampler: object, frame: FrameType) -> None:
+        # Judged at the draw, since a loader may well be made before the seed is set.
+        if attributes(sampler).get("generator", False) is None and not self._seeds.cpu_is_seeded():
+            maker = self._makers.of(sampler, frame)
+            if maker:
+                words = partial(advice.missing_generator, maker.name)
+                maker.report(self._policy, "missing-generator", words)
+
+    def epoch_set(self, sampler: object) -> None:
+        self._managed.put(sampler, True)
+        if epoch := self._epochs.get(sampler):
+            epoch.is_managed = True
+
+    def distributing(
+        self, sampler: object, indices: object, workers: Pass | None, frame: FrameType
+    ) -> None:
+        fields = attributes(sampler)
+        settings = tuple(fields.get(name) for name in ("epoch", "seed", "rank", "total_size"))
+        # A subclass that iterates in its own way may shuffle again, and evaluation needs no order.
+        if not (
+            fields.get("shuffle") is True
+            and all(type(setting) is int for setting in settings)
+            and type(sampler).__iter__ is DistributedSampler.__iter__  # type: ignore[attr-defined]
+            and torch.is_grad_enabled()
+            and (maker := self._makers.of(sampler, frame))
+        ):
+            return
+        if "missing-set-epoch" in waived.get():
+            maker.waives(self._policy, "missing-set-epoch")
+            return
+        settings += (id(fields.get("dataset")),)
+        order = _Order(indices, length_hint(indices), route(frame), workers)
+        epoch = self._epochs.get(sampler)
+        if epoch is None:
+            epoch = self._epochs.put(sampler, _Epoch(maker, fields["epoch"], settings))
+            weakref.finalize(sampler, self._finish, epoch).atexit = False
+        epoch.is_managed = bool(self._managed.get(sampler))
+        latest = epoch.latest
+        if epoch.settings != settings:
+            epoch.number, epoch.settings, epoch.complete_passes = fields["epoch"], settings, 0
+            epoch.is_managed = self._managed.put(sampler, True)
+            epoch.routes.clear()
+        elif latest and not (workers and latest.workers is workers):
+            if latest.is_more_than_a_peek(self._batch_sizes.get(sampler) or 1):
+                epoch.routes = [*epoch.routes[-_ROUTES_KEPT:], latest.route]
+            if order.route in epoch.routes:
+                self._report(epoch)
+            else:
+                self._settle(epoch)
+        epoch.latest = order
+
+    def close(self) -> None:
+        for _, epoch in self._epochs.items():
+            self._finish(epoch)
+
+    def _finish(self, epoch: _Epoch) -> None:
+        with self._policy.recorder.surviving_faults:
+            if os.getpid() == epoch.pid:
+                self._settle(epoch)
+
+    def _settle(self, epoch: _Epoch) -> None:
+        """Outside a loop, only the end of a pass tells whether it was an epoch or a peek."""
+        latest, epoch.latest = epoch.latest, None
+        if latest and latest.is_complete() and not epoch.is_managed:
+            epoch.complete_passes += 1
+            if epoch.complete_passes > 1:
+                self._report(epoch)
+
+    def _report(self, epoch: _Epoch) -> None:
+        epoch.complete_passes = 0
+        words = partial(loader_advice.missing_set_epoch, epoch.number)
+        epoch.maker.report(self._policy, "missing-set-epoch", words)

@@ -1,0 +1,176 @@
+"""`duplicate-stream`: picks the epochs to watch. The report compares what their workers drew."""
+
+import os
+import threading
+import weakref
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from torchguard.guard.loading.contents import attributes
+from torchguard.guard.loading.fetches import FetchWatch
+from torchguard.guard.loading.generators import global_streams
+from torchguard.guard.loading.makers import Maker, Makers, peer_rank
+from torchguard.guard.loading.passes import Pass, route
+from torchguard.guard.policy import Policy
+from torchguard.guard.recorder import Entry
+from torchguard.model import record
+from torchguard.model.findings import Place
+from torchguard.torch_state.private import loaders as private
+
+_EPOCHS_A_DATASET = 4
+_EPOCHS_A_LINE = 12
+"""Later epochs are not watched, which bounds both the record and the cost."""
+_TICKET = "torchguard-epoch-"
+
+
+@dataclass(frozen=True)
+class _Start:
+    seed: int | None
+    route: int
+    global_state: str
+
+
+@dataclass
+class _History:
+    """The watched epochs over one dataset, by the loaders of one line."""
+
+    series: str = ""
+    starts: list[_Start] = field(default_factory=list)
+
+    def is_rerun(self, start: _Start, shuffles: bool) -> bool:
+        """A seed that comes again is meant, unless a training loop is stuck on it."""
+        last = [*self.starts[-2:], start]
+        is_stuck = (
+            len({(each.seed, each.route) for each in last}) == 1
+            and len({each.global_state for each in last}) == 3
+        )
+        return any(each.seed == start.seed for each in self.starts) and not (is_stuck and shuffles)
+
+
+class StreamJudge:
+    def __init__(self, policy: Policy, makers: Makers) -> None:
+        self._policy = policy
+        self._makers = makers
+        self._histories: dict[tuple[Place, int], _History] = {}
+        self._watched: Counter[Place] = Counter()
+        self._some_loader_shuffles = False
+
+    def loader_made(self, loader: object) -> None:
+        self._some_loader_shuffles |= _shuffles(loader)
+
+    def starting_workers(self, loader: object, frame: FrameType) -> str | None:
+        """Leave word for the workers if this epoch is to be watched, and return its name."""
+        maker = self._maker_if_watched(loader, frame)
+        if maker is None:
+            return None
+        epoch = os.urandom(8).hex()
+        fields = attributes(loader)
+        # torch's own seeds differ, unless the generator that it takes them from is rewound.
+        with_globals = fields.get("worker_init_fn") is not None or (
+            fields.get("generator") is not None and len(self._history(maker, loader).starts) > 0
+        )
+        private.inherited_settings()[_ticket_key()] = epoch, with_globals
+        return epoch
+
+    def withdraw_word(self) -> None:
+        private.inherited_settings().pop(_ticket_key(), None)
+
+    def workers_started(
+        self, loader: object, epoch: str, seed: int, current: Pass, frame: FrameType
+    ) -> None:
+        if maker := self._makers.of(loader, frame):
+            entry = self._record(maker, loader, epoch, seed, frame)
+            current.if_peek = partial(self._policy.recorder.mark_undone, entry)
+
+    def started_in_process(self, loader: object, fetcher: Any, frame: FrameType) -> None:
+        """Without workers a generator carries on from epoch to epoch: only ranks can share it."""
+        if peer_rank() is None or data.get_worker_info() is not None:
+            return
+        if maker := self._maker_if_watched(loader, frame):
+            epoch = os.urandom(8).hex()
+            self._record(maker, loader, epoch, None, frame)
+            fetcher.fetch = FetchWatch(self._policy.recorder, fetcher, epoch, None, False)
+
+    def fetcher_made(self, fetcher: Any) -> None:
+        worker = data.get_worker_info()
+        if worker is None or fetcher.dataset is not worker.dataset:
+            return
+        settings = private.inherited_settings()
+        tickets = [settings.pop(key) for key in list(settings) if key.startswith(_TICKET)]
+        # With two, threads were starting loaders at once, and either could be this worker's.
+        if len(tickets) == 1:
+            epoch, with_globals = tickets[0]
+            fetcher.fetch = FetchWatch(
+                self._policy.recorder, fetcher, epoch, worker.id, with_globals
+            )
+
+    def _maker_if_watched(self, loader: object, frame: FrameType) -> Maker | None:
+        # Evaluation is often meant to repeat.
+        maker = self._makers.of(loader, frame) if torch.is_grad_enabled() else None
+        if (
+            maker is None
+            or self._watched[maker.place] >= _EPOCHS_A_LINE
+            or len(self._history(maker, loader).starts) >= _EPOCHS_A_DATASET
+            or maker.waives(self._policy, "duplicate-stream")
+        ):
+            return None
+        return maker
+
+    def _history(self, maker: Maker, loader: object) -> _History:
+        key = maker.place, id(attributes(loader).get("dataset"))
+        return self._histories.get(key) or _History()
+
+    def _record(
+        self, maker: Maker, loader: object, epoch: str, seed: int | None, frame: FrameType
+    ) -> Entry:
+        fields, history, shuffles = (
+            attributes(loader),
+            self._history(maker, loader),
+            _shuffles(loader),
+        )
+        key = maker.place, id(fields.get("dataset"))
+        start = _Start(seed, route(frame), next(iter(global_streams().values())).mark())
+        if not history.series or history.is_rerun(start, shuffles):
+            history.series = epoch
+        history.starts.append(start)
+        self._watched[maker.place] += 1
+        if key not in self._histories:
+            self._histories[key] = history
+            with suppress(TypeError):  # The next dataset may get the same id.
+                weakref.finalize(fields.get("dataset"), self._histories.pop, key, None)
+
+        def describe(id: int) -> record.Epoch:
+            return {
+                "event": "epoch",
+                **maker.located(id),
+                "epoch": epoch,
+                "series": history.series,
+                "seed": seed,
+                "seeds_workers": fields.get("worker_init_fn") is not None,
+                "trains": shuffles or not self._some_loader_shuffles,
+            }
+
+        return self._policy.recorder.count(("epoch", epoch), describe)
+
+
+def _ticket_key() -> str:
+    return f"{_TICKET}{threading.get_ident()}"
+
+
+def _shuffles(loader: object) -> bool:
+    fields = attributes(loader)
+    sampler = attributes(fields.get("batch_sampler")).get("sampler", fields.get("sampler"))
+    kinds = type(sampler).__mro__
+    if data.DistributedSampler in kinds:
+        return attributes(sampler).get("shuffle") is True
+    return any(
+        kind in kinds
+        for kind in (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
+    )

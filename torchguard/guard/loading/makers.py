@@ -1,0 +1,140 @@
+"""Remembers which line made a loader or sampler, without touching the object or keeping it."""
+
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import dropwhile
+from types import FrameType
+from typing import Generic, TypeVar
+
+import torch
+
+from torchguard.guard.authors import Author, nearest_author
+from torchguard.guard.loading.contents import attributes, digest
+from torchguard.guard.policy import Policy
+from torchguard.model import record
+from torchguard.model.findings import Advice, Place
+from torchguard.model.launch import launcher_job
+from torchguard.model.waivers import waived
+from torchguard.torch_state.seeds import rank
+
+T = TypeVar("T")
+
+_RECENT = 64
+
+
+class Notes(Generic[T]):
+    """A weak dictionary by identity: the keys' own __hash__ and __eq__ are the user's code."""
+
+    def __init__(self) -> None:
+        self._notes: dict[int, tuple[weakref.ref[object], T]] = {}
+
+    def get(self, subject: object) -> T | None:
+        reference, note = self._notes.get(id(subject), (None, None))
+        return note if reference and reference() is subject else None
+
+    def put(self, subject: object, note: T) -> T:
+        key, notes = id(subject), self._notes
+        notes[key] = weakref.ref(subject, lambda _: notes.pop(key, None)), note
+        return note
+
+    def items(self) -> list[tuple[object, T]]:
+        return [(reference(), note) for reference, note in self._notes.copy().values()]
+
+
+@dataclass
+class Maker:
+    author: Author
+    name: str
+    """Of what was made."""
+    allowed: frozenset[str]
+    """What `allow` waived at the time."""
+    is_direct: bool
+    """False if a library made it, and the author only called the library."""
+
+    @property
+    def place(self) -> Place:
+        return self.author.site.place
+
+    def waives(self, policy: Policy, rule: str) -> bool:
+        with self._allowing():
+            return policy.waives(rule, self.author)
+
+    def report(self, policy: Policy, rule: str, advice: Callable[[], Advice]) -> None:
+        with self._allowing():
+            policy.report(rule, self.author, advice)
+
+    def located(self, id: int) -> record.Located:
+        return {
+            "id": id,
+            "time": time.time(),
+            "path": self.place.path,
+            "line": self.place.line,
+            "source": self.author.site.text,
+            "stack": [
+                {"path": frame.path, "line": frame.line, "message": frame.message}
+                for frame in self.author.stack()
+            ],
+            "rank": peer_rank(),
+            "job": digest((launcher_job(), os.environ.get("TORCHELASTIC_RESTART_COUNT"))),
+        }
+
+    @contextmanager
+    def _allowing(self) -> Iterator[None]:
+        token = waived.set(waived.get() | self.allowed)
+        try:
+            yield
+        finally:
+            waived.reset(token)
+
+
+def maker_at(frame: FrameType, name: str, kind: type = object) -> Maker | None:
+    """The user's nearest line, past the constructors of `kind` itself."""
+    author = nearest_author(frame)
+    if author is None:
+        return None
+    constructors = {f"{base.__qualname__}.__init__" for base in kind.__mro__}
+    sites = list(dropwhile(lambda s: s.function in constructors, author.callers)) or author.callers
+    site = next((site for site in sites if not site.is_installed), sites[0])
+    return Maker(Author(author.callers, [site]), name, waived.get(), site is sites[0])
+
+
+class Makers:
+    def __init__(self) -> None:
+        self._makers: Notes[Maker] = Notes()
+
+    def of(self, subject: object, frame: FrameType) -> Maker | None:
+        """A copy, or what is older than the guard, is put down to the line that first uses it."""
+        maker = self._makers.get(subject)
+        if maker is None and (maker := maker_at(frame, type(subject).__name__, type(subject))):
+            self._makers.put(subject, maker)
+        return maker
+
+    def loader_made(self, loader: object, frame: FrameType) -> None:
+        maker = maker_at(frame, type(loader).__name__, type(loader))
+        if maker is None:
+            return
+        fields = attributes(loader)
+        if not maker.is_direct:
+            maker = self._original(fields.get("dataset")) or maker
+        self._makers.put(loader, maker)
+        sampler = fields.get("sampler")
+        if type(sampler) is torch.utils.data.RandomSampler and not self._makers.get(sampler):
+            self._makers.put(sampler, maker)
+
+    def _original(self, dataset: object) -> Maker | None:
+        """That of the user's own loader, which a framework is rebuilding."""
+        for other, maker in reversed(self._makers.items()[-_RECENT:]):
+            is_loader = issubclass(type(other), torch.utils.data.DataLoader)
+            if is_loader and maker.is_direct and attributes(other).get("dataset") is dataset:
+                return maker
+        return None
+
+
+def peer_rank() -> int | None:
+    """The rank in a job that trains together. Slurm's tasks alone may be separate experiments."""
+    in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return rank() if in_group or "RANK" in os.environ else None
