@@ -84,3 +84,20 @@ def test_a_missing_torch_is_one_line(fresh):
     outcome = fresh(main)
     assert outcome.stderr == "torchguard: PyTorch is not installed, so there is nothing to guard\n"
     assert outcome.stdout == "torchguard needs PyTorch for this, and it is not installed\n"
+
+
+def test_a_million_repeats_keep_memory_flat_and_the_record_small(forked):
+    main = """
+        import sys, time
+        from torchguard.guard.recorder import Recorder
+
+        recorder = Recorder("warn", ".torchguard", "run")
+        recorder.open()
+        event = {"event": "allowed", "id": 0, "time": time.time()}
+        blocks = sys.getallocatedblocks()
+        for _ in range(1_000_000):
+            recorder.count("key", lambda id: event)
+        assert sys.getallocatedblocks() - blocks < 1000
+    """
+    tallies = forked(main).check().events("tally")
+    assert tallies[-1]["count"] == 1_000_000 and len(tallies) < 100

@@ -1,0 +1,154 @@
+"""What follows into child processes, and `spawn-resets-flags`."""
+
+import pytest
+
+from tests.runtime.programs import enforced, library
+
+RUN = ("torchguard", "run", "--", "python", "main.py")
+
+PROBE = library("""
+    import sys, torchguard
+
+    def state():
+        reduces = torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction
+        named = torchguard.generator("a").initial_seed()
+        dtype = torch.get_default_dtype()
+        return str([cudnn.benchmark, cudnn.deterministic, dtype, reduces, named])
+
+    def compare(expected):
+        assert state() == expected, state()
+        assert torch.initial_seed() != 7
+""")
+
+FOLLOWING = """
+    import multiprocessing, os, subprocess, sys, probe
+    torchguard.set_flags(cudnn_benchmark=False)
+
+    if __name__ == "__main__":
+        torchguard.set_flags(cudnn_benchmark=True)
+        torchguard.set_flags(cuda_matmul_allow_fp16_reduced_precision_reduction=False)
+        torchguard.seed(7)
+        with torchguard.flags(cudnn_deterministic=True):
+            pass
+        with torchguard.flags(default_dtype=torch.float64):
+            for method in METHODS:
+                context = multiprocessing.get_context(method)
+                child = context.Process(target=probe.compare, args=[probe.state()])
+                child.start()
+                child.join()
+                assert child.exitcode == 0, method
+            code = f"import probe; probe.compare({probe.state()!r})"
+            subprocess.run([sys.executable, "-c", code], check=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("mode", "methods"), [("block", ["spawn", "forkserver"]), ("off", ["spawn"])]
+)
+def test_api_settings_follow_in_every_mode(fresh, mode, methods):
+    main = enforced(FOLLOWING.replace("METHODS", str(methods)))
+    outcome = fresh(main, {"probe.py": PROBE}, {"TORCHGUARD_MODE": mode}).check()
+    assert (outcome.root / ".torchguard").exists() == (mode != "off")
+
+
+def test_a_subprocess_is_enforced_and_joins_the_run_from_any_folder(forked):
+    main = enforced("""
+        import os, sys
+        torchguard.set_flags(cudnn_deterministic=True)
+        os.chdir("sub")
+        assert os.system(f"{sys.executable} child.py")
+    """)
+    child = library("assert cudnn.deterministic\ncudnn.benchmark = True  # blocked: unscoped-flag")
+    outcome = forked(main, {"sub/child.py": child}, {"TORCHGUARD_DIR": ".torchguard"}).check()
+    assert len(outcome.events("start")) == 2
+    assert len({start["run"] for start in outcome.events("start")}) == 1
+
+
+def test_a_forked_worker_counts_exactly_and_its_violation_reaches_the_parent(forked):
+    main = enforced("""
+        import multiprocessing
+        from torch.utils.data import DataLoader
+
+        def meddle(_=None):
+            cudnn.benchmark = True  # blocked: unscoped-flag
+
+        def repeat():
+            for _ in range(100):
+                with suppress(Violation):
+                    meddle()
+
+        context = multiprocessing.get_context("fork")
+        child = context.Process(target=repeat)
+        child.start()
+        child.join()
+        loader = DataLoader([0], num_workers=1, collate_fn=meddle, multiprocessing_context=context)
+        with context.Pool(1) as pool:
+            for work in (lambda: pool.apply(meddle), lambda: list(loader)):
+                try:
+                    work()
+                except Violation as error:
+                    print(error.rule, "main.py:10" in str(error))
+    """)
+    outcome = forked(main).check()
+    assert outcome.stdout == "unscoped-flag True\n" * 2
+    assert outcome.findings[0].occurrence.count == 102
+
+
+def test_a_fork_that_is_the_first_to_import_torch_ends_in_good_order(fresh):
+    main = """
+        import multiprocessing
+        multiprocessing.get_context("fork").Process(target=__import__, args=["torch"]).start()
+    """
+    assert len(fresh(main, command=RUN).check().events("end")) == 1
+
+
+def test_spawn_resets_flags(fresh):
+    main = library("""
+        import multiprocessing, torchguard
+        from torch.utils.data import DataLoader
+        cudnn.benchmark = True
+
+        def compute(_=None):
+            return torch.ones(2).sum().item()
+
+        def prepare():
+            cudnn.deterministic = True
+            compute()
+
+        def plain(path=""):
+            return len(path)
+
+        if __name__ == "__main__":
+            context = multiprocessing.get_context("forkserver")
+            context.set_forkserver_preload(["torch"])
+            Process = context.Process
+            Process(target=compute).start()
+            cudnn.deterministic = True
+            Process(target=compute).start()  # warned: spawn-resets-flags
+            Process(target=prepare).start()
+            Process(target=plain).start()
+            Process(target=compute).run()
+            multiprocessing.get_context("fork").Process(target=compute).start()
+            with torchguard.allow("spawn-resets-flags"):
+                Process(target=compute).start()
+            with context.Pool(1) as pool:  # warned: spawn-resets-flags
+                pool.map(compute, [0])
+            with context.Pool(1) as pool:
+                pool.map(plain, ["a"])
+            with context.Pool(1, initializer=prepare) as pool:
+                pool.map(compute, [0])
+            with context.Manager() as manager:
+                manager.list([1])
+            loader = DataLoader([0.5], num_workers=1, multiprocessing_context=context)
+            list(loader)
+            cudnn.deterministic = False
+            Process(target=compute).start()
+            torch.set_default_dtype(torch.float64)
+            list(loader)  # warned: spawn-resets-flags
+            torchguard.set_flags(default_dtype=torch.float64)
+            Process(target=compute).start()
+    """)
+    outcome = fresh(main, command=RUN).check(status=1)
+    first = min(outcome.findings, key=lambda finding: finding.line)
+    assert "cudnn.deterministic: its parent has True, and it runs with False" in first.message
+    assert [place.line for place in first.related] == [first.line - 1]

@@ -1,0 +1,110 @@
+"""`torchguard run`."""
+
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+import torchguard
+from tests.runtime.programs import library, settings
+
+RUN = ("torchguard", "run", "--")
+MEDDLER = library("def go():\n    cudnn.benchmark = True  # warned: unscoped-flag\n")
+
+
+def test_an_unmodified_program_keeps_its_rights_and_its_output(fresh):
+    main = library("""
+        import lib
+        cudnn.deterministic = True
+        lib.go()
+        print(input(), cudnn.benchmark, type(torch.__spec__.loader).__name__)
+    """)
+    command = (*RUN, "sh", "-c", "cd sub && python ../main.py")
+    outcome = fresh(main, {"lib.py": MEDDLER, "sub/x": ""}, command=command, input="hello\n")
+    assert outcome.check(status=1).stdout == "hello True SourceFileLoader\n"
+    assert "1 finding" in outcome.stderr
+
+
+def test_block_mode_and_a_failing_commands_status(fresh):
+    main = "import lib\ntry:\n    lib.go()\nexcept RuntimeError:\n    raise SystemExit(7)"
+    command = ("torchguard", "run", "--mode", "block", "--", "python", "main.py")
+    fresh(main, {"lib.py": MEDDLER.replace("warned", "blocked")}, command=command).check(status=7)
+
+
+def test_a_python_without_torch_loads_little_and_leaves_nothing(project):
+    code = """if True:
+        import importlib.util, sys
+        assert importlib.util.find_spec("torch").origin
+        print(*sorted(m for m in sys.modules if m.startswith(("torch", "wrapt"))))
+    """
+    done = project.run(*RUN, "python", "-c", code)
+    assert done.stdout == "torchguard torchguard.guard torchguard.guard.boot\n"
+    assert done.returncode == 0 and "nothing was guarded" in done.stderr
+    assert not list(project.root.iterdir())
+
+
+def test_outside_a_run_nothing_is_imported(project):
+    assert (
+        project.run("python", "-c", "import sys; exit('torchguard' in sys.modules)").returncode == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "cause"),
+    [
+        ((), {}, "name a command"),
+        (("no-such-program",), {}, "cannot run no-such-program: no such command"),
+        (("main.py",), {"main.py": ""}, "run -- python main.py"),
+        (("touch", "started"), settings('mode = "blok"'), 'did you mean "block"'),
+        (("python", "-S", "-c", "pass"), {}, "no Python that has torchguard"),
+    ],
+)
+def test_what_cannot_be_guarded_is_an_error(project, command, files, cause):
+    done = project.write(files).run(*RUN, *command)
+    assert done.returncode == 2 and cause in done.stderr
+    assert not (project.root / "started").exists()
+
+
+def test_a_guard_that_cannot_start_fails_the_run_and_not_the_program(project):
+    project.write({"sub/pyproject.toml": "[tool.torchguard]\nmood = 1", "sub/torch.py": ""})
+    done = project.run(*RUN, "sh", "-c", "cd sub && python -c 'import torch; print(1)'")
+    assert (done.returncode, done.stdout) == (2, "1\n")
+    assert 'unknown key "mood"' in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+def test_a_signal_reaches_the_command(project, number):
+    code = f"import signal, time; signal.signal({number:d}, lambda *_: exit(9))"
+    code += "; print(); time.sleep(60)"
+    command = [sys.executable, "-m", *RUN, sys.executable, "-uc", code]
+    options = {"cwd": project.root, "stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen(
+        command, **options, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert process.wait() == 9
+
+
+def test_death_by_a_signal_is_passed_on(project):
+    assert project.run(*RUN, "sh", "-c", "kill $$").returncode == -signal.SIGTERM
+
+
+def test_a_bare_checkout_works_and_the_users_sitecustomize_still_runs(fresh, tmp_path_factory):
+    bare = tmp_path_factory.mktemp("bare")
+    venv.create(bare, symlinks=True)
+    # On PYTHONPATH, a folder's .pth files are not read.
+    folders = (Path(torchguard.__file__).parents[1], sysconfig.get_path("purelib"), "custom")
+    python = str(bare / "bin/python")
+    outcome = fresh(
+        "import sys, lib; lib.go(); print(sys.customized)",
+        {"lib.py": MEDDLER, "custom/sitecustomize.py": "import sys; sys.customized = 1"},
+        {"PYTHONPATH": os.pathsep.join(map(str, folders))},
+        (python, "-m", *RUN, python, "main.py"),
+    )
+    assert outcome.check(status=1).stdout == "1\n"
