@@ -67,14 +67,15 @@ def test_scopes_that_are_nested_still_open_or_overruled_are_none(forked):
 
 
 def test_unseen_changes_are_recorded_at_the_next_event_or_at_exit(forked):
-    main = "import torch; early = torch._C._set_cudnn_benchmark; torch.set_default_device('meta')\n"
+    main = "import torch; early = [torch._C._set_cudnn_benchmark]\n"
+    main += "torch.set_default_device('meta')\n"
     main += enforced("""
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
-        early(True)
+        early[0](True)
         with sdpa_kernel(SDPBackend.MATH), cudnn.flags(enabled=False):
             torch.manual_seed(1)
-        early(True)
+        early[0](True)
         torch.manual_seed(2)
         with torchguard.seeded(3), torchguard.flags(cuda_matmul_allow_tf32=True):
             torch.manual_seed(4)

@@ -12,8 +12,10 @@ from torchguard.model.errors import ToolError, unknown
 
 COMMANDS = {
     "check": "find mistakes in source code, without running it",
+    "run": "run a command under the guard, and report at the end",
     "report": "show what the guard found in the latest run",
     "explain": "describe a rule, or list them all",
+    "doctor": "prove on this machine that each hook works",
 }
 
 

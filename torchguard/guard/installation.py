@@ -46,8 +46,7 @@ def _install_hooks(policy: Policy) -> None:
     loader_hooks.install(patcher, policy, seeds)
     tf32.watch_reads = partial(switch_hooks.watch_legacy_getters, patcher, tf32)
     tf32.look()
-    CHOICES.listener = listener = ApiListener(policy, writes, seeds.reseeds, tf32)
-    CHOICES.about_to_set = listener.about_to_set
+    CHOICES.listener = ApiListener(policy, writes, seeds.reseeds, tf32)
     recorder.after_fork(seeds.reseeds.forget_places)
     recorder.at_exit(history.close)
     recorder.at_exit(writes.close)

@@ -1,7 +1,6 @@
 """What the program has chosen through the API. The guard reads it, and may listen."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -10,6 +9,8 @@ from torchguard.model.switch import Switch, Value
 
 
 class Listener(Protocol):
+    def about_to_set(self) -> None: ...
+
     def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None: ...
 
     def seed_set(self, seed: int, right: Right) -> None: ...
@@ -26,7 +27,6 @@ class Choices:
     seeded_scopes: int = 0
     """How many `seeded` blocks are open."""
     listener: Listener | None = None
-    about_to_set: Callable[[], None] = lambda: None
 
     def is_scoped(self, switch: Switch) -> bool:
         return self.scoped[switch] > 0

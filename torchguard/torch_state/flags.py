@@ -63,7 +63,8 @@ def _write_all(values: Mapping[Switch, Value], right: Right) -> Undo:
         if not access.exists(switch):
             raise ConfigError(f"torch {torch.__version__} has no {switch.spelling}")
     live = [switch for switch in values if not access.is_inert(switch)]
-    CHOICES.about_to_set()
+    if CHOICES.listener:
+        CHOICES.listener.about_to_set()
     before = _read_all(values)
     restore = snapshots.capture(live)
     try:

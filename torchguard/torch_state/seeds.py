@@ -71,7 +71,8 @@ def rank() -> int | None:
 
 def _apply(number: int, per_rank: bool, right: Right) -> int:
     used = (number + (rank() or 0)) % _SEED_LIMIT if per_rank else number
-    CHOICES.about_to_set()
+    if CHOICES.listener:
+        CHOICES.listener.about_to_set()
     streams.seed_all(used)
     CHOICES.seed = number
     if CHOICES.listener:

@@ -5,7 +5,6 @@ Each may be missing from some release: callers go on without it.
 
 import ctypes
 import sys
-from collections.abc import Callable
 from types import CodeType, ModuleType
 from typing import Any
 
