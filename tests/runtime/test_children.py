@@ -152,3 +152,23 @@ def test_spawn_resets_flags(fresh):
     first = min(outcome.findings, key=lambda finding: finding.line)
     assert "cudnn.deterministic: its parent has True, and it runs with False" in first.message
     assert [place.line for place in first.related] == [first.line - 1]
+
+
+def test_a_fork_does_not_answer_for_its_parents_open_scopes(forked):
+    main = enforced("""
+        import multiprocessing
+
+        def work():
+            child = multiprocessing.get_context("fork").Process(target=int)
+            child.start()
+            child.join()
+
+        cudnn.benchmark = True
+        try:
+            work()
+        finally:
+            cudnn.benchmark = False
+        with cudnn.flags(enabled=True, deterministic=True), torchguard.flags(cudnn_enabled=False):
+            work()
+    """)
+    forked(main).check()

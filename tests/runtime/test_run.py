@@ -1,10 +1,12 @@
 """`torchguard run`."""
 
+import fcntl
 import os
 import signal
 import subprocess
 import sys
 import sysconfig
+import termios
 import venv
 from pathlib import Path
 
@@ -108,3 +110,32 @@ def test_a_bare_checkout_works_and_the_users_sitecustomize_still_runs(fresh, tmp
         (python, "-m", *RUN, python, "main.py"),
     )
     assert outcome.check(status=1).stdout == "1\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux names a signal's sender")
+def test_on_a_terminal_each_interrupt_arrives_once(project):
+    code = """if True:
+        import signal, sys
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        for _ in range(2):
+            print(flush=True)
+            assert signal.sigtimedwait([signal.SIGINT], 60)
+        sys.exit(bool(signal.sigtimedwait([signal.SIGINT], 0.5)))
+    """
+    keyboard, terminal = os.openpty()
+
+    def take_terminal():
+        os.setsid()
+        fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    command = [sys.executable, "-m", *RUN, sys.executable, "-c", code]
+    options = {"cwd": project.root, "stdout": subprocess.PIPE, "preexec_fn": take_terminal}
+    with subprocess.Popen(command, **options) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        process.stdout.readline()
+        os.write(keyboard, b"\x03")
+        assert process.wait() == 0
+    os.close(keyboard)
+    os.close(terminal)

@@ -37,7 +37,24 @@ def supervise(command: list[str], environment: dict[str, str]) -> int:
             raise ToolError(f"cannot run {command[0]}: {_reason(command[0], error)}") from None
         for number in early:
             child.send_signal(number)
+        return _wait(child)
+
+
+def _wait(child: subprocess.Popen[bytes]) -> int:
+    """Where the system names a signal's sender, `kill -INT` can be told from Ctrl-C."""
+    if sys.platform != "linux":
         return child.wait()
+    awaited = {signal.SIGCHLD, *(getattr(signal, name) for name in _FROM_KEYBOARD)}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    try:
+        while (status := child.poll()) is None:
+            # With a time limit, since no SIGCHLD comes if our own parent had it ignored.
+            sent = signal.sigtimedwait(awaited, 1)
+            if sent and sent.si_signo != signal.SIGCHLD and sent.si_code <= 0:
+                child.send_signal(sent.si_signo)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    return status
 
 
 def end_like(status: int) -> int:

@@ -132,10 +132,10 @@ class Recorder:
         # After a fork, another thread of the parent may hold the old lock for ever.
         self._lock = threading.RLock()
         self._entries: dict[Hashable, Entry] = {}
-        self._is_closed = False
+        self._is_closed: bool = False
         self._start = _start_event(self._run, self._mode, self.rank)
         name = f"{self._start['host']}-{os.getpid()}-{os.urandom(3).hex()}{record.SUFFIX}"
-        self._file = RecordFile(self._folder, os.path.join(self._run, name))
+        self._file: RecordFile = RecordFile(self._folder, os.path.join(self._run, name))
 
     def _is_news(self, topic: str) -> bool:
         news = topic not in self._told
