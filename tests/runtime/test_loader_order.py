@@ -130,3 +130,17 @@ def test_splits_that_may_differ(forked):
             random_split(range(50), [40, 10])
         on_ranks(restarted, TORCHELASTIC_RESTART_COUNT="01")
     """)).check()  # fmt: skip
+
+
+def test_ranks_that_split_before_they_join_their_group(forked):
+    forked(program("""
+        import torch.distributed as dist
+        def work(rank):
+            torch.manual_seed(rank)
+            train, _ = random_split(range(50), [40, 10])  # warned: rank-split
+            dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+            list(DataLoader(train))
+            dist.barrier()
+            dist.destroy_process_group()
+        torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+    """)).check()  # fmt: skip

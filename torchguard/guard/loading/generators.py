@@ -41,17 +41,20 @@ class Stream(ABC):
 
 class _TorchStream(Stream):
     def mark(self) -> str:
-        self._seed = torch.Generator.initial_seed(self.generator)
+        self._seed, self._state = self._read()
         # The state begins with the seed, of which only the lower half shapes the stream.
-        self._state = bytes(torch.Generator.get_state(self.generator).tolist()[8:])
-        return digest(self._state.hex())
+        return digest(bytes(self._state.tolist()[8:]).hex())
 
     def move(self) -> Move:
         seed, state = self._seed, self._state
-        self.mark()
+        self._seed, self._state = self._read()
         if seed != self._seed:
             return Move.RESEEDED
-        return Move.NONE if state == self._state else Move.DRAWN
+        return Move.NONE if state.equal(self._state) else Move.DRAWN
+
+    def _read(self) -> tuple[int, torch.Tensor]:
+        kind = torch.Generator
+        return kind.initial_seed(self.generator), kind.get_state(self.generator)
 
 
 class _ReplayedStream(Stream):
@@ -90,6 +93,9 @@ class _PythonStream(_ReplayedStream):
         copy = random.Random(0)
         copy.setstate(state)
         return lambda count: copy.randbytes(4 * count)
+
+    def move(self) -> Move:
+        return Move.NONE if self._read() == self._state else super().move()
 
 
 class _NumpyStream(_ReplayedStream):
