@@ -20,6 +20,7 @@ from torchguard.model.errors import ToolError
 PATIENCE = 180
 """Seconds for the start, and for each probe. torch can take minutes to load from a network disk."""
 
+_TIME_TO_CLEAN_UP = 30
 _HERE = Path(__file__).resolve().parent
 
 
@@ -91,8 +92,9 @@ class _Examination:
                 self._seen.append(result)
                 if result.verdict is not Verdict.BEGUN:
                     yield result
-                deadline = time.monotonic() + self._patience
-            if has_ended or results.END in self._seen or time.monotonic() > deadline:
+                patience = _TIME_TO_CLEAN_UP if result == results.END else self._patience
+                deadline = time.monotonic() + patience
+            if has_ended or time.monotonic() > deadline:
                 return
             time.sleep(0.05)
 
