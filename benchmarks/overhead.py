@@ -8,6 +8,7 @@ in the same way, shows how much of a ratio is noise. Exits with 1 if a goal is m
 import gc
 import multiprocessing
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -27,9 +28,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torchguard
 
-TEAMS = 6
+TEAMS = 20
 """Each has processes of its own, since a process's memory layout can favour it throughout."""
-ROUNDS = 60
+ROUNDS = 24
 REPEATS = 1_000_000
 MEGABYTE = 2**20
 
@@ -60,6 +61,8 @@ def attention_scope(device: str) -> Work:
 
 def bursts(make: Callable[[str], Work], device: str, calls: int) -> Iterator[float]:
     """The seconds of one call, in one burst after another."""
+    if device == "cpu" and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Cores differ in speed.
     work = make(device)
     # CPU time leaves out what other programs take, but it would also leave out the GPU's work.
     clock = time.process_time if device == "cpu" else time.perf_counter
@@ -168,15 +171,19 @@ def main() -> int:
     with process(gpu_names(), guarded=False) as ask:
         gpu = ask()
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}, GPU: {gpu or 'none'}")
-    with tempfile.TemporaryDirectory() as folder:
+    # Not a TemporaryDirectory, which the exit functions of a child would delete.
+    folder = tempfile.mkdtemp()
+    try:
         os.environ.update(TORCHGUARD_DIR=f"{folder}/timing", TORCHGUARD_MODE="block")
         met = [
-            compare("CPU training step", training_step, "cpu", 20, 1.01),
+            compare("CPU training step", training_step, "cpu", 10, 1.01),
             compare("entering sdpa_kernel", attention_scope, "cpu", 200, 2),
         ]
         if gpu:
             met.append(compare("GPU training step", training_step, "cuda", 20, 1.01))
         met.append(repeat_one_violation(Path(folder, "repeats")))
+    finally:
+        shutil.rmtree(folder)
     return 0 if all(met) else 1
 
 
