@@ -48,7 +48,7 @@ class Recorder:
         self._watchers: list[Callable[[record.Counted], None]] = []
         self._facts: list[record.Event] = []
         self._told: set[str] = set()
-        self._is_open = False
+        self._is_open = self._is_closed = False
         self._begin_process()
 
     def open(self) -> None:
@@ -132,7 +132,7 @@ class Recorder:
         # After a fork, another thread of the parent may hold the old lock for ever.
         self._lock = threading.RLock()
         self._entries: dict[Hashable, Entry] = {}
-        self._is_closed: bool = False
+        self._is_closed = False
         self._start = _start_event(self._run, self._mode, self.rank)
         name = f"{self._start['host']}-{os.getpid()}-{os.urandom(3).hex()}{record.SUFFIX}"
         self._file: RecordFile = RecordFile(self._folder, os.path.join(self._run, name))
