@@ -9,10 +9,13 @@ from torchguard.model.catalogue import SWITCHES, overlapping
 from torchguard.model.findings import Place
 from torchguard.model.record import Right
 from torchguard.model.switch import Switch, Value
+from torchguard.model.torch_names import SWITCH_SCOPES
 from torchguard.torch_state import access, generators, streams
 
 NOWHERE = Place("", 0)
 
+_ALWAYS_LENT = frozenset(SWITCHES[name] for name in SWITCH_SCOPES["torch.nn.attention.sdpa_kernel"])
+"""For speed, the writes of `sdpa_kernel` reach no hook, so it may be open at any time."""
 _SEEDS_KEPT_APART = 16
 """A line that sets more seeds than this, as one a step does, has the rest only counted."""
 _SEEDS_REMEMBERED = 256
@@ -22,7 +25,7 @@ _SWEEP_INTERVAL = 0.1
 
 class History:
     def __init__(self, recorder: Recorder) -> None:
-        self.lent_to_torch: set[Switch] = set()
+        self.lent_to_torch = set(_ALWAYS_LENT)
         """Written by torch for itself. It will put them back, so a difference says nothing yet."""
         self._recorder = recorder
         self._known = {switch: access.read(switch) for switch in SWITCHES.values()}
@@ -101,14 +104,14 @@ class History:
 
     def sweep(self) -> None:
         lent = {view for switch in list(self.lent_to_torch) for view in overlapping(switch)}
-        if not list(self._differing(lent)):
-            self.lent_to_torch.clear()
+        if not list(self._differing(lent - _ALWAYS_LENT)):
+            self.lent_to_torch &= _ALWAYS_LENT
         self._sweep_switches(s for s in SWITCHES.values() if s not in lent)
         self._sweep_seeds()
 
     def close(self) -> None:
-        self.lent_to_torch.clear()
-        self.sweep()
+        self._sweep_switches(SWITCHES.values())
+        self._sweep_seeds()
 
     def _sweep_switches(self, switches: Iterable[Switch]) -> None:
         for switch, old, new in list(self._differing(switches)):
