@@ -4,13 +4,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.torchguard-installed
 
-.PHONY: demo test lint generate
+.PHONY: demo test test-frameworks lint generate
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --ignore tests/frameworks
+
+# Downloads the frameworks, and distilbert/distilgpt2 from Hugging Face.
+test-frameworks: $(READY)
+	$(BIN)/python -m pip install --quiet --editable ".[dev,frameworks]"
+	$(BIN)/python -m pytest tests/frameworks tests/runtime/test_entry_points.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
