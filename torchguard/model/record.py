@@ -27,6 +27,19 @@ Right: TypeAlias = Literal[
 ]
 """On what ground a change went through."""
 
+GROUNDS: dict[str, str] = {
+    "api": "through the API",
+    "config": "by the configuration",
+    "owner": "by an owner",
+    "scope": "inside a scope",
+    "undo": "put back",
+    "allowed": "as an allowed exception",
+    "installed": "by installed code",
+    "violation": "against a rule",
+    "unknown": "of unknown origin",
+}
+"""Each `Right` in words."""
+
 
 def records_folder() -> str:
     return os.path.abspath(os.path.expanduser(os.environ.get(FOLDER_VARIABLE) or ".torchguard"))

@@ -5,6 +5,7 @@ from typing import Any
 
 from torchguard.model.findings import Finding, Place, display_path
 from torchguard.report.printable import counted
+from torchguard.report.timeline import State, Timeline
 
 NAMED_DAMAGE = 10
 """Damaged lines past this many are only counted."""
@@ -39,6 +40,10 @@ class Run:
     damaged: tuple[Place, ...]
     """The first lines that could not be read; each message says why."""
     damaged_count: int
+    states: tuple[State, ...] = ()
+    """The distinct states that the processes ended in, that of the first process first."""
+    timelines: tuple[Timeline, ...] = ()
+    """Of each process that changed a switch or set a seed, by rank and then by start."""
 
     @property
     def guarded(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Protocol, cast
 
 from torchguard.report.result import Report
 
-FORMATS = ("text", "json")
+FORMATS = ("text", "json", "sarif", "github", "junit", "html")
 
 
 class Renderer(Protocol):

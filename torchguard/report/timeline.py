@@ -1,0 +1,69 @@
+"""What each process did to the switches and seeds, and the state that it ended in."""
+
+from dataclasses import dataclass
+
+from torchguard.model.findings import Place
+from torchguard.model.switch import Value
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The first time that one line gave a switch one value, or set one seed."""
+
+    time: float
+    subject: str
+    """A switch's keyword; for a seed, ``seed`` and the devices, as in ``seed all``."""
+    old: Value
+    new: Value
+    """For a seed, the seed; None where a line set too many to tell apart."""
+    right: str
+    """A key of `record.GROUNDS`, or a word of a later release."""
+    place: Place
+    """Its path is empty where the origin is unknown."""
+    count: int = 1
+
+    @property
+    def is_seed(self) -> bool:
+        return self.subject.startswith("seed ")
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    host: str
+    pid: int
+    rank: int | None
+    start: float
+    end: float
+    """Of its last event, if it recorded no end."""
+    ended: bool
+    steps: tuple[Step, ...]
+    """Oldest first."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A switch or a seed as it stood, and who had set it."""
+
+    subject: str
+    """As in `Step`."""
+    value: Value
+    default: Value
+    right: str
+    place: Place
+
+
+@dataclass(frozen=True)
+class State:
+    """What one or more processes had in common when they ended."""
+
+    versions: tuple[tuple[str, str], ...]
+    devices: tuple[str, ...]
+    seeds: tuple[Setting, ...]
+    switches: tuple[Setting, ...]
+    """Those that differed from torch's default, or were chosen on purpose."""
+    scoped: tuple[Setting, ...]
+    """Values that held only inside a scope."""
+    is_exact: bool
+    """False if the processes were killed, so that it is pieced together from their changes."""
+    processes: int = 1
+    ranks: tuple[int, ...] = ()
