@@ -6,7 +6,7 @@
 # Not from `typing`, which is slow to import: every Python below `torchguard run` loads this file.
 TYPE_CHECKING = False
 
-__all__ = ["Violation", "allow", "flags", "generator", "seed", "seeded", "set_flags"]
+__all__ = ["Violation", "allow", "flags", "generator", "seed", "seeded", "set_flags", "state"]
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torchguard.model.waivers import allow
     from torchguard.torch_state.flags import flags, set_flags
     from torchguard.torch_state.seeds import generator, seed, seeded
+    from torchguard.torch_state.summary import state
 else:
     # Loaded on first use, so that `import torchguard` is quick and imports no torch.
     _HOMES = {
@@ -24,6 +25,7 @@ else:
         "generator": "torch_state.seeds",
         "seed": "torch_state.seeds",
         "seeded": "torch_state.seeds",
+        "state": "torch_state.summary",
     }
 
     def __getattr__(name):

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterable
 
+from torchguard.guard.policy import loader_worker
 from torchguard.guard.recorder import Recorder
 from torchguard.model.catalogue import SWITCHES, overlapping
 from torchguard.model.findings import Place
@@ -11,8 +12,9 @@ from torchguard.model.record import Right
 from torchguard.model.switch import Switch, Value
 from torchguard.model.torch_names import SWITCH_SCOPES
 from torchguard.torch_state import access, generators, streams
-
-NOWHERE = Place("", 0)
+from torchguard.torch_state.provenance import NOWHERE as NOWHERE
+from torchguard.torch_state.provenance import PROVENANCE, Setter
+from torchguard.torch_state.summary import state
 
 _ALWAYS_LENT = frozenset(SWITCHES[name] for name in SWITCH_SCOPES["torch.nn.attention.sdpa_kernel"])
 """For speed, the writes of `sdpa_kernel` reach no hook, so it may be open at any time."""
@@ -43,12 +45,16 @@ class History:
             if None not in (value, switch.default) and value != switch.default
         }
         for switch, value in early.items():
-            self.changed(switch, switch.default, value, "unknown", NOWHERE)
+            setter = PROVENANCE.setter(switch, value) or Setter("unknown", NOWHERE)
+            self.changed(switch, switch.default, value, *setter)
+        for (devices, seeder), seed in list(PROVENANCE.seedings.items()):
+            self.seeded(seed, devices, *seeder)
         self._sweep_seeds()
         return early
 
     def changed(self, switch: Switch, old: Value, new: Value, right: Right, place: Place) -> None:
         self.refresh(switch)
+        PROVENANCE.switch_set(switch, right, place)
         self._recorder.count(
             ("change", switch, new, right, place),
             lambda id: {
@@ -70,6 +76,7 @@ class History:
 
     def seeded(self, seed: int | None, devices: str, right: Right, place: Place) -> None:
         self.explain_seed(seed)
+        PROVENANCE.seed_set(seed, devices, right, place)
         seeds = self._seeds_by_place.setdefault(place, set())
         if len(seeds) < _SEEDS_KEPT_APART:
             seeds.add(seed)
@@ -112,6 +119,8 @@ class History:
     def close(self) -> None:
         self._sweep_switches(SWITCHES.values())
         self._sweep_seeds()
+        if loader_worker() is None:
+            self._recorder.write({"event": "state", "time": time.time(), **state()})
 
     def _sweep_switches(self, switches: Iterable[Switch]) -> None:
         for switch, old, new in list(self._differing(switches)):

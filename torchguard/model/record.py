@@ -213,6 +213,39 @@ class Notice(TypedDict):
     message: str
 
 
+class SwitchState(TypedDict):
+    value: Value | list[bool]
+    default: Value
+    right: Right
+    path: str
+    line: int
+
+
+class SeedState(TypedDict):
+    devices: str
+    seed: int | None
+    right: Right
+    path: str
+    line: int
+
+
+class State(TypedDict):
+    """What `torchguard.state` returns."""
+
+    versions: dict[str, str]
+    devices: list[str]
+    initial_seed: int
+    seeds: list[SeedState]
+    switches: dict[str, SwitchState]
+
+
+class FinalState(State):
+    """Written as a process ends, unless it is a loader worker."""
+
+    event: Literal["state"]
+    time: float
+
+
 class End(TypedDict):
     """The process ended in good order, so its counts are exact and not lower bounds."""
 
@@ -221,4 +254,4 @@ class End(TypedDict):
 
 
 Counted: TypeAlias = Found | Changed | Seeded | Allowed | Epoch | Drawn | Split
-Event: TypeAlias = Start | Guarding | Counted | Tally | Notice | End
+Event: TypeAlias = Start | Guarding | Counted | Tally | Notice | FinalState | End

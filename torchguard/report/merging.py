@@ -10,6 +10,8 @@ from torchguard.report.comparing import AcrossProcesses
 from torchguard.report.process import Process, Sighting
 from torchguard.report.result import NAMED_DAMAGE, Launch, Report, Run
 from torchguard.report.runs import record_files
+from torchguard.report.states import States
+from torchguard.report.timeline import Timeline
 
 OTHER_MESSAGES = 5
 """A line can do several things, as in a loop over switches. So many more are named."""
@@ -71,6 +73,8 @@ class _Totals:
     def __init__(self) -> None:
         self.merged: dict[tuple[str, str, int], _Merged] = {}
         self.across = AcrossProcesses()
+        self.states = States()
+        self.timelines: list[Timeline] = []
         self.launch: Launch | None = None
         self.processes = self.unfinished = self.damaged_count = 0
         self.ranks: set[int] = set()
@@ -87,6 +91,11 @@ class _Totals:
                 self.merged[key] = _Merged(sighting)
             self.merged[key].add(sighting, process.rank)
         self.across.add(process.observations)
+        timeline = process.timeline()
+        if timeline.steps:
+            self.timelines.append(timeline)
+        if state := process.steps.end_state(was_killed=not process.ended):
+            self.states.add(state, process.rank, timeline.start)
         if process.launch and (not self.launch or process.launch.time < self.launch.time):
             self.launch = process.launch
         self.processes += 1
@@ -114,6 +123,8 @@ class _Totals:
             notices=tuple(self.notices),
             damaged=tuple(self.damaged),
             damaged_count=self.damaged_count,
+            states=self.states.folded(),
+            timelines=tuple(sorted(self.timelines, key=lambda t: (t.rank or 0, t.start))),
         )
         standing = (merged for merged in self.merged.values() if not merged.leading.lapsed)
         return Report((*(merged.finding() for merged in standing), *self.across.findings()), run)

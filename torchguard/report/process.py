@@ -1,7 +1,7 @@
 """Reads the record of one process."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torchguard.model import record
 from torchguard.model.errors import ToolError
@@ -17,6 +17,8 @@ from torchguard.report.events import (
 )
 from torchguard.report.observations import Observations
 from torchguard.report.result import NAMED_DAMAGE, Launch
+from torchguard.report.states import Steps
+from torchguard.report.timeline import Timeline
 
 
 @dataclass
@@ -48,11 +50,13 @@ class Process:
         self.unguarded: tuple[str, ...] = ()
         self.sightings: list[Sighting] = []
         self.observations = Observations()
+        self.steps = Steps()
         self.notices: list[str] = []
         self.ended = False
         self.events = 0
         self.damaged: list[Place] = []
         self.damaged_count = 0
+        self._host, self._pid, self._last_time = "", 0, 0.0
         self._by_id: dict[int, Sighting] = {}
         try:
             for number, line in numbered_lines(path):
@@ -60,11 +64,17 @@ class Process:
         except OSError as error:
             raise ToolError(f"cannot read {display_path(path)}: {error.strerror}") from None
 
+    def timeline(self) -> Timeline:
+        steps, end = self.steps.ordered(), self._last_time
+        start = self.launch.time if self.launch else min((s.time for s in steps), default=end)
+        return Timeline(self._host, self._pid, self.rank, start, end, self.ended, steps)
+
     def _read_line(self, number: int, line: str) -> None:
         try:
             event = parse(line)
             if handle := _HANDLERS.get(field(event, "event", str)):
                 handle(self, event)
+            self._last_time = max(self._last_time, field(event, "time", float, 0.0))
             self.events += 1
         except Damaged as cause:
             self.damaged_count += 1
@@ -86,6 +96,7 @@ class Process:
             field(event, "mode", str, ""),
         )
         self.rank = optional_number(event, "rank")
+        self._host, self._pid = field(event, "host", str, ""), field(event, "pid", int, 0)
 
     def _guarding(self, event: object) -> None:
         self.torch = field(event, "torch", str)
@@ -117,10 +128,13 @@ class Process:
 
     def _tally(self, event: object) -> None:
         totals = field(event, "count", int), field(event, "undone", int, 0)
-        if sighting := self._by_id.get(field(event, "id", int)):
+        id = field(event, "id", int)
+        if sighting := self._by_id.get(id):
             sighting.count, sighting.undone = totals
-        elif observation := self.observations.by_id.get(field(event, "id", int)):
+        elif observation := self.observations.by_id.get(id):
             observation.undone = totals[1]
+        elif step := self.steps.by_id.get(id):
+            self.steps.by_id[id] = replace(step, count=totals[0])
 
     def _notice(self, event: object) -> None:
         self.notices.append(field(event, "message", str))
@@ -133,6 +147,9 @@ _HANDLERS: dict[str, Callable[[Process, object], None]] = {
     "start": Process._start,
     "guarding": Process._guarding,
     "finding": Process._finding,
+    "change": lambda process, event: process.steps.change(event),
+    "seed": lambda process, event: process.steps.seed(event),
+    "state": lambda process, event: process.steps.state(event),
     "epoch": lambda process, event: process.observations.epoch(event),
     "stream": lambda process, event: process.observations.stream(event),
     "split": lambda process, event: process.observations.split(event),

@@ -83,6 +83,7 @@ class Run:
             "notices": list(self.notices),
             "damaged": [place.to_json() for place in self.damaged],
             "damaged_count": self.damaged_count,
+            "states": [state.to_json() for state in self.states],
         }
 
 

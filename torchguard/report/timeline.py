@@ -1,8 +1,9 @@
 """What each process did to the switches and seeds, and the state that it ended in."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from torchguard.model.findings import Place
+from torchguard.model.findings import Place, display_path
 from torchguard.model.switch import Value
 
 
@@ -51,6 +52,12 @@ class Setting:
     right: str
     place: Place
 
+    def to_json(self) -> dict[str, Any]:
+        return {"value": self.value, "default": self.default, **self.origin_to_json()}
+
+    def origin_to_json(self) -> dict[str, Any]:
+        return {"right": self.right, "path": display_path(self.place.path), "line": self.place.line}
+
 
 @dataclass(frozen=True)
 class State:
@@ -65,5 +72,26 @@ class State:
     """Values that held only inside a scope."""
     is_exact: bool
     """False if the processes were killed, so that it is pieced together from their changes."""
+    initial_seed: int | None = None
+    seeds_differ: bool = False
+    """Between these processes; `seeds` are then those of the lowest rank."""
     processes: int = 1
     ranks: tuple[int, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        """What `torchguard.state` returned in those processes, and some more keys."""
+        return {
+            "versions": dict(self.versions),
+            "devices": list(self.devices),
+            "initial_seed": self.initial_seed,
+            "seeds": [
+                {"devices": s.subject.removeprefix("seed "), "seed": s.value, **s.origin_to_json()}
+                for s in self.seeds
+            ],
+            "switches": {s.subject: s.to_json() for s in self.switches},
+            "scoped": [{"switch": s.subject, **s.to_json()} for s in self.scoped],
+            "exact": self.is_exact,
+            "seeds_differ": self.seeds_differ,
+            "processes": self.processes,
+            "ranks": list(self.ranks),
+        }

@@ -15,6 +15,7 @@ from torchguard.torch_state import access, snapshots
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.keywords import Flags
 from torchguard.torch_state.private.dynamo import untraced
+from torchguard.torch_state.provenance import PROVENANCE, calling_line
 
 
 @untraced
@@ -85,10 +86,11 @@ def _write(switch: Switch, value: Value) -> None:
 
 
 def _read_all(switches: Mapping[Switch, Value]) -> dict[Switch, Value]:
-    return {switch: access.read(switch) for switch in switches} if CHOICES.listener else {}
+    return {switch: access.read(switch) for switch in switches}
 
 
 def _announce(before: Mapping[Switch, Value], right: Right) -> None:
-    if listener := CHOICES.listener:
-        for switch, old in before.items():
-            listener.switch_set(switch, old, access.read(switch), right)
+    for switch, old in before.items():
+        PROVENANCE.switch_set(switch, right, calling_line())
+        if CHOICES.listener:
+            CHOICES.listener.switch_set(switch, old, access.read(switch), right)

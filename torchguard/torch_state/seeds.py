@@ -12,6 +12,7 @@ from torchguard.model.scope import Scope, Undo
 from torchguard.torch_state import streams
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.private.dynamo import untraced
+from torchguard.torch_state.provenance import PROVENANCE, calling_line
 
 _SEED_LIMIT = 2**64
 
@@ -75,6 +76,7 @@ def _apply(number: int, per_rank: bool, right: Right) -> int:
         CHOICES.listener.about_to_set()
     streams.seed_all(used)
     CHOICES.seed = number
+    PROVENANCE.seed_set(used, "all", right, calling_line())
     if CHOICES.listener:
         CHOICES.listener.seed_set(used, right)
     return used

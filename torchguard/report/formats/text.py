@@ -5,13 +5,13 @@ import shlex
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from rich.console import Console
 from rich.text import Text
 
 from torchguard.model.findings import Finding, Occurrence, Place
-from torchguard.report.printable import counted, printable
+from torchguard.report.formats.text_state import state_rows
+from torchguard.report.printable import counted, printable, ranges
 from torchguard.report.result import Report, Run, was_blocked
 
 CALLERS = 3
@@ -44,6 +44,7 @@ def _lines(report: Report) -> Iterator[Text]:
     for finding in findings:
         yield from _finding(finding)
         yield _line()
+    yield from map(_line, state_rows(report.run.states if report.run else ()))
     for caveat in report.caveats():
         yield _line(("warning: ", "bold yellow"), caveat)
     if report.baseline:
@@ -104,16 +105,10 @@ def _spread(seen: Occurrence) -> str:
     facts = [counted(seen.count, "time")] if seen.count > 1 else []
     for noun, numbers in (("rank", seen.ranks), ("worker", seen.workers)):
         if numbers:
-            facts.append(f"{noun}{'s' if len(numbers) > 1 else ''} {_ranges(numbers)}")
+            facts.append(f"{noun}{'s' if len(numbers) > 1 else ''} {ranges(numbers)}")
     if seen.test:
         facts.append(f"in {seen.test}")
     return "; ".join(facts)
-
-
-def _ranges(numbers: Sequence[int]) -> str:
-    """Sorted numbers as ``0-3, 7``."""
-    spans = ([n for _, n in span] for _, span in groupby(enumerate(numbers), lambda p: p[1] - p[0]))
-    return ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
 
 
 def _summary(findings: Sequence[Finding], report: Report) -> Iterator[Text]:

@@ -1,0 +1,110 @@
+"""`torchguard.state()`, and the same in the report."""
+
+import json
+
+from tests.runtime.programs import INSTALLED, enforced, library, settings
+from torchguard.report.formats import render
+from torchguard.report.merging import read_runs
+from torchguard.report.runs import latest_run
+
+
+def report_of(outcome):
+    return read_runs([latest_run(str(outcome.root / ".torchguard"))])
+
+
+def origins(state):
+    return {name: (s["value"], s["right"], s["line"]) for name, s in state["switches"].items()}
+
+
+def test_state_says_who_set_what_and_the_report_agrees(forked):
+    main = INSTALLED + enforced("""
+        import json, speedy
+        torchguard.seed(7)
+        torchguard.set_flags(cudnn_deterministic=True, math_sdp=True)
+        with torchguard.flags(cudnn_deterministic=False, default_dtype="float64"):
+            with torchguard.flags(cudnn_deterministic=True), torchguard.seeded(1):
+                pass
+        print(json.dumps(torchguard.state()))
+        assert not torch.cuda.is_initialized()
+    """)
+    speedy = library("torch.backends.cuda.matmul.allow_tf32 = True  # warned: import-side-effect")
+    files = {"site-packages/speedy.py": speedy, **settings("flags = { mkldnn_enabled = false }")}
+    outcome = forked(main, files).check()
+    state = json.loads(outcome.stdout)
+    assert origins(state) == {
+        "cudnn_deterministic": (True, "api", 9),
+        "math_sdp": (True, "api", 9),
+        "mkldnn_enabled": (False, "config", 0),
+        "cuda_matmul_allow_tf32": (True, "installed", 3),
+        "cuda_matmul_fp32_precision": ("tf32", "installed", 3),
+        "float32_matmul_precision": ("high", "installed", 3),
+    }
+    assert [(s["seed"], s["devices"], s["line"]) for s in state["seeds"]] == [(7, "all", 8)]
+
+    report = report_of(outcome)
+    [reported] = json.loads(render(report, "json"))["run"]["states"]
+    assert {key: reported[key] for key in state} == state
+    text = render(report, "text")
+    assert 'float32_matmul_precision = "high" (default "highest"), set by installed code' in text
+    assert "for a while: default_dtype = torch.float64" in text
+    [timeline] = report.run.timelines
+    steps = [(s.new, s.right) for s in timeline.steps if s.subject == "default_dtype"]
+    assert steps == [("float64", "scope"), ("float32", "undo")]
+
+
+def test_without_the_guard_only_the_api_has_an_origin(forked):
+    outcome = forked("""
+        import json, torch, torchguard
+        torch.backends.cudnn.benchmark = True
+        torchguard.set_flags(cuda_matmul_allow_fp16_reduced_precision_reduction=(False, False))
+        state = torchguard.state()
+        assert json.loads(json.dumps(state)) == state
+        print(json.dumps(state))
+    """)
+    assert origins(json.loads(outcome.check().stdout)) == {
+        "cudnn_benchmark": (True, "unknown", 0),
+        "cuda_matmul_allow_fp16_reduced_precision_reduction": ([False, False], "api", 3),
+    }
+
+
+def test_a_clean_run_says_what_was_guarded_and_that_it_was_not_seeded(forked):
+    text = render(report_of(forked(enforced("")).check()), "text")
+    for words in (
+        "switches guarded",
+        "not seeded",
+        "every switch at torch's default",
+        "No findings",
+    ):
+        assert words in text
+
+
+def test_the_state_of_a_killed_process_is_pieced_together(forked):
+    main = enforced("""
+        import os
+        torchguard.set_flags(cudnn_benchmark=True)
+        with torchguard.flags(cudnn_benchmark=False, cudnn_enabled=False):
+            pass
+        os.kill(os.getpid(), 9)
+    """)
+    [state] = report_of(forked(main)).run.states
+    assert not state.is_exact
+    assert [(s.subject, s.value, s.place.line) for s in state.switches] == [
+        ("cudnn_benchmark", True, 7)
+    ]
+
+
+def test_processes_that_differ_only_in_their_seeds_share_a_state(forked):
+    main = enforced("""
+        import multiprocessing
+
+        def work(number):
+            torchguard.seed(number)
+            torchguard.set_flags(cudnn_benchmark=number == 2)
+
+        for number in range(3):
+            child = multiprocessing.get_context("fork").Process(target=work, args=(number,))
+            child.start()
+            child.join()
+    """)
+    states = report_of(forked(main).check()).run.states
+    assert [(state.processes, state.seeds_differ) for state in states] == [(2, True), (1, False)]

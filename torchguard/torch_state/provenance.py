@@ -1,0 +1,68 @@
+"""Who gave each switch its value, and who seeded: told by the API, and by the guard if it runs."""
+
+import os
+import sys
+from typing import NamedTuple
+
+import torchguard
+from torchguard.model.catalogue import overlapping
+from torchguard.model.findings import Place
+from torchguard.model.record import Right
+from torchguard.model.switch import Switch, Value
+from torchguard.torch_state import access
+
+NOWHERE = Place("", 0)
+
+_SEEDINGS_KEPT = 16
+_PACKAGE = os.path.join(os.path.dirname(torchguard.__file__), "")
+
+
+class Setter(NamedTuple):
+    right: Right
+    place: Place
+
+
+class Provenance:
+    def __init__(self) -> None:
+        self.seedings: dict[tuple[str, Setter], int | None] = {}
+        """The latest seed of each line, by devices. The last entry is the latest of all."""
+        self._setters: dict[Switch, dict[Value, Setter]] = {}
+        self._seen: dict[Switch, Value] = {}
+
+    def setter(self, switch: Switch, value: Value) -> Setter | None:
+        return self._setters.get(switch, {}).get(value)
+
+    def switch_set(self, switch: Switch, right: Right, place: Place) -> None:
+        for view in overlapping(switch):
+            value = access.read(view)
+            moved = value != self._seen.get(view, view.default)
+            self._seen[view] = value
+            if right == "undo" or not (moved or view is switch):
+                continue
+            # A scope borrows a switch. When it ends, the earlier setter answers for it again.
+            if right != "scope":
+                self._setters[view] = {}
+            known = self._setters.setdefault(view, {})
+            if value not in known or known[value].right == "scope":
+                known[value] = Setter(right, place)
+
+    def seed_set(self, seed: int | None, devices: str, right: Right, place: Place) -> None:
+        if right == "scope":
+            return
+        key = (devices, Setter(right, place))
+        self.seedings.pop(key, None)
+        if len(self.seedings) >= _SEEDINGS_KEPT:
+            self.seedings.popitem()  # The first ones say most about a run.
+        self.seedings[key] = seed
+
+
+def calling_line() -> Place:
+    """The line that called the API."""
+    frame = sys._getframe()
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    name = frame.f_code.co_filename
+    return Place(name if name.startswith("<") else os.path.abspath(name), frame.f_lineno)
+
+
+PROVENANCE = Provenance()

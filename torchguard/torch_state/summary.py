@@ -1,0 +1,67 @@
+"""`state`."""
+
+import sys
+from collections.abc import Iterator
+
+import torch
+
+from torchguard import __version__
+from torchguard.model import record
+from torchguard.model.catalogue import SWITCHES
+from torchguard.torch_state import access
+from torchguard.torch_state.generators import cuda_has_started
+from torchguard.torch_state.private.dynamo import untraced
+from torchguard.torch_state.provenance import NOWHERE, PROVENANCE, Setter
+
+
+@untraced
+def state() -> record.State:
+    """Versions, devices, seeds, and each switch that is not at its default, with who set it.
+
+    It is plain data, ready for `json.dump`. Reading it changes nothing and does not start CUDA.
+    """
+    return {
+        "versions": dict(_versions()),
+        "devices": list(_devices()),
+        "initial_seed": torch.initial_seed(),
+        "seeds": [
+            {"devices": devices, "seed": seed, "right": right, "path": at.path, "line": at.line}
+            for (devices, (right, at)), seed in list(PROVENANCE.seedings.items())
+        ],
+        "switches": dict(_switches()),
+    }
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    yield "python", sys.version.split()[0]
+    yield "torch", str(torch.__version__)
+    yield "torchguard", __version__
+    for name in ("cuda", "hip"):
+        if version := getattr(torch.version, name, None):
+            yield name, str(version)
+    # Asking for cuDNN's version looks at the devices.
+    if cuda_has_started() and (cudnn := torch.backends.cudnn.version()):  # type: ignore[no-untyped-call]
+        yield "cudnn", str(cudnn)
+
+
+def _devices() -> Iterator[str]:
+    yield f"cpu ({torch.backends.cpu.get_cpu_capability()})"
+    for index in range(torch.cuda.device_count() if cuda_has_started() else 0):
+        yield f"cuda:{index} ({torch.cuda.get_device_name(index)})"
+
+
+def _switches() -> Iterator[tuple[str, record.SwitchState]]:
+    for switch in SWITCHES.values():
+        value = access.read(switch)
+        setter = PROVENANCE.setter(switch, value)
+        differs = None not in (value, switch.default) and value != switch.default
+        if differs or (setter and setter.right != "scope" and not access.is_inert(switch)):
+            right, at = setter or Setter("unknown", NOWHERE)
+            entry: record.SwitchState = {
+                "value": list(value) if isinstance(value, tuple) else value,
+                "default": switch.default,
+                "right": right,
+                "path": at.path,
+                "line": at.line,
+            }
+            yield switch.name, entry
