@@ -52,7 +52,9 @@ def _rewinds(module: Module, call: Call) -> str | None:
         return "in every forward pass"
     if not (seeds and all(_is_constant(module, seed, call.context.scope) for seed in seeds)):
         return None
-    if call.context.in_loop:
+    # An owner that calls the API in a loop starts one run after another, as a sweep does.
+    starts_a_run = module.callees[call] == "torchguard.seed" and role is not Role.OTHER
+    if call.context.in_loop and not starts_a_run:
         return "on every turn of the loop"
     return "for every caller" if role is Role.OTHER else None
 
