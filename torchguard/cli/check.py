@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from torchguard.check.run import Request, Result, check
-from torchguard.cli.baselines import add_baseline_arguments, against_baseline, chosen_baseline
+from torchguard.cli.baselines import add_baseline_arguments, against_baselines, chosen_baselines
 from torchguard.cli.output import complain, save_bytes, show_bytes
 from torchguard.cli.progress import progress_bar
 from torchguard.cli.publishing import add_output_arguments, publish
@@ -14,7 +14,7 @@ from torchguard.model.config_file import find_config
 from torchguard.model.errors import ConfigError
 from torchguard.model.findings import Finding, display_path
 from torchguard.model.rules import known_rules
-from torchguard.report.baseline import Coverage
+from torchguard.report.baseline import Coverage, compare
 from torchguard.report.printable import counted
 from torchguard.report.result import Report
 
@@ -43,16 +43,16 @@ def run(options: argparse.Namespace) -> int:
         ignore=frozenset(options.ignore or ()),
         use_cache=not options.no_cache,
     )
-    baseline = chosen_baseline(options)
+    baselines = chosen_baselines(options)
     result = _check(request)
     if options.fix or options.diff:
         to_mend = result.findings
-        if baseline and not options.update_baseline:
-            to_mend, _ = baseline.compare(to_mend, _coverage(request, result))
+        if baselines and not options.update_baseline:
+            to_mend, _ = compare(baselines, to_mend, _coverage(request, result))
         if _mend(to_mend, options) and options.fix:
             result = _check(request)
     report = Report(result.findings, problems=result.problems, files=len(result.checked))
-    report = against_baseline(report, baseline, _coverage(request, result), options)
+    report = against_baselines(report, baselines, _coverage(request, result), options)
     if options.diff and options.output is None:
         options = argparse.Namespace(**vars(options) | {"output": os.devnull})
         if report.findings:
@@ -86,7 +86,7 @@ def _coverage(request: Request, result: Result) -> Coverage:
         is_checked = os.path.realpath(path) in checked()
         return is_checked and rule in config_in(os.path.dirname(path)).static_rules_for(path)
 
-    return covers
+    return Coverage(covers)
 
 
 def _rule_list(text: str) -> list[str]:

@@ -1,26 +1,25 @@
 """A baseline: the findings that a project has accepted for now.
 
-An entry names a file, a rule and the text of the line, so it holds when lines move.
+An entry names a file, a rule and the text of the line, so it holds when lines move. One that a run
+found also names the program, since nothing but a run of that program can tell that it is fixed.
 """
 
 import json
 import os
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from torchguard.model.encoding import saved_encoding
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding
 from torchguard.report.events import Damaged, field
+from torchguard.report.identity import code_of, is_fileless, portable
 from torchguard.report.result import Comparison
 
 VERSION = 1
-
-Coverage: TypeAlias = Callable[[str, str], bool]
-"""Whether a run would have found this rule in the file at this absolute path."""
 
 
 class Key(NamedTuple):
@@ -28,6 +27,17 @@ class Key(NamedTuple):
     """Relative to the baseline's folder."""
     rule: str
     source: str
+    program: str = ""
+    """Empty for what `check` found."""
+
+
+class Coverage(NamedTuple):
+    """Who looked for findings, and how thoroughly."""
+
+    would_find: Callable[[str, str], bool]
+    """Whether the rule would have been found in the file at this absolute path."""
+    program: str = ""
+    """What was run; empty for `check`."""
 
 
 @dataclass(frozen=True)
@@ -35,29 +45,33 @@ class Baseline:
     path: str
     entries: Counter[Key]
 
-    def compare(
-        self, findings: Iterable[Finding], covers: Coverage
-    ) -> tuple[tuple[Finding, ...], Comparison]:
-        """The findings that are new, and the count of the others."""
-        left = self.entries.copy()
-        new = []
-        for finding in sorted(findings, key=lambda f: (f.path, f.cell or 0, f.line)):
-            if left[key := self._key(finding)] > 0:
-                left[key] -= 1
-            else:
-                new.append(finding)
-        fixed = sum(count for key, count in left.items() if self._is_settled(key, covers))
-        return tuple(new), Comparison(known=self.entries.total() - left.total(), fixed=fixed)
+    def unlisted(self, findings: Sequence[Finding], coverage: Coverage) -> set[int]:
+        """The indexes of the findings that it does not accept. Earlier twins are accepted first."""
+        left: Counter[Key] = Counter()
+        for key, count in self.entries.items():
+            # A run's entry may outlive its line, and must not hide the line's return from `check`.
+            if coverage.program or not key.program:
+                place = key._replace(program=coverage.program)
+                left[place] = max(left[place], count)
+        new = set()
+        for index, finding in enumerate(findings):
+            left[key := self._key(finding, coverage)] -= 1
+            if left[key] < 0:
+                new.add(index)
+        return new
 
-    def updated(self, findings: Iterable[Finding], covers: Coverage) -> "Baseline":
+    def fixed(self, findings: Iterable[Finding], coverage: Coverage) -> int:
+        absent = self.entries - self._keys(findings, coverage)
+        return sum(count for key, count in absent.items() if self._is_settled(key, coverage))
+
+    def updated(self, findings: Iterable[Finding], coverage: Coverage) -> "Baseline":
         """Holds `findings`, and keeps the entries about which the run could say nothing."""
-        kept = {k: count for k, count in self.entries.items() if not self._is_settled(k, covers)}
-        return Baseline(self.path, Counter(kept) | Counter(map(self._key, findings)))
+        kept = {k: count for k, count in self.entries.items() if not self._is_settled(k, coverage)}
+        return Baseline(self.path, Counter(kept) | self._keys(findings, coverage))
 
     def to_text(self) -> str:
         """An entry a line, sorted, so that it reads and merges well."""
-        rows = (json.dumps(k._asdict() | {"count": n}) for k, n in sorted(self.entries.items()))
-        body = ",\n".join(f"    {row}" for row in rows)
+        body = ",\n".join(f"    {_row(key, count)}" for key, count in sorted(self.entries.items()))
         findings = f"[\n{body}\n  ]" if body else "[]"
         return f'{{\n  "version": {VERSION},\n  "findings": {findings}\n}}\n'
 
@@ -65,14 +79,36 @@ class Baseline:
     def _folder(self) -> str:
         return os.path.realpath(os.path.dirname(os.path.abspath(self.path)))
 
-    def _key(self, finding: Finding) -> Key:
-        folder, name = os.path.split(finding.path)
-        path = os.path.relpath(os.path.join(os.path.realpath(folder), name), self._folder)
-        return Key(path.replace(os.sep, "/"), finding.rule, _code_of(finding.source))
+    def _keys(self, findings: Iterable[Finding], coverage: Coverage) -> Counter[Key]:
+        return Counter(self._key(finding, coverage) for finding in findings)
 
-    def _is_settled(self, key: Key, covers: Coverage) -> bool:
+    def _key(self, finding: Finding, coverage: Coverage) -> Key:
+        path = portable(finding.path) if coverage.program else finding.path
+        if not is_fileless(path):
+            folder, name = os.path.split(path)
+            with suppress(ValueError):  # A NUL, or another drive.
+                path = os.path.relpath(os.path.join(os.path.realpath(folder), name), self._folder)
+        return Key(path.replace("\\", "/"), finding.rule, code_of(finding.source), coverage.program)
+
+    def _is_settled(self, key: Key, coverage: Coverage) -> bool:
+        if bool(key.program) != bool(coverage.program):
+            return False
         path = os.path.normpath(os.path.join(self._folder, key.path))
-        return covers(path, key.rule) or not os.path.exists(path)
+        if key.program == coverage.program and coverage.would_find(path, key.rule):
+            return True
+        # A record may be read on a machine that has only the project's own files.
+        is_elsewhere = key.program and (is_fileless(key.path) or key.path.startswith("../"))
+        return not is_elsewhere and not os.path.exists(path)
+
+
+def compare(
+    baselines: Sequence[Baseline], findings: Iterable[Finding], coverage: Coverage
+) -> tuple[tuple[Finding, ...], Comparison]:
+    """The findings that no baseline lists, and the count of the others."""
+    ordered = sorted(findings, key=lambda f: (f.path, f.cell or 0, f.line))
+    new = set(range(len(ordered))).intersection(*(b.unlisted(ordered, coverage) for b in baselines))
+    fixed = sum(baseline.fixed(ordered, coverage) for baseline in baselines)
+    return tuple(ordered[i] for i in sorted(new)), Comparison(len(ordered) - len(new), fixed)
 
 
 def load_baseline(path: str, *, may_be_missing: bool = False) -> Baseline:
@@ -102,12 +138,14 @@ def _entries(document: object, path: str) -> Counter[Key]:
         )
     entries: Counter[Key] = Counter()
     for entry in field(document, "findings", list):
-        file, rule, source = (field(entry, name, str) for name in Key._fields)
-        entries[Key(file.replace("\\", "/"), rule, _code_of(source))] += field(entry, "count", int)
+        file, rule, source = (field(entry, name, str) for name in ("path", "rule", "source"))
+        key = Key(file.replace("\\", "/"), rule, code_of(source), field(entry, "program", str, ""))
+        entries[key] += field(entry, "count", int)
     return +entries
 
 
-def _code_of(source: str) -> str:
-    """A line without what formatters and reviewers change: indent, spacing, quotes and comment."""
-    code = re.sub(r"\s+#.*", "", source.strip().partition("\n")[0])
-    return " ".join(code.replace('"', "'").split())
+def _row(key: Key, count: int) -> str:
+    row = key._asdict() | {"count": count}
+    if not key.program:
+        del row["program"]
+    return json.dumps(row)

@@ -1,0 +1,51 @@
+"""Workflow commands, which GitHub Actions shows as annotations."""
+
+import re
+from collections.abc import Iterator
+
+from torchguard.report.formats import wording
+from torchguard.report.formats.repository import Repository, Spot
+from torchguard.report.printable import printable
+from torchguard.report.result import Report
+
+_IN_MESSAGE = re.compile(r"[%\r\n]")
+_IN_PROPERTY = re.compile(r"[%\r\n:,]")
+
+
+def render(report: Report, *, colour: bool) -> str:
+    return "".join(f"{line}\n" for line in _lines(report))
+
+
+def _lines(report: Report) -> Iterator[str]:
+    repository = Repository()
+    for finding in report.ordered():
+        spot, _ = repository.anchor(finding)
+        # The job's log shows only the message, so that names the place too.
+        words = "\n".join([f"{finding.where}: {finding.message}", *wording.details(finding)])
+        yield _command(wording.level(finding), f"torchguard ({finding.rule})", words, spot)
+    for place in report.problems:
+        words = f"Could not check {place}: {place.message}"
+        yield _command("error", "torchguard", words, repository.spot(place))
+    for caveat in wording.other_caveats(report):
+        yield _command("error" if wording.guard_failed(report) else "warning", "torchguard", caveat)
+    yield f"torchguard: {wording.summary(report)}"
+
+
+def _command(level: str, title: str, message: str, spot: Spot | None = None) -> str:
+    properties: dict[str, object] = {}
+    if spot and spot.is_own:
+        properties["file"] = spot.path
+        if spot.line:
+            properties["line"] = spot.line
+        if spot.line and spot.span:
+            properties["endLine"] = spot.span.end_line
+            # GitHub takes columns only within one line.
+            if spot.span.end_line == spot.line:
+                properties |= {"col": spot.span.column, "endColumn": spot.span.end_column}
+    properties["title"] = title
+    listed = ",".join(f"{key}={_escaped(str(v), _IN_PROPERTY)}" for key, v in properties.items())
+    return f"::{level} {listed}::{_escaped(message, _IN_MESSAGE)}"
+
+
+def _escaped(text: str, special: re.Pattern[str]) -> str:
+    return printable(special.sub(lambda match: f"%{ord(match[0]):02X}", text))

@@ -1,0 +1,161 @@
+"""SARIF 2.1.0, for code scanning."""
+
+import hashlib
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+from torchguard import __version__
+from torchguard.model.findings import Finding, Place
+from torchguard.model.rules import RULES
+from torchguard.report.formats import wording
+from torchguard.report.formats.repository import Repository, Spot
+from torchguard.report.formats.sarif_rules import descriptor
+from torchguard.report.identity import code_of, is_fileless, portable
+from torchguard.report.printable import printable
+from torchguard.report.result import Report
+
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+_ROOT = "%SRCROOT%"
+_Json: TypeAlias = dict[str, Any]
+
+
+def render(report: Report, *, colour: bool) -> str:
+    repository, findings = Repository(), report.ordered()
+    rules = list(dict.fromkeys([*RULES, *(finding.rule for finding in findings)]))
+    fingerprints = _fingerprints(findings, repository)
+    run: _Json = {
+        "tool": {
+            "driver": {
+                "name": "torchguard",
+                "version": __version__,
+                "rules": [descriptor(rule) for rule in rules],
+            }
+        },
+        "originalUriBaseIds": {_ROOT: {"uri": _file_uri(os.path.join(repository.root, ""))}},
+        "columnKind": "unicodeCodePoints",
+        "invocations": [
+            {
+                "executionSuccessful": not (report.problems or wording.guard_failed(report)),
+                "toolExecutionNotifications": list(_notifications(report, repository)),
+            }
+        ],
+        "results": [
+            {
+                "ruleId": printable(finding.rule),
+                "ruleIndex": rules.index(finding.rule),
+                **_result(finding, repository),
+                # Code scanning reads no other key.
+                "partialFingerprints": {"primaryLocationLineHash": fingerprints[index]},
+            }
+            for index, finding in enumerate(findings)
+        ],
+    }
+    if report.baseline:
+        run["properties"] = {"baseline": asdict(report.baseline)}
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _result(finding: Finding, repository: Repository) -> _Json:
+    spot, true_place = repository.anchor(finding)
+    lead = f"In {true_place}: {finding.message}" if true_place else finding.message
+    fix = finding.fix and f"Fix: {finding.fix}"
+    lines = [_text(line) for line in (lead, fix, wording.seen(finding)) if line]
+    # Code scanning shows a related place only where the message links to it.
+    related = dict(enumerate(finding.related, 1))
+    lines += (f"[{_link_text(place.message or str(place))}]({n})" for n, place in related.items())
+    properties: _Json = {"source": printable(finding.source.strip())}
+    result = {
+        "level": wording.level(finding),
+        "message": {"text": "\n".join(lines) or _text(finding.rule)},
+        # It refuses a whole file for one result without a place, so each has a name and a line.
+        "locations": [_location(spot._replace(line=spot.line or 1))],
+        "properties": properties,
+    }
+    if related:
+        result["relatedLocations"] = [{"id": n} | _place(p, repository) for n, p in related.items()]
+    if finding.cell is not None:
+        properties |= {"cell": finding.cell, "cellLine": finding.line}
+    if seen := finding.occurrence:
+        result["occurrenceCount"] = max(seen.count, 1)
+        properties |= {"blocked": seen.blocked, "ranks": seen.ranks, "workers": seen.workers}
+        if seen.test:
+            properties["test"] = printable(seen.test)
+        if seen.stack:
+            frames = [{"location": _place(frame, repository)} for frame in reversed(seen.stack)]
+            result["stacks"] = [{"frames": frames}]
+    return result
+
+
+def _fingerprints(findings: Sequence[Finding], repository: Repository) -> dict[int, str]:
+    """By index. Twins, which have one file, rule and line of code, count from the top."""
+    twins: Counter[str] = Counter()
+    fingerprints = {}
+    for index, finding in sorted(enumerate(findings), key=lambda p: (p[1].cell or 0, p[1].line)):
+        key = portable(repository.name(finding.path)), finding.rule, code_of(finding.source)
+        digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
+        twins[digest] += 1
+        fingerprints[index] = f"{digest}:{twins[digest]}"
+    return fingerprints
+
+
+def _notifications(report: Report, repository: Repository) -> Iterator[_Json]:
+    for place in report.problems:
+        yield {
+            "level": "error",
+            "message": {"text": _text(f"Could not check {place}: {place.message}")},
+            "locations": [_location(repository.spot(place))],
+        }
+    level = "error" if wording.guard_failed(report) else "warning"
+    for caveat in wording.other_caveats(report):
+        yield {"level": level, "message": {"text": _text(caveat)}}
+
+
+def _place(place: Place, repository: Repository) -> _Json:
+    message = {"message": {"text": _text(place.message)}} if place.message else {}
+    return _location(repository.spot(place)) | message
+
+
+def _location(spot: Spot) -> _Json:
+    if os.path.isabs(spot.path):
+        artifact = {"uri": _file_uri(spot.path)}
+    else:
+        base = {} if is_fileless(spot.path) else {"uriBaseId": _ROOT}
+        artifact = {"uri": quote(_bytes(spot.path))} | base
+    physical: _Json = {"artifactLocation": artifact}
+    if spot.line:
+        # Without an end column, a region runs to the end of its line.
+        physical["region"] = {"startLine": spot.line, "startColumn": 1, "endLine": spot.line}
+        if span := spot.span:
+            ends = {"endLine": max(span.end_line, spot.line), "endColumn": span.end_column}
+            physical["region"] |= {"startColumn": span.column} | ends
+    return {"physicalLocation": physical}
+
+
+def _file_uri(path: str) -> str:
+    return "file:///" + quote(_bytes(path.replace(os.sep, "/").lstrip("/")), safe="/:")
+
+
+def _bytes(path: str) -> bytes:
+    try:
+        return path.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:  # A surrogate that stands for no byte.
+        return path.encode("utf-8", "backslashreplace")
+
+
+def _text(text: str) -> str:
+    """In a SARIF message, ``{0}`` is a placeholder and ``[words](target)`` a link."""
+    return _link_text(text) if "](" in text else _braces_doubled(text)
+
+
+def _link_text(text: str) -> str:
+    return re.sub(r"[\\\[\]]", r"\\\g<0>", _braces_doubled(text))
+
+
+def _braces_doubled(text: str) -> str:
+    return printable(text).replace("{", "{{").replace("}", "}}")
