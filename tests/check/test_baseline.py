@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.records import END, found, guarding, lines, process, start
 from torchguard.cli import main
 
 HEAD = "from torch.backends import cudnn\n\ndef tune():\n"
@@ -102,3 +103,111 @@ def test_select_and_ignore(check, capsys):
     with pytest.raises(SystemExit):
         check("--select", "unscoped")
     assert 'did you mean "unscoped-flag"' in capsys.readouterr().err
+
+
+@pytest.fixture
+def report(project, check, capsys):
+    """Reports on a new record, and gives the status and the counts of known and fixed."""
+
+    def run(record, *args):
+        project.write({"runs/1.jsonl": record})
+        status = main(["report", "runs", "--format", "json", *args])
+        out, run.errors = capsys.readouterr()
+        return status, *json.loads(out or "{}").get("baseline", {}).values()
+
+    return run
+
+
+def entries(project):
+    return json.loads((project.root / "base.json").read_text())["findings"]
+
+
+def test_the_text_of_a_static_baseline_is_stable(project, check, report):
+    text = (
+        '{\n  "version": 1,\n  "findings": [\n    {"path": "b.py", "rule": "unscoped-flag",'
+        ' "source": "cudnn.benchmark = True", "count": 1}\n  ]\n}\n'
+    )
+    project.write({"base.json": text})
+    assert check("b.py", *USE) == check("b.py", *UPDATE) == (0, [])
+    assert (project.root / "base.json").read_text() == text
+    assert report(process(found(path=str(project.root / "b.py"))), *USE) == (0, 1, 0)
+
+
+def test_a_report_fails_only_on_what_is_new(project, report):
+    assert report(process(found()), *UPDATE) == (0, 1, 0)
+    assert report(process(found(line=40)), *USE) == (0, 1, 0)
+    assert report(process(found(), found(id=2, line=9)), *USE) == (1, 1, 0)
+    assert report(process(), *USE) == (0, 0, 1)
+    assert report(process(), *UPDATE) == (0, 0, 0) and entries(project) == []
+
+
+def test_neither_command_settles_what_the_other_found(project, check, report):
+    check(*UPDATE)
+    static = entries(project)
+    only_in_a_run = found(path=str(project.root / "a.py"), source="setattr(cudnn, name, True)")
+    assert report(process(only_in_a_run, found(id=2)), *UPDATE) == (0, 2, 0)
+    both = entries(project)
+    assert len(both) == len(static) + 2
+    assert check(*USE) == (0, []) and check.document["baseline"] == {"known": 3, "fixed": 0}
+    assert check(*UPDATE) == (0, []) and entries(project) == both
+    (project.root / "b.py").unlink()
+    assert report(process(), *UPDATE) == (0, 0, 0) and entries(project) == static
+
+
+def test_a_line_that_both_found_has_one_allowance(project, check, report):
+    write = found(path=str(project.root / "b.py"))
+    report(process(write), *UPDATE)
+    assert check("b.py", *USE) == (1, [("b.py", 4)])
+    check(*UPDATE)
+    assert report(process(write, write | {"id": 2, "line": 9}), *USE) == (1, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        process(argv=["evaluate.py"]),
+        process(b"?\n"),
+        lines(start(), guarding()),
+        lines(start(), END),
+    ],
+    ids=["another program", "damaged", "killed", "unguarded"],
+)
+def test_only_a_whole_run_of_the_same_program_settles_an_entry(project, report, record):
+    installed = found(id=2, path="/env/site-packages/lib.py")
+    report(process(found(path=str(project.root / "a.py")), installed), *UPDATE)
+    before = entries(project)
+    assert report(record, *USE) == report(record, *UPDATE) == (0, 0, 0)
+    assert entries(project) == before
+
+
+@pytest.mark.parametrize(
+    ("here", "there"),
+    [
+        ("/env/lib/python3.11/site-packages/lib/a.py", "/usr/lib/python3/dist-packages/lib/a.py"),
+        ("/env/site-packages/lib/a.py", "C:\\env\\Lib\\site-packages\\lib\\a.py"),
+        ("/tmp/ipykernel_12/345.py", "/var/tmp/ipykernel_6/78.py"),
+        ("<string>", "<string>"),
+    ],
+)
+def test_an_entry_holds_on_another_machine(project, report, here, there):
+    report(process(found(path=here), argv=["/env/bin/pytest"]), *UPDATE)
+    (project.root / "base.json").rename(project.write({"sub/x": ""}).root / "sub/base.json")
+    use, argv = ("--baseline", "sub/base.json"), ["/usr/lib/pytest/__main__.py", "-x"]
+    assert report(process(found(path=there), argv=argv), *use) == (0, 1, 0)
+    assert report(process(found(path="/site-packages/b/a.py"), argv=argv), *use) == (1, 0, 1)
+
+
+def test_a_path_that_no_file_can_have(report):
+    record = process(found(path="/app/\0\udce9\ud800/a.py"))
+    assert report(record, *UPDATE) == report(record, *USE) == (0, 1, 0)
+
+
+def test_several_baselines(project, check, report):
+    check("a.py", *UPDATE)
+    check("b.py", "--baseline", "b.json", "--update-baseline")
+    assert check(*USE, "--baseline", "b.json", "a.py", "b.py") == (0, [])
+    record = process(*(found(id=ord(n), path=str(project.root / f"{n}.py")) for n in "ab"))
+    assert report(record, *USE) == (1, 1, 0)
+    assert report(record, *USE, "b.json") == report(record, *USE, "b.json", "runs") == (0, 2, 0)
+    assert report(record, *USE, "b.json", "--update-baseline") == (2,)
+    assert "exactly one" in report.errors

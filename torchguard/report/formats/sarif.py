@@ -70,9 +70,9 @@ def _result(finding: Finding, repository: Repository) -> _Json:
     related = dict(enumerate(finding.related, 1))
     lines += (f"[{_link_text(place.message or str(place))}]({n})" for n, place in related.items())
     properties: _Json = {"source": printable(finding.source.strip())}
-    result = {
+    result: _Json = {
         "level": wording.level(finding),
-        "message": {"text": "\n".join(lines) or _text(finding.rule)},
+        "message": {"text": "\n".join(lines) or "No message was recorded"},
         # It refuses a whole file for one result without a place, so each has a name and a line.
         "locations": [_location(spot._replace(line=spot.line or 1))],
         "properties": properties,
