@@ -38,6 +38,7 @@ class Inheritance:
     """The launcher's job that `run` was derived from, if any."""
     mode: Mode | None = None
     enforced: bool = False
+    in_test_run: bool = False
     pinned: dict[str, Value] = field(default_factory=dict)
     scoped: dict[str, Value] = field(default_factory=dict)
     seed: int | None = None

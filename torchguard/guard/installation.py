@@ -41,6 +41,7 @@ def _install_hooks(policy: Policy) -> None:
     patcher = Patcher(recorder)
     history, tf32 = History(recorder), Tf32Judge(policy)
     writes, seeds = WriteJudge(policy, history, tf32), SeedJudge(policy, history)
+    policy.writes = writes
     switch_hooks.install(patcher, writes, BackendJudge(policy, tf32))
     seed_hooks.install(patcher, seeds)
     loader_hooks.install(patcher, policy, seeds)

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,8 @@ from torchguard.model.waivers import waived
 
 if TYPE_CHECKING:
     from torchguard.guard.authors import Author
+    from torchguard.guard.judges.writes import WriteJudge
+    from torchguard.guard.suite.periods import Suite
 
 _OWNERS_RULES = ("unscoped-flag", "import-side-effect", "global-reseed", "leaked-flag")
 """The rules from which an entry in `owners` exempts."""
@@ -28,6 +30,11 @@ class Policy:
     mode: Mode
     enforced: bool
     recorder: Recorder
+    in_test_run: bool = False
+    """Under the pytest plugin, or in a child of it: bare writes and reseeds go through."""
+    suite: "Suite | None" = None
+    writes: "WriteJudge | None" = None
+    """Set once the hooks are in place."""
     _rules_by_path: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def lists(self, author: "Author") -> bool:
@@ -60,6 +67,8 @@ class Policy:
         if self.waives(rule, author):
             return None
         lenient = author.is_installed and not (self.config.strict or pinned)
+        # An exception in an import would end the collection of tests.
+        lenient |= self.in_test_run and rule == "import-side-effect"
         blocked = (
             self.mode == "block" and (blocks or RULES[rule].runtime == "block") and not lenient
         )
@@ -72,6 +81,8 @@ class Policy:
 
     def waives(self, rule: str, author: "Author") -> bool:
         place = author.site.place
+        if self.in_test_run and _is_seeding_for_tests(rule, author):
+            return True
         if rule in waived.get():
             self.recorder.count(
                 ("allowed", rule, place),
@@ -100,33 +111,46 @@ class Policy:
         blocked: bool,
         droppable: bool = False,
         related: tuple[Place, ...] = (),
+        test: str | None = None,
+        topic: Hashable = None,
     ) -> Entry:
+        """`topic` keeps apart findings of one rule at one line."""
         place = author.site.place
 
         def describe(id: int) -> record.Found:
             words = _for_author(rule, advice(), author)
-            found: record.Found = {
-                "event": "finding",
-                "id": id,
-                "time": time.time(),
-                "rule": rule,
-                "message": words.message,
-                "fix": words.fix,
-                "path": place.path,
-                "line": place.line,
-                "source": author.site.text,
-                "related": [_frame(other) for other in (*related, *author.related())],
-                "stack": [_frame(frame) for frame in author.stack()],
-                "blocked": blocked,
-                "droppable": droppable,
-            }
-            if (worker := loader_worker()) is not None:
-                found["worker"] = worker
-            if test := os.environ.get("PYTEST_CURRENT_TEST"):
-                found["test"] = test.rpartition(" (")[0]
+            found = found_at(rule, words, place, author.site.text, test, id)
+            found["related"] = [_frame(other) for other in (*related, *author.related())]
+            found["stack"] = [_frame(frame) for frame in author.stack()]
+            found["blocked"], found["droppable"] = blocked, droppable
             return found
 
-        return self.recorder.count(("finding", rule, place, blocked), describe)
+        return self.recorder.count(("finding", rule, place, blocked, topic), describe)
+
+
+def found_at(
+    rule: str, words: Advice, place: Place, source: str, test: str | None, id: int
+) -> record.Found:
+    found: record.Found = {
+        "event": "finding",
+        "id": id,
+        "time": time.time(),
+        "rule": rule,
+        "message": words.message,
+        "fix": words.fix,
+        "path": place.path,
+        "line": place.line,
+        "source": source,
+        "related": [],
+        "stack": [],
+        "blocked": False,
+        "droppable": False,
+    }
+    if (worker := loader_worker()) is not None:
+        found["worker"] = worker
+    if test := test or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]:
+        found["test"] = test
+    return found
 
 
 def loader_worker() -> int | None:
@@ -134,6 +158,11 @@ def loader_worker() -> int | None:
     data = sys.modules.get("torch.utils.data")
     info = data and data.get_worker_info()
     return int(info.id) if info else None
+
+
+def _is_seeding_for_tests(rule: str, author: "Author") -> bool:
+    """Each test may start its stream afresh, whether it seeds itself or a plugin does."""
+    return rule == "global-reseed" or (rule == "partial-seed" and author.site.is_test)
 
 
 def _for_author(rule: str, advice: Advice, author: "Author") -> Advice:
@@ -144,6 +173,8 @@ def _for_author(rule: str, advice: Advice, author: "Author") -> Advice:
     called = f", called from {caller}" if caller else ""
     if rule in _OWNERS_RULES:
         fix = f'To accept it, add "{site.owners_entry}" to owners in [tool.torchguard]'
+        if rule == "leaked-flag" and caller:
+            fix = f"{advice.fix}. {fix}"
     else:
         fix = f'{advice.fix}. To accept it, make the call inside torchguard.allow("{rule}")'
     return Advice(f"{advice.message} (installed package {site.package}{called})", fix)

@@ -82,6 +82,16 @@ class Recorder:
         """Show `watcher` each occurrence that is counted from now on."""
         self._watchers.append(watcher)
 
+    def findings(self) -> list[record.Found]:
+        """Those of this process that have not lapsed."""
+        with self._lock:
+            return [
+                entry.event
+                for entry in self._entries.values()
+                if entry.event["event"] == "finding"
+                and not (entry.event["droppable"] and entry.undone >= entry.count)
+            ]
+
     def learn_rank(self, rank: int | None) -> None:
         """The rank stands in the first line, so the file is written anew."""
         with self._lock:

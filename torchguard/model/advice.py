@@ -131,6 +131,23 @@ def leaked_flag(switch: Switch, before: str, after: str) -> Advice:
     )
 
 
+def leaked_in_tests(actor: str, switch: Switch, before: str, after: str) -> Advice:
+    """`actor`: the test or fixture, as the subject of a sentence."""
+    return Advice(
+        f"{actor} left {switch.spelling} at {after}, not {before}, for the tests that follow",
+        leaked_flag(switch, before, after).fix,
+    )
+
+
+def leaked_by_collection(actor: str, switch: Switch, before: str, after: str) -> Advice:
+    given = keywords({switch: after})
+    return Advice(
+        f"{actor} left {switch.spelling} at {after}, not {before}, for every test of the run",
+        f'Yield inside "with torchguard.flags({given}):" in a fixture,'
+        f" or call torchguard.set_flags({given}) in conftest.py",
+    )
+
+
 def global_reseed(when: str, seed: str) -> Advice:
     return Advice(
         f"This reseeds the global random stream {when}: later dropout, noise and shuffles repeat",

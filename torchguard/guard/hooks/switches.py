@@ -51,7 +51,7 @@ def _write_hook(
         # torch's own writes are by far the most frequent, so they are not even decoded.
         if actor is None or origin_of(actor.f_code.co_filename) is Origin.TORCH:
             lent_to_torch.update(switches)
-            return None
+            return writes.in_tests.torch_writing(caller, switches)
         return writes.judge(actor, arguments.decode(decoder, args, kwargs))
 
     return hook

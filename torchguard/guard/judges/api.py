@@ -2,7 +2,7 @@
 
 import sys
 
-from torchguard.guard.authors import program_frames
+from torchguard.guard.authors import nearest_author, program_frames
 from torchguard.guard.history import NOWHERE
 from torchguard.guard.judges.reseeds import Reseeds
 from torchguard.guard.judges.tf32 import Tf32Judge
@@ -34,6 +34,8 @@ class ApiListener:
             if is_for_good:
                 self._writes.ledger.overrule(switch)
                 self._writes.choose(switch, new)
+                if self._policy.suite and (author := nearest_author(sys._getframe())):
+                    self._writes.in_tests.written(author, switch, old, right)
             if is_for_good or old != new:
                 configured = Place(self._policy.config.path or "", 0)
                 place = configured if right == "config" else self._caller()

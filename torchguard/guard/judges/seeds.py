@@ -81,7 +81,10 @@ class SeedJudge:
         """What holds for any seed: a scope excuses it, and an import must not set it."""
         if _is_scoped(author):
             return "scope"
-        if author.importing() and not (author.configures_tests() or self._policy.lists(author)):
+        importer = author.importing()
+        if importer and self._policy.in_test_run and importer.is_test:
+            return "owner"
+        if importer and not (author.configures_tests() or self._policy.lists(author)):
             words = partial(advice.seed_on_import, "..." if seed is None else str(seed))
             return self._report("import-side-effect", author, words)
         return None

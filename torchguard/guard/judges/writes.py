@@ -6,6 +6,7 @@ from types import FrameType
 
 from torchguard.guard.authors import Author, find_author
 from torchguard.guard.history import History
+from torchguard.guard.judges.tests import SuiteJudge
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.ledger import Ledger, OpenChange
 from torchguard.guard.policy import Policy
@@ -25,6 +26,7 @@ class WriteJudge:
     def __init__(self, policy: Policy, history: History, tf32: Tf32Judge) -> None:
         self.ledger = Ledger(policy.recorder)
         self.history = history
+        self.in_tests = SuiteJudge(policy)
         self._policy = policy
         self._tf32 = tf32
         self._chosen = history.begin()
@@ -34,7 +36,7 @@ class WriteJudge:
         """Raise Violation, or return what must be done once torch has made the write."""
         author = find_author(caller)
         if author is None:
-            return None
+            return self.in_tests.torch_writing(caller, values)
         self.history.before_event(author.site.place)
         before = {s: {view: access.read(view) for view in overlapping(s)} for s in values}
         changes = {s: value for s, value in values.items() if before[s][s] != value}
@@ -63,7 +65,7 @@ class WriteJudge:
         self._chosen[switch] = value
 
     def close(self) -> None:
-        for change in self.ledger.leaks():
+        for change in () if self._policy.in_test_run else self.ledger.leaks():
             if not self._policy.owns_switches(change.author):
                 switch = change.switch
                 values = map(switch.as_code, (change.before[switch], access.read(switch)))
@@ -85,7 +87,9 @@ class WriteJudge:
             return "owner"
         if author.is_framework and not overridden(self._chosen, switch, value):
             return "owner"
-        return "scope" if role else None
+        if role:
+            return "scope"
+        return self.in_tests.right(author) if self._policy.in_test_run else None
 
     def _report(self, author: Author, changes: Mapping[Switch, Value]) -> Entry | None:
         values = {switch: switch.as_code(value) for switch, value in changes.items()}
@@ -109,4 +113,6 @@ class WriteJudge:
         elif not CHOICES.is_scoped(switch):
             change.is_torchs_to_restore = switch in self.history.lent_to_torch
             self.ledger.add(change)
+        if not CHOICES.is_scoped(switch):
+            self.in_tests.written(change.author, switch, change.before[switch], change.right)
         self.history.changed(switch, change.before[switch], value, change.right, site.place)

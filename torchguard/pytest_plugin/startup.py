@@ -1,0 +1,37 @@
+"""Starts the guard for one run of pytest."""
+
+from functools import partial
+
+import pytest
+
+from torchguard.guard.startup import start_for_tests
+from torchguard.guard.suite.periods import Suite
+from torchguard.model.config import Mode
+from torchguard.model.config_file import checked_mode, mode_from_environment
+from torchguard.model.errors import ConfigError
+from torchguard.pytest_plugin.periods import Periods
+from torchguard.pytest_plugin.summary import Summary
+
+
+def start(config: pytest.Config, option: Mode | None) -> None:
+    try:
+        from_ini = _ini_mode(config)
+        mode = option or mode_from_environment() or from_ini
+        policy = start_for_tests(str(config.rootpath), mode)
+    except ConfigError as error:
+        raise pytest.UsageError(f"torchguard: {error}") from None
+    if policy.mode == "off":
+        return
+    # A test can run pytest in its own process.
+    config.add_cleanup(partial(setattr, policy, "suite", policy.suite))
+    suite = policy.suite = Suite(policy)
+    config.pluginmanager.register(Periods(suite), "torchguard-periods")
+    config.pluginmanager.register(Summary(suite), "torchguard-summary")
+
+
+def _ini_mode(config: pytest.Config) -> Mode | None:
+    try:
+        value = config.getini("torchguard_mode")
+        return checked_mode(value) if value else None
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{config.inipath}: torchguard_mode: {error}") from None

@@ -1,0 +1,90 @@
+"""The section at the end of pytest's output, and the exit status. Under xdist, of all workers."""
+
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from torchguard.guard.suite.periods import Suite
+from torchguard.model.findings import Place
+from torchguard.model.record import Found
+from torchguard.report.printable import counted, printable
+
+_LEAK = "leaked-flag"
+_MESSAGES_PER_PLACE = 5
+
+
+class Summary:
+    def __init__(self, suite: Suite) -> None:
+        self._suite = suite
+        self._began = time.time()
+        self._findings: dict[tuple[str, int, str], dict[str, Found]] = {}
+        """By place and rule, then by message: every worker collects, and finds, the same."""
+        self._saw_torch = False
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if sent := getattr(node, "workeroutput", {}).get("torchguard"):
+            self._add(*json.loads(sent))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        recorded = self._suite.policy.recorder.findings()
+        others = (f for f in recorded if f["rule"] != _LEAK and f["time"] >= self._began)
+        own = ([*self._suite.leaks, *others], self._suite.finder is not None)
+        self._add(*own)
+        if hasattr(session.config, "workeroutput"):
+            # As JSON, since xdist cannot send the stand-ins for a name's non-UTF-8 bytes.
+            session.config.workeroutput["torchguard"] = json.dumps(own)
+        elif self._fails_run() and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        fails = self._fails_run()
+        if self._findings:
+            terminalreporter.section("torchguard", red=fails, yellow=not fails)
+        for _, by_message in sorted(self._findings.items()):
+            for line in _describe([found for _, found in sorted(by_message.items())]):
+                terminalreporter.line(printable(line))
+        terminalreporter.line(f"torchguard: {self._verdict()}", red=fails, bold=fails)
+
+    def _add(self, findings: list[Found], saw_torch: bool) -> None:
+        self._saw_torch |= saw_torch
+        for found in findings:
+            key = found["path"], found["line"], found["rule"]
+            self._findings.setdefault(key, {}).setdefault(found["message"], found)
+
+    def _count_leaks(self) -> int:
+        return sum(len(found) for (_, _, rule), found in self._findings.items() if rule == _LEAK)
+
+    def _fails_run(self) -> bool:
+        return self._suite.policy.mode == "block" and self._count_leaks() > 0
+
+    def _verdict(self) -> str:
+        if not self._saw_torch:
+            return "nothing was guarded, since torch was never imported"
+        leaks = self._count_leaks()
+        verdict = f"{counted(leaks, 'leak')}, restored" if leaks else "no leaks"
+        if others := sum(rule != _LEAK for _, _, rule in self._findings):
+            verdict += f"; {counted(others, 'other finding')}"
+        if leaks:
+            verdict += ". This fails the run" if self._fails_run() else ". The mode is warn"
+        return verdict
+
+
+def _describe(findings: list[Found]) -> Iterator[str]:
+    """The findings of one rule at one place."""
+    first, *others = findings
+    yield f"{Place(first['path'], first['line'])}: {first['message']}  [{first['rule']}]"
+    if first["source"]:
+        yield f"    {first['source']}"
+    for related in first["related"]:
+        yield f"  {Place(related['path'], related['line'])}: {related['message']}"
+    for found in others[: _MESSAGES_PER_PLACE - 1]:
+        yield f"  also: {found['message']}"
+    if len(findings) > _MESSAGES_PER_PLACE:
+        yield f"  and {len(findings) - _MESSAGES_PER_PLACE:,} more"
+    yield f"  {first['fix']}"
+    yield ""
