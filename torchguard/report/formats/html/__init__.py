@@ -1,0 +1,89 @@
+"""The report as one web page that needs no other file and no network."""
+
+import base64
+import hashlib
+import shlex
+from collections import Counter
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from torchguard.model.explanations import explanations
+from torchguard.model.findings import display_path
+from torchguard.model.rules import RULES
+from torchguard.report.formats.html import folding, words
+from torchguard.report.formats.text import _clock
+from torchguard.report.printable import counted, printable, ranges
+from torchguard.report.result import Report, was_blocked
+
+PAGE = 25
+"""How many findings are shown at first."""
+
+
+def render(report: Report, *, colour: bool) -> str:
+    findings, run = report.ordered(), report.run
+    style, script = _asset("report.css"), _asset("report.js")
+    paths = sorted(Counter(finding.path for finding in findings).items())
+    charts = folding.charts(run) if run else []
+    template = _environment().get_template("page.html")
+    page = template.render(
+        report=report,
+        run=run,
+        verdict=words.verdict(report),
+        findings=findings,
+        blocked=sum(map(was_blocked, findings)),
+        rules=sorted(Counter(finding.rule for finding in findings).items()),
+        paths=paths,
+        path_numbers={path: number for number, (path, _) in enumerate(paths)},
+        ranks=sorted({rank for f in findings if f.occurrence for rank in f.occurrence.ranks}),
+        charts=charts,
+        leaks={subject for chart in charts for subject in chart.leaks},
+        kinds={bar.kind for chart in charts for lane in chart.lanes for bar in lane.bars},
+        style=style,
+        script=script,
+        policy=(
+            f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)};"
+            " base-uri 'none'; form-action 'none'"
+        ),
+    )
+    # In ASCII, the page survives whichever encoding standard output has.
+    return page.encode("ascii", "xmlcharrefreplace").decode("ascii")
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__name__, "templates"),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        clock=_clock,
+        command=shlex.join,
+        counted=counted,
+        elapsed=words.elapsed,
+        ground=words.ground,
+        path=display_path,
+        ranges=ranges,
+        subject=words.subject,
+        value=words.value,
+    )
+    environment.globals.update(PAGE=PAGE, RULES=RULES, explanations=explanations())
+    return environment
+
+
+def _as_text(value: object) -> object:
+    """Every value of the page passes here, and is then escaped."""
+    return value if isinstance(value, Markup) else printable(str(value))
+
+
+def _asset(name: str) -> Markup:
+    return Markup(files(__name__).joinpath(name).read_text(encoding="ascii"))
+
+
+def _digest(asset: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(asset.encode()).digest()).decode()}'"

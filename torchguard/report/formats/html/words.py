@@ -1,0 +1,66 @@
+"""Values and outcomes as the page words them."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from torchguard.model.catalogue import SWITCHES
+from torchguard.model.record import GROUNDS
+from torchguard.model.switch import Value
+from torchguard.report.printable import counted
+from torchguard.report.result import Report
+
+NAMED_SEEDS = 3
+_DEVICES = {
+    "seed all": "seed",
+    "seed cuda": "seed, GPUs only",
+    "seed cuda:current": "seed, one GPU",
+}
+
+
+class Verdict(NamedTuple):
+    text: str
+    tone: Literal["found", "unsure", "clean"]
+
+
+def verdict(report: Report) -> Verdict:
+    run, new = report.run, "new " if report.baseline else ""
+    if report.findings:
+        return Verdict(counted(len(report.findings), f"{new}finding"), "found")
+    if report.files == 0 or (run and not run.guarded):
+        return Verdict("Nothing was checked", "unsure")
+    if run and run.damaged_count:
+        return Verdict("No findings in the lines that could be read", "unsure")
+    return Verdict(f"No {new}findings", "unsure" if report.problems else "clean")
+
+
+def subject(name: str) -> str:
+    return _DEVICES.get(name, name)
+
+
+def ground(right: str) -> str:
+    return GROUNDS.get(right, right)
+
+
+def value(held: Value, name: str) -> str:
+    if held is None:
+        return "unreadable"
+    return SWITCHES[name].as_code(held) if name in SWITCHES else str(held)
+
+
+def seeds(by_rank: Sequence[tuple[int | None, Value]]) -> str:
+    """The seeds that one line set in several processes."""
+    distinct = ["many seeds" if s is None else str(s) for s in dict.fromkeys(s for _, s in by_rank)]
+    if len(distinct) <= NAMED_SEEDS:
+        return ", ".join(distinct)
+    offsets = {s - r if isinstance(s, int) and r is not None else None for r, s in by_rank}
+    if len(offsets) == 1 and None not in offsets:
+        return f"{offsets.pop()} + rank"
+    return f"{', '.join(distinct[:NAMED_SEEDS])} and {len(distinct) - NAMED_SEEDS:,} more"
+
+
+def elapsed(seconds: float) -> str:
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.2f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
