@@ -3,13 +3,13 @@
 import io
 import shlex
 import textwrap
-import time
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from torchguard.model.findings import Finding, Occurrence, Place
+from torchguard.report.formats import words
 from torchguard.report.formats.text_state import state_rows
 from torchguard.report.printable import counted, printable, ranges
 from torchguard.report.result import Report, Run, was_blocked
@@ -60,7 +60,7 @@ def _heading(run: Run) -> Iterator[Text]:
         facts.append(counted(len(run.ranks), "rank"))
     if run.launch:
         command = textwrap.shorten(shlex.join(run.launch.argv), COMMAND_WIDTH, placeholder=" ...")
-        yield _line("Run of ", (command, "bold"), f", started {_clock(run.launch.time)}")
+        yield _line("Run of ", (command, "bold"), f", started {words.clock(run.launch.time)}")
         facts.append(f"mode {run.launch.mode}")
     if run.guarded:
         switches = counted(len(run.switches), "switch")
@@ -113,15 +113,10 @@ def _spread(seen: Occurrence) -> str:
 
 def _summary(findings: Sequence[Finding], report: Report) -> Iterator[Text]:
     run = report.run
-    scope = f" in {counted(report.files, 'file')}" if report.files else ""
     if not findings:
-        if report.files == 0 or (run and not run.guarded):
-            yield _line(("Nothing was checked.", "bold yellow"))
-        elif run and run.damaged_count:
-            yield _line(("No findings in the lines that could be read.", "bold yellow"))
-        else:
-            style = "bold yellow" if report.problems else "bold green"
-            yield _line((f"No {'new ' if report.baseline else ''}findings{scope}.", style))
+        text, tone = words.verdict(report)
+        scope = f" in {counted(report.files, 'file')}" if report.files else ""
+        yield _line((f"{text}{scope}.", "bold green" if tone == "clean" else "bold yellow"))
         return
     total = counted(len(findings), "finding") + (
         f" ({counted(report.files, 'file')} checked)" if report.files else ""
@@ -135,10 +130,3 @@ def _summary(findings: Sequence[Finding], report: Report) -> Iterator[Text]:
     yield _line(
         (f"{total}.", "bold"), f" For a rule's reasons: torchguard explain {findings[0].rule}"
     )
-
-
-def _clock(seconds: float) -> str:
-    try:
-        return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
-    except (OverflowError, OSError, ValueError):
-        return "at an unknown time"

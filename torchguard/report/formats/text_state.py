@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from torchguard.model.catalogue import SWITCHES
-from torchguard.model.record import GROUNDS
-from torchguard.model.switch import Value
+from torchguard.report.formats import words
 from torchguard.report.printable import counted, ranges
 from torchguard.report.timeline import Setting, State
 
@@ -44,23 +42,21 @@ def _rows(state: State) -> Iterator[str]:
     if state.is_exact and not state.seeds:
         yield f"not seeded: torch picked {state.initial_seed}"
     for switch in state.switches:
-        usual = "" if switch.default is None else f" (default {_code(switch, switch.default)})"
-        usual = " (the default)" if switch.value == switch.default else usual
-        yield f"{switch.subject} = {_code(switch, switch.value)}{usual}, {_origin(switch)}"
+        default = words.value(switch.default, switch.subject)
+        usual = " (the default)" if switch.value == switch.default else f" (default {default})"
+        yield f"{_assignment(switch)}{'' if switch.default is None else usual}, {_origin(switch)}"
     if state.is_exact:
         yield f"every {'other ' if state.switches else ''}switch at torch's default"
     for switch in state.scoped[:ROWS_SHOWN]:
-        yield f"for a while: {switch.subject} = {_code(switch, switch.value)}, {_origin(switch)}"
+        yield f"for a while: {_assignment(switch)}, {_origin(switch)}"
     if more := len(state.scoped[ROWS_SHOWN:]):
         yield f"and {counted(more, 'more scope')}"
 
 
-def _code(setting: Setting, value: Value) -> str:
-    if value is None:
-        return "unreadable"
-    return SWITCHES[setting.subject].as_code(value) if setting.subject in SWITCHES else str(value)
+def _assignment(switch: Setting) -> str:
+    return f"{switch.subject} = {words.value(switch.value, switch.subject)}"
 
 
 def _origin(setting: Setting) -> str:
-    ground = GROUNDS.get(setting.right, setting.right)
+    ground = words.ground(setting.right)
     return f"set {ground} at {setting.place}" if setting.place.path else ground

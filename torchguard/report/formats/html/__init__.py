@@ -12,8 +12,8 @@ from markupsafe import Markup
 from torchguard.model.explanations import explanations
 from torchguard.model.findings import display_path
 from torchguard.model.rules import RULES
-from torchguard.report.formats.html import folding, words
-from torchguard.report.formats.text import _clock
+from torchguard.report.formats import words
+from torchguard.report.formats.html import folding
 from torchguard.report.printable import counted, printable, ranges
 from torchguard.report.result import Report, was_blocked
 
@@ -62,7 +62,7 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        clock=_clock,
+        clock=words.clock,
         command=shlex.join,
         counted=counted,
         elapsed=words.elapsed,

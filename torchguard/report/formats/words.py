@@ -1,5 +1,6 @@
-"""Values and outcomes as the page words them."""
+"""Values and outcomes in words, for the text and the HTML report."""
 
+import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -64,3 +65,10 @@ def elapsed(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.2f} s"
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def clock(seconds: float) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
+    except (OverflowError, OSError, ValueError):
+        return "at an unknown time"
