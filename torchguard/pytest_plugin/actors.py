@@ -31,7 +31,8 @@ def of_module(module: pytest.Collector) -> Actor:
 
 def of_fixture(fixture: pytest.FixtureDef[Any], node: Any, test: str) -> Actor:
     """`node` stands for the fixture's scope."""
-    name, function = f"Fixture {fixture.argname} ({fixture.scope} scope)", fixture.func
+    name = f"Fixture {fixture.argname} ({fixture.scope} scope)"
+    function: object = fixture.func
     for prefix, setups in _WRAPPED_SETUPS.items():
         if fixture.argname.lstrip("_").startswith(prefix):
             holder = getattr(node, "cls", None) or node.module

@@ -13,6 +13,9 @@ from torchguard.model.rules import known_rules
 from torchguard.model.waivers import allow
 from torchguard.pytest_plugin import MARKER, actors
 
+__tracebackhide__ = True
+"""The failures that pass through these wrappers are not theirs."""
+
 _LEAK = "leaked-flag"
 
 Wrapper = Generator[None, Any, Any]
