@@ -227,6 +227,34 @@ def test_collection_is_restored_to_the_baseline(suite):
     assert passed(suite(files), 1).keys() == {"Collecting test_a.py"}
 
 
+def test_it_starts_before_conftests_load(suite):
+    files = {
+        "conftest.py": "import lib\n",
+        "lib.py": "import torch\ntorch.set_default_device('meta')  # warned: import-side-effect\n",
+        "test_a.py": "import torch\ndef test_a():\n    assert torch.empty(1).is_meta\n",
+    }
+    passed(suite(files), 0)
+
+
+def test_a_package_or_a_framework_that_a_test_calls_leaks_too(suite):
+    files = {
+        "site-packages/monai/utils/misc.py": """
+            import torch
+            def set_determinism():
+                torch.backends.cudnn.deterministic = True  # warned: leaked-flag
+            def other():
+                torch.backends.cudnn.benchmark = True
+        """,
+        "test_a.py": """
+            from monai.utils import misc
+            def test_a():
+                misc.set_determinism()
+                misc.other()  # torchguard: ignore[leaked-flag]
+        """,
+    }
+    assert "test_a.py:3: your code calls it from here" in suite(files).check(1).stdout
+
+
 def test_a_packages_import_stays_and_only_warns(suite):
     files = {
         "site-packages/wide.py": """

@@ -1,8 +1,11 @@
 """``pytest --torchguard``. Every pytest run loads this file, so it only declares the options."""
 
+from typing import Any
+
 import pytest
 
 MARKER = "torchguard_allow"
+_STARTED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -17,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    _start_if_enabled(early_config)
+    _start_if_enabled(early_config, vars(early_config.known_args_namespace))
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -27,14 +30,10 @@ def pytest_configure(config: pytest.Config) -> None:
         " What leaks is still restored, unless keep is true.",
     )
     # Named in a conftest's `pytest_plugins`, the plugin comes too late for the hook above.
-    _start_if_enabled(config)
+    _start_if_enabled(config, vars(config.option))
 
 
-_STARTED = pytest.StashKey[bool]()
-
-
-def _start_if_enabled(config: pytest.Config) -> None:
-    options = {**vars(config.known_args_namespace), **vars(config.option)}
+def _start_if_enabled(config: pytest.Config, options: dict[str, Any]) -> None:
     if _STARTED in config.stash or options.get("help") or options.get("version"):
         return
     mode = options.get("torchguard_mode")

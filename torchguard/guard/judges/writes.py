@@ -85,6 +85,8 @@ class WriteJudge:
             return "scope"
         if self._policy.owns_switches(author) or author.configures_tests():
             return "owner"
+        if self._policy.in_test_run and author.is_framework:
+            return self.in_tests.right(author)
         if author.is_framework and not overridden(self._chosen, switch, value):
             return "owner"
         if role:
