@@ -338,3 +338,51 @@ def test_deliberate_exceptions(suite):
         "test_b.py": "import torch\ndef test_b():\n    torch.set_default_dtype(torch.float16)\n",
     }
     passed(suite(files, "--strict-markers"), 1)
+
+
+def test_a_modules_marker_covers_its_import_and_fixtures(suite):
+    test = """
+        import pytest, torch
+        pytestmark = pytest.mark.torchguard_allow
+        torch.backends.cudnn.benchmark = True
+        def setup_module():
+            torch.backends.cudnn.enabled = False
+        def test_a():
+            assert not torch.backends.cudnn.benchmark
+    """
+    assert not passed(suite({"test_a.py": test}), 0)
+
+
+def test_under_strict_a_packages_import_is_a_leak(suite):
+    files = {
+        "pyproject.toml": "[tool.torchguard]\nstrict = true",
+        "site-packages/wide.py": """
+            import torch
+            torch.set_default_dtype(torch.float64)  # warned: leaked-flag
+        """,
+        "test_a.py": "def test_lazy():\n    import wide\n",
+    }
+    passed(suite(files), 1)
+
+
+def test_doctests_and_failures_are_restored_too(suite):
+    test = '''
+        """
+        >>> torch.backends.cudnn.enabled = False
+        """
+        import pytest, torch
+        @pytest.fixture(scope="class")
+        def broken():
+            torch.backends.cudnn.benchmark = True
+            raise OSError
+        class TestBroken:
+            def test_a(self, broken): pass
+        def test_fails():
+            torch.set_default_dtype(torch.float64)
+            assert False
+        def test_clean():
+            assert torch.backends.cudnn.enabled and not torch.backends.cudnn.benchmark
+            assert torch.get_default_dtype() == torch.float32
+    '''
+    output = suite({"test_a.py": test}, "--doctest-modules").stdout
+    assert "3 leaks" in output and "1 failed, 2 passed, 1 error" in output
