@@ -23,7 +23,7 @@ _BLOCK = re.compile(
 _ALSO = {
     "cudnn_benchmark_limit": " | None",  # on builds without cuDNN
     "mkldnn_allow_tf32": " | None",  # on builds without Intel GPU support
-    "opt_einsum_strategy": " | _OtherStrategy | None",  # None without the opt_einsum package
+    "opt_einsum_strategy": " | None",  # None without the opt_einsum package
 }
 
 _VALUES_HEAD = """\

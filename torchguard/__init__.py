@@ -1,6 +1,8 @@
 """Keeps PyTorch's process-wide precision, determinism and randomness under control.
 
 ``import torchguard.enforce`` starts the guard. The functions here work with or without it.
+
+PYTEST_DONT_REWRITE: the guard may be imported before pytest, which would warn of that.
 """
 
 # Not from `typing`, which is slow to import: every Python below `torchguard run` loads this file.

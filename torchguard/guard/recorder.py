@@ -58,7 +58,7 @@ class Recorder:
             os.register_at_fork(after_in_child=self._begin_child)
         self._append([])
 
-    def write(self, event: record.Guarding | record.Notice | record.End) -> None:
+    def write(self, event: record.Guarding | record.Notice | record.FinalState) -> None:
         with self._lock:
             self._append([event])
             self._facts.append(event)

@@ -10,6 +10,21 @@ _CUDA_PRECISIONS = ("none", "ieee", "tf32")
 _ALL_PRECISIONS = (*_CUDA_PRECISIONS, "bf16")
 # The pair is torch's (allow reduced precision, allow split-K); a bare bool allows split-K.
 _REDUCTIONS: tuple[Value, ...] = (False, True, (False, False))
+_EINSUM_STRATEGIES = (
+    "auto",
+    "greedy",
+    "optimal",
+    "auto-hq",
+    "branch-1",
+    "branch-2",
+    "branch-all",
+    "dp",
+    "dynamic-programming",
+    "eager",
+    "opportunistic",
+    "random-greedy",
+    "random-greedy-128",
+)
 _CUDA_MATMUL = ("float32_matmul_precision", "cuda_matmul_allow_tf32", "cuda_matmul_fp32_precision")
 _CUDNN_OPS = ("cudnn_allow_tf32", "cudnn_conv_fp32_precision", "cudnn_rnn_fp32_precision")
 _MKLDNN_OPS = tuple(f"mkldnn_{op}_fp32_precision" for op in ("matmul", "conv", "rnn"))
@@ -139,7 +154,7 @@ _ROWS = (
     _attribute("opt_einsum.enabled", "the order in which einsum contracts", None, None,
                freezable=False),
     _attribute("opt_einsum.strategy", "the order in which einsum contracts", "auto", None,
-               ("auto", "greedy", "optimal"), freezable=False),
+               _EINSUM_STRATEGIES, freezable=False),
     Switch("nnpack_enabled", "whether NNPACK is used", True, setters=(f"{B}.nnpack.set_flags",),
            getter="torch._C._get_nnpack_enabled", native="_set_nnpack_enabled"),
     Switch("mha_fastpath_enabled", "whether MultiheadAttention may take its fast path", True,

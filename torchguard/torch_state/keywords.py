@@ -31,7 +31,7 @@ class Flags(TypedDict, total=False):
     miopen_immediate: bool
     quantized_engine: Literal["none", "fbgemm", "qnnpack", "onednn", "x86"]
     opt_einsum_enabled: bool
-    opt_einsum_strategy: Literal["auto", "greedy", "optimal"]
+    opt_einsum_strategy: Literal["auto", "greedy", "optimal", "auto-hq", "branch-1", "branch-2", "branch-all", "dp", "dynamic-programming", "eager", "opportunistic", "random-greedy", "random-greedy-128"]
     nnpack_enabled: bool
     mha_fastpath_enabled: bool
     flash_sdp: bool

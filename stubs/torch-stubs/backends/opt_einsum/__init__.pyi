@@ -6,22 +6,11 @@ from typing import Any, Literal, TypeAlias
 from torch.backends import PropModule, _values
 
 # flags() checks its strategy. An assignment is not checked, and reaches opt_einsum as it is.
-_OtherStrategy: TypeAlias = Literal[
-    "auto-hq",
-    "branch-1",
-    "branch-2",
-    "branch-all",
-    "dp",
-    "dynamic-programming",
-    "eager",
-    "opportunistic",
-    "random-greedy",
-    "random-greedy-128",
-]
+_CheckedStrategy: TypeAlias = Literal["auto", "greedy", "optimal"]
 
 # Switches of torch.backends.opt_einsum, written by tools/generate.py:
 enabled: bool
-strategy: _values.OptEinsumStrategy | _OtherStrategy | None
+strategy: _values.OptEinsumStrategy | None
 # End of switches.
 
 m: ModuleType
@@ -30,10 +19,10 @@ m: ModuleType
 def is_available() -> bool: ...
 def get_opt_einsum() -> Any: ...
 def set_flags(
-    _enabled: bool | None = None, _strategy: _values.OptEinsumStrategy | None = None
+    _enabled: bool | None = None, _strategy: _CheckedStrategy | None = None
 ) -> tuple[bool, _values.OptEinsumStrategy | None]: ...
 def flags(
-    enabled: bool | None = None, strategy: _values.OptEinsumStrategy | None = None
+    enabled: bool | None = None, strategy: _CheckedStrategy | None = None
 ) -> _GeneratorContextManager[None]: ...
 
 class OptEinsumModule(PropModule): ...
