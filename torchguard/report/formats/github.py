@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from torchguard.report.formats import wording
+from torchguard.report.formats import ci_words
 from torchguard.report.formats.repository import Repository, Spot
 from torchguard.report.printable import printable
 from torchguard.report.result import Report
@@ -21,14 +21,16 @@ def _lines(report: Report) -> Iterator[str]:
     for finding in report.ordered():
         spot, _ = repository.anchor(finding)
         # The job's log shows only the message, so that names the place too.
-        words = "\n".join([f"{finding.where}: {finding.message}", *wording.details(finding)])
-        yield _command(wording.level(finding), f"torchguard ({finding.rule})", words, spot)
+        words = "\n".join([f"{finding.where}: {finding.message}", *ci_words.details(finding)])
+        yield _command(ci_words.level(finding), f"torchguard ({finding.rule})", words, spot)
     for place in report.problems:
         words = f"Could not check {place}: {place.message}"
         yield _command("error", "torchguard", words, repository.spot(place))
-    for caveat in wording.other_caveats(report):
-        yield _command("error" if wording.guard_failed(report) else "warning", "torchguard", caveat)
-    yield f"torchguard: {wording.summary(report)}"
+    for caveat in ci_words.other_caveats(report):
+        yield _command(
+            "error" if ci_words.guard_failed(report) else "warning", "torchguard", caveat
+        )
+    yield f"torchguard: {ci_words.summary(report)}"
 
 
 def _command(level: str, title: str, message: str, spot: Spot | None = None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from torchguard.model.findings import Finding, Place
-from torchguard.report.formats import wording
+from torchguard.report.formats import ci_words
 from torchguard.report.formats.repository import Repository, Spot
 from torchguard.report.printable import printable
 from torchguard.report.result import Report
@@ -24,8 +24,8 @@ def render(report: Report, *, colour: bool) -> str:
     root = Element("testsuites", {"name": "torchguard"} | totals)
     suite = SubElement(root, "testsuite", {"name": _suite_name(report)} | totals)
     suite.extend(cases)
-    SubElement(suite, "system-out").text = wording.summary(report)
-    if caveats := wording.other_caveats(report):
+    SubElement(suite, "system-out").text = ci_words.summary(report)
+    if caveats := ci_words.other_caveats(report):
         SubElement(suite, "system-err").text = _body(caveats)
     indent(root)
     # As ASCII, it is what it declares in any terminal's encoding.
@@ -47,18 +47,18 @@ def _cases(report: Report) -> Iterator[Element]:
         _outcome(case, "error", "unchecked", place.message, [f"{place}: {place.message}"])
         yield case
     whole = Element("testcase", classname="torchguard", name=_suite_name(report))
-    if wording.guard_failed(report):
+    if ci_words.guard_failed(report):
         _outcome(whole, "error", "unguarded", "The guard could not start", report.caveats())
     elif report.findings:
         return
-    elif wording.checked_nothing(report):
-        SubElement(whole, "skipped", message=wording.summary(report))
+    elif ci_words.checked_nothing(report):
+        SubElement(whole, "skipped", message=ci_words.summary(report))
     yield whole
 
 
 def _account(finding: Finding) -> Iterator[str]:
     yield f"{finding.where}: {finding.message}"
-    yield from wording.details(finding)
+    yield from ci_words.details(finding)
     stack: tuple[Place, ...] = finding.occurrence.stack if finding.occurrence else ()
     yield from (f"  at {frame} in {frame.message}" for frame in reversed(stack))
 

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from torchguard import __version__
 from torchguard.model.findings import Finding, Place
 from torchguard.model.rules import RULES
-from torchguard.report.formats import wording
+from torchguard.report.formats import ci_words
 from torchguard.report.formats.repository import Repository, Spot
 from torchguard.report.formats.sarif_rules import descriptor
 from torchguard.report.identity import code_of, is_fileless, portable
@@ -41,7 +41,7 @@ def render(report: Report, *, colour: bool) -> str:
         "columnKind": "unicodeCodePoints",
         "invocations": [
             {
-                "executionSuccessful": not (report.problems or wording.guard_failed(report)),
+                "executionSuccessful": not (report.problems or ci_words.guard_failed(report)),
                 "toolExecutionNotifications": list(_notifications(report, repository)),
             }
         ],
@@ -65,13 +65,13 @@ def _result(finding: Finding, repository: Repository) -> _Json:
     spot, true_place = repository.anchor(finding)
     lead = f"In {true_place}: {finding.message}" if true_place else finding.message
     fix = finding.fix and f"Fix: {finding.fix}"
-    lines = [_text(line) for line in (lead, fix, wording.seen(finding)) if line]
+    lines = [_text(line) for line in (lead, fix, ci_words.seen(finding)) if line]
     # Code scanning shows a related place only where the message links to it.
     related = dict(enumerate(finding.related, 1))
     lines += (f"[{_link_text(place.message or str(place))}]({n})" for n, place in related.items())
     properties: _Json = {"source": printable(finding.source.strip())}
     result: _Json = {
-        "level": wording.level(finding),
+        "level": ci_words.level(finding),
         "message": {"text": "\n".join(lines) or "No message was recorded"},
         # It refuses a whole file for one result without a place, so each has a name and a line.
         "locations": [_location(spot._replace(line=spot.line or 1))],
@@ -111,8 +111,8 @@ def _notifications(report: Report, repository: Repository) -> Iterator[_Json]:
             "message": {"text": _text(f"Could not check {place}: {place.message}")},
             "locations": [_location(repository.spot(place))],
         }
-    level = "error" if wording.guard_failed(report) else "warning"
-    for caveat in wording.other_caveats(report):
+    level = "error" if ci_words.guard_failed(report) else "warning"
+    for caveat in ci_words.other_caveats(report):
         yield {"level": level, "message": {"text": _text(caveat)}}
 
 

@@ -1,0 +1,48 @@
+"""What a release has stored opens, whole, in every later one. Never edit the samples."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from torchguard.cli import main
+from torchguard.model import record
+from torchguard.report import baseline
+
+SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
+
+
+def holds(now, then):
+    """Whether `now` has all that `then` had. Objects may have gained keys."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def test_the_present_formats_have_a_sample():
+    assert {f"format-{record.VERSION}", f"format-{baseline.VERSION}"} <= {s.name for s in SAMPLES}
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_a_record_gives_the_report_that_it_gave(sample, capsys):
+    assert main(["report", str(sample / "record"), "--format", "json"]) == 1
+    now = json.loads(capsys.readouterr().out)
+    then = json.loads((sample / "report.json").read_text())
+    del then["run"]["folders"]
+    for finding in then["findings"]:
+        del finding["message"], finding["fix"]  # Their wording is no promise.
+    assert holds(now, then)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_a_baseline_keeps_every_entry_and_still_matches(sample, project):
+    text = (sample / "baseline.json").read_text()
+    source = "import torch\n\ndef tune():\n    torch.backends.cudnn.benchmark = True\n"
+    project.write({"baseline.json": text, "data.py": source, "train.py": ""})
+    assert project.run("torchguard", "check").returncode == 1
+    assert project.run("torchguard", "check", "--baseline", "baseline.json").returncode == 0
+    project.run("torchguard", "check", "--baseline", "baseline.json", "--update-baseline")
+    rewritten = json.loads((project.root / "baseline.json").read_text())
+    assert holds(rewritten["findings"], json.loads(text)["findings"])
