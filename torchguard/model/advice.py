@@ -78,7 +78,9 @@ def unknown_flag(path: str, slip: Slip, value: str) -> Advice:
     }[slip.kind]
     if slip.meant is None:
         return Advice(message, "Remove the line, or guard it with hasattr if another torch has it")
-    line = f"{slip.meant} = {value}" if slip.meant in BY_ATTRIBUTE else f"{slip.meant}({value})"
+    # `torch.seed` takes no argument.
+    function = slip.meant.replace(".seed", ".manual_seed")
+    line = f"{slip.meant} = {value}" if slip.meant in BY_ATTRIBUTE else f"{function}({value})"
     return Advice(message, f'Did you mean "{line}"?')
 
 

@@ -7,6 +7,7 @@ import torch
 
 from torchguard.guard.authors import Author
 from torchguard.guard.policy import Policy, loader_worker
+from torchguard.guard.source import seed_values
 from torchguard.model import advice
 from torchguard.model.findings import Advice, Place
 from torchguard.torch_state.generators import numbers_were_drawn
@@ -43,9 +44,7 @@ class Reseeds:
             return partial(advice.seed_replaced, self._programs, seed)
         if rewound := self.rewinding(author, seed):
             return rewound
-        if self.blocks(author) and not (
-            in_worker or author.is_installed or author.site.varies_seed
-        ):
+        if self.blocks(author) and not (in_worker or author.is_installed or _varies(author)):
             changes_stream = seed != torch.initial_seed() or numbers_were_drawn()
             return partial(advice.seed_replaced, self._programs, seed) if changes_stream else None
         return None
@@ -54,7 +53,7 @@ class Reseeds:
         if seed not in self._by_place.get(author.site.place, ()):
             return None
         is_exempt = author.is_under_test or (author.is_framework and author.is_installed)
-        if is_exempt or self._policy.lists(author) or not numbers_were_drawn():
+        if is_exempt or self._policy.lists(author) or _is_drawn(author) or not numbers_were_drawn():
             return None
         return partial(advice.global_reseed, "to a seed that this line has set before", str(seed))
 
@@ -67,3 +66,16 @@ class Reseeds:
             seeds.add(seed)
         if everywhere and seed != self._programs:
             self._programs = None if author.is_installed else seed
+
+
+def _varies(author: Author) -> bool:
+    """Without source, the seed may be a new one each time."""
+    where = author.site.location
+    return where is None or seed_values.is_varying(where) or _is_drawn(author)
+
+
+def _is_drawn(author: Author) -> bool:
+    """Here, or by the caller that hands it over."""
+    handing_over = [site for site in author.callers[1:2] if "seed" in site.text.lower()]
+    sites = (author.site, *handing_over)
+    return any(site.location and seed_values.is_drawn(site.location) for site in sites)

@@ -49,7 +49,9 @@ class Tf32Judge:
             self.reading_by(author, legacy)
 
     def reading_by(self, author: Author, legacy: Switch) -> None:
-        if _is_refused(legacy):
+        # The two legacy switches of matrix products can also disagree with each other.
+        only_legacy = sum(view in self._written for view in LEGACY[legacy]) > 1
+        if _is_refused(legacy) and (self._precision_beside(legacy) or not only_legacy):
             precision = self._precision_beside(legacy) or SUCCESSORS[legacy]
             words = partial(advice.tf32_api_mix, legacy, precision, reading=True)
             self._policy.report("tf32-api-mix", author.at_own_line(), words)
