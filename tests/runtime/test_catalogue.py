@@ -32,6 +32,7 @@ EXCLUDED = {
     r"_C\._set_(should_use_format\w+|cached_tensors_enabled|default_mobile\w+)": NO_RESULT,
     r"_C\._set_(check_sparse_tensor_invariants|throw_on_\w+)": "only adds checks",
     r"torch\.set_rng_state": "a random stream, which the seed rules cover",
+    r"_C\._setenv": NO_SETTING,
     r"_C\._set_(conj|neg|tensor_metadata|value_trace|thread_name|worker_\w+)": NO_SETTING,
     r"_C\._(set_generator_metaclass|cuda_set\w*(Device|Stream|memory|sync|alloc)\w*)": NO_SETTING,
     r"_C\._cuda_set\w*(Workspace|Memory|Allocator|Checkpoint|Recording)\w*": NO_RESULT,
@@ -79,7 +80,9 @@ def test_every_setting_of_torch_is_listed_or_excluded_with_a_reason():
 
 
 def test_only_switches_newer_than_the_oldest_torch_may_be_absent():
-    assert {s.name for s in SWITCHES.values() if not access.exists(s)} <= {"cudnn_depthwise_kernel"}
+    added = {"cudnn_depthwise_kernel": "2.13", "cuda_matmul_prefer_cublaslt_grouped_gemm": "2.14"}
+    absent = {switch.name for switch in SWITCHES.values() if not access.exists(switch)}
+    assert absent <= {name for name, release in added.items() if torch.__version__ < release}
 
 
 @pytest.mark.parametrize("backend", BACKEND_FLAGS)
@@ -158,4 +161,5 @@ def test_every_switch_is_blocked_unchanged_and_its_advice_works(forked):
         """)
     )
     outcome.check()
-    assert sum(finding.occurrence.count for finding in outcome.findings) >= len(SWITCHES) - 4
+    live = [s for s in SWITCHES.values() if access.exists(s) and not access.is_inert(s)]
+    assert sum(finding.occurrence.count for finding in outcome.findings) == len(live)

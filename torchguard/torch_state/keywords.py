@@ -21,6 +21,7 @@ class Flags(TypedDict, total=False):
     cuda_matmul_allow_fp16_reduced_precision_reduction: bool | tuple[bool, bool]
     cuda_matmul_allow_bf16_reduced_precision_reduction: bool | tuple[bool, bool]
     cuda_matmul_allow_fp16_accumulation: bool
+    cuda_matmul_prefer_cublaslt_grouped_gemm: bool
     mkldnn_enabled: bool
     mkldnn_deterministic: bool
     mkldnn_allow_tf32: bool

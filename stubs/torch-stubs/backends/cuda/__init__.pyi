@@ -59,6 +59,7 @@ class cuBLASModule:
     allow_fp16_reduced_precision_reduction: _Reduction
     allow_bf16_reduced_precision_reduction: _Reduction
     allow_fp16_accumulation: bool
+    prefer_cublaslt_grouped_gemm: bool
     # End of switches.
     allow_fp16_reduced_precision_reduction_split_k: Final[bool]
     allow_bf16_reduced_precision_reduction_split_k: Final[bool]
