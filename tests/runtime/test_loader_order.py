@@ -144,3 +144,26 @@ def test_ranks_that_split_before_they_join_their_group(forked):
             dist.destroy_process_group()
         torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
     """)).check()  # fmt: skip
+
+
+def test_a_call_keeps_its_route_when_python_specialises_the_loop(forked):
+    outcome = forked("""
+        import sys
+        from torchguard.guard.loading.passes import route
+
+        routes = set()
+        class Probe:
+            def __getitem__(self, index):
+                routes.add(route(sys._getframe(1)))
+            def __iter__(self):
+                routes.add(route(sys._getframe(1)))
+                yield
+        def train(probe):
+            for _ in range(200):
+                probe[0], probe[1], list(probe)
+                for _ in probe:
+                    pass
+        train(Probe())
+        print(len(routes))
+    """)
+    assert outcome.stdout == "4\n", outcome.stderr

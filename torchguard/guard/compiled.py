@@ -8,11 +8,11 @@ answers for the write, so stand-ins take the place of frames.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
 from types import CodeType, FrameType
 from typing import Any, cast
 
 from torchguard.guard.origins import Origin, first_acting_frame, origin_of
+from torchguard.guard.source.locations import position
 from torchguard.model.catalogue import BY_ATTRIBUTE
 from torchguard.torch_state.private import dynamo
 from torchguard.torch_state.private.dynamo import Step
@@ -33,7 +33,7 @@ class _StandIn:
 
     @property
     def f_lineno(self) -> int:
-        return _position(self.f_code, self.f_lasti)[0] or self.f_code.co_firstlineno
+        return position(self.f_code, self.f_lasti)[0] or self.f_code.co_firstlineno
 
     @property
     def f_locals(self) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def as_written(frame: FrameType, args: Iterable[object]) -> FrameType:
         return _stack(list(dynamo.traced_steps()), _outside_torch(actor)) or frame
     if not _is_generated(actor.f_code):
         return frame
-    if _position(actor.f_code, actor.f_lasti)[2] is None:
+    if position(actor.f_code, actor.f_lasti)[2] is None:
         assigned = _put_off.get(id(dynamo.before_rewriting(actor.f_code)), {})
         for name in args:
             if isinstance(name, str) and name in assigned:
@@ -83,7 +83,7 @@ def _stack(steps: Sequence[Step], caller: FrameType | None) -> FrameType | None:
     """The innermost of `steps` as a frame, with the others and then `caller` above it."""
     for code, module_globals, offset in reversed(steps):
         written = _written(code)
-        at = offset if written is code else _offset_of(written, _position(code, offset))
+        at = offset if written is code else _offset_of(written, position(code, offset))
         caller = cast(FrameType, _StandIn(written, module_globals, at, caller))
     return caller if steps else None
 
@@ -110,15 +110,10 @@ def _is_generated(code: CodeType) -> bool:
     return _written(code) is not code
 
 
-def _position(code: CodeType, offset: int) -> tuple[int | None, ...]:
-    """First line, last line, first column and last column."""
-    return next(islice(code.co_positions(), offset // 2, None))
-
-
 @lru_cache(maxsize=1024)
-def _offset_of(code: CodeType, position: tuple[int | None, ...]) -> int:
-    """The instruction at `position`, or else the first on its line, or else the very first."""
+def _offset_of(code: CodeType, span: tuple[int | None, ...]) -> int:
+    """The instruction at `span`, or else the first on its line, or else the very first."""
     positions = list(code.co_positions())
-    exact = (index for index, other in enumerate(positions) if other == position)
-    on_line = (index for index, other in enumerate(positions) if other[0] == position[0])
+    exact = (index for index, other in enumerate(positions) if other == span)
+    on_line = (index for index, other in enumerate(positions) if other[0] == span[0])
     return 2 * next(exact, next(on_line, 0))

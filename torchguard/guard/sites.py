@@ -9,7 +9,7 @@ from typing import Any
 
 from torchguard.guard.origins import Origin, entry_package, is_entry_module, origin_of
 from torchguard.guard.source import bytecode, seeding
-from torchguard.guard.source.locations import Location, locate
+from torchguard.guard.source.locations import Location, locate, position
 from torchguard.guard.source.scopes import Role, role_at
 from torchguard.guard.source.subjects import Subject
 from torchguard.model.config import owner_covers
@@ -138,6 +138,11 @@ class Site:
         if self.location is None:
             return ""
         return self.location.source.line(self.place.line).strip()[:_TEXT_LIMIT]
+
+    @cached_property
+    def span(self) -> tuple[int | None, ...]:
+        """Tells calls apart. Offsets do not: a call's moves when Python specialises hot code."""
+        return position(self.code, self._offset)
 
     @cached_property
     def location(self) -> Location | None:

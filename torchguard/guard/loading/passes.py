@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from torchguard.guard.authors import program_frames
+from torchguard.guard.sites import site_of
 from torchguard.torch_state.private import loaders as private
 
 
@@ -29,4 +30,4 @@ class Pass:
 
 def route(frame: FrameType) -> int:
     """Equal each time round a loop, and different for a second call from elsewhere."""
-    return hash(tuple((id(f.f_code), f.f_lasti) for f in program_frames(frame)))
+    return hash(tuple((id(f.f_code), site_of(f).span) for f in program_frames(frame)))

@@ -56,9 +56,14 @@ class Location:
         return frozenset().union(*comments)
 
 
+def position(code: CodeType, offset: int) -> tuple[int | None, ...]:
+    """First line, last line, first column and last column."""
+    return next(islice(code.co_positions(), offset // 2, None))
+
+
 def locate(code: CodeType, offset: int, module_globals: dict[str, Any]) -> Location | None:
     source = source_of(code, module_globals)
-    line, end_line, column, end_column = next(islice(code.co_positions(), offset // 2, None))
+    line, end_line, column, end_column = position(code, offset)
     if source is None or line is None or end_line is None:
         return None
     chain = _chain(source.tree, (line, column), (end_line, end_column))
