@@ -11,8 +11,9 @@ from torchguard.model.catalogue import BACKEND_FLAGS, SWITCHES
 from torchguard.model.idioms import CLOSERS, CONTEXT_STACKERS, RESTORING_METHODS
 from torchguard.model.switch import Switch
 from torchguard_mypy.changes import GRAD_MODE, STREAMS, Change, changed_by
-from torchguard_mypy.names import find_binding, origins
+from torchguard_mypy.names import find_binding
 from torchguard_mypy.outline import Call, Scope, Site
+from torchguard_mypy.saved_values import writes_saved_value
 from torchguard_mypy.summarize import deferred_act
 from torchguard_mypy.syntax import argument, as_code, has_unpacking, last_name
 from torchguard_mypy.vocabulary import API_FLAGS
@@ -45,7 +46,8 @@ class Scopes:
             if change.undoes_itself or self.covers(change.site, change.switch):
                 continue
             undone = [earlier for earlier in pending if _undoes(change, earlier)]
-            if undone or self._writes_saved_value(change) or self._undoes_other_method(change):
+            saved = writes_saved_value(self._module, change)
+            if undone or saved or self._undoes_other_method(change):
                 pending = [earlier for earlier in pending if earlier not in undone]
             else:
                 found.append(change)
@@ -136,18 +138,6 @@ class Scopes:
         module = self._module
         acts = (deferred_act(call, module.names) for call in module.callees)
         return {module.functions[act] for act in acts if act in module.functions}
-
-    def _writes_saved_value(self, change: Change) -> bool:
-        """Whether the value was read from the same switch earlier, and kept."""
-        if change.through in known.STREAM_RESTORERS:
-            return True
-        if not isinstance(change.value, n.NameExpr | n.MemberExpr | n.IndexExpr):
-            return False
-        switch = change.switch
-        readers = {switch.attribute, switch.getter, known.OTHER_GETTERS.get(switch.name)} - {None}
-        parts = list(origins(change.value, change.site.context.scope))
-        computed = any(isinstance(part, n.UnaryExpr | n.OpExpr) for part, _ in parts)
-        return not computed and any(self._module.name_of(*part) in readers for part in parts)
 
     def _undoes_other_method(self, change: Change) -> bool:
         """Whether it returns to torch's default what another method of its class has changed."""

@@ -4,6 +4,7 @@ from typing import Literal
 
 from mypy import nodes as n
 
+from torchguard_mypy.operands import is_only_an_operand
 from torchguard_mypy.outline import (
     Binding,
     Bound,
@@ -15,7 +16,7 @@ from torchguard_mypy.outline import (
     Scope,
     Store,
 )
-from torchguard_mypy.syntax import CHILDREN, as_code
+from torchguard_mypy.syntax import CHILDREN, as_code, last_name
 
 
 class ExpressionWalker:
@@ -122,7 +123,9 @@ class ExpressionWalker:
                 # An inner function gets new defaults on each call, often to capture a variable.
                 if context.function is self.outline.top and _may_hold_state(default, node):
                     span = (default.line, default.end_line or default.line)
-                    site = Default(default, context, span, parameter.variable.name, name)
+                    own = parameter.variable.name
+                    constant = last_name(default) == "tensor" and is_only_an_operand(own, node)
+                    site = Default(default, context, span, own, name, constant)
                     self.outline.defaults.append(site)
         return Context(scope, scope, tuple(decorators), in_main_guard=context.in_main_guard)
 

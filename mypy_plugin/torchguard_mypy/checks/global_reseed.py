@@ -17,6 +17,7 @@ from torchguard_mypy.ownership import Role
 from torchguard_mypy.syntax import argument, as_code, last_name
 
 _WORKER_SETUP = re.compile(r"worker.*(init|seed)|(init|seed).*worker", re.I)
+_REPEATABILITY = re.compile(r"(?<!non)(?<!non_)(determinis|reproduc)", re.I)
 _TEST_CLASS = re.compile(r"Tests?(?![a-z])")
 
 
@@ -48,7 +49,7 @@ def _rewinds(module: Module, call: Call) -> str | None:
     role, function, seeds = module.ownership.role(call), call.function, _seeds(call)
     if role in (Role.SEEDING_HELPER, Role.IMPORT):
         return None
-    if function.name == "forward" and function.owner_class:
+    if _runs_in_forward(module, function):
         return "in every forward pass"
     if not (seeds and all(_is_constant(module, seed, call.context.scope) for seed in seeds)):
         return None
@@ -56,7 +57,26 @@ def _rewinds(module: Module, call: Call) -> str | None:
     starts_a_run = module.callees[call] == "torchguard.seed" and role is not Role.OTHER
     if call.context.in_loop and not starts_a_run:
         return "on every turn of the loop"
-    return "for every caller" if role is Role.OTHER else None
+    return "for every caller" if role is Role.OTHER and not _is_asked_for(module, call) else None
+
+
+def _runs_in_forward(module: Module, function: Scope) -> bool:
+    """Whether it is ``forward``, or a method that its class's ``forward`` calls, at any depth."""
+    owner = function.owner_class
+    if owner is None or function.name == "forward":
+        return owner is not None
+    forward = module.functions.get(f"{module.names.of_definition(owner)}.forward")
+    calls = module.calls_in[forward] if forward else ()
+    return function in module.run_by(c for c in calls if not module.scopes.covers(c, STREAMS))
+
+
+def _is_asked_for(module: Module, call: Call) -> bool:
+    """Whether it stands under ``if deterministic:``, a parameter by which the caller chooses."""
+    tests = (s.expr[0] for s, arm in call.context.branches if isinstance(s, n.IfStmt) and arm)
+    return not module.config.strict and any(
+        name in call.function.parameters and _REPEATABILITY.search(name)
+        for name in map(as_code, tests)
+    )
 
 
 def _seeds(call: Call) -> list[n.Expression]:

@@ -10,9 +10,9 @@ from torchguard_mypy.checks.dataclass_default import factory, field_defaults
 from torchguard_mypy.diagnostics import Hit
 from torchguard_mypy.holdings import Holdings
 from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Site
+from torchguard_mypy.outline import Default, Site
 from torchguard_mypy.sharing import parts_of
-from torchguard_mypy.syntax import as_code
+from torchguard_mypy.syntax import argument, as_code
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -24,10 +24,20 @@ def check(module: Module) -> Iterator[Hit]:
             yield Hit(field, Advice(message, f"Use field(default_factory={factory(default)})"))
     for site in module.outline.defaults:
         kind = _state_in(module, site.node, site)
-        if kind and kind != stateful.RECORD:
+        if kind and kind != stateful.RECORD and not _is_harmless(module, site):
             sharer = "instance" if site.function_name == "__init__" else "call"
             fix = f'Default to None, and make a new one inside "{site.function_name}"'
             yield Hit(site, Advice(_message(site.parameter, kind, sharer), fix))
+
+
+def _is_harmless(module: Module, site: Default) -> bool:
+    """A tensor that is written out and only computed with is like a number, unless it learns."""
+    return (
+        site.is_constant
+        and not module.config.strict
+        and isinstance(site.node, n.CallExpr)
+        and argument(site.node, None, "requires_grad") is None
+    )
 
 
 def _state_in(module: Module, default: n.Expression, site: Site) -> str | None:
