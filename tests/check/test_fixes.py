@@ -95,6 +95,7 @@ LEFT_ALONE = [
     body("with (torch.no_grad() and torch.autocast('cpu')) as x:"),
     body("with torch.no_grad() or torch.autocast('cpu'):"),
     body("with torch.no_grad() and on:"),
+    body("with on() and torch.no_grad():"),
 ]
 
 

@@ -139,5 +139,7 @@ class SamplerJudge:
 
     def _report(self, epoch: _Epoch) -> None:
         epoch.complete_passes = 0
+        if epoch.maker.author.is_under_test:
+            return  # A test may well check that the order repeats.
         words = partial(loader_advice.missing_set_epoch, epoch.number)
         epoch.maker.report(self._policy, "missing-set-epoch", words)
