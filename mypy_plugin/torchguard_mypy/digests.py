@@ -1,6 +1,7 @@
 """Digests that tell mypy's cache when a finding may have changed."""
 
 import hashlib
+from functools import lru_cache
 
 from torchguard.model.torch_names import STREAM_SCOPES
 from torchguard_mypy.changes import changed_by
@@ -25,27 +26,28 @@ class ReachDigests:
         self._own: dict[str, int] = {}
         self._sums: dict[frozenset[str], int] = {}
         self._meanings: dict[tuple[str, str], tuple[object, ...]] = {}
-        self._seen: set[str] = set()
+        self._lookups: dict[str, Lookup] = {}
         self._sources: set[str] = set()
+        """The modules that freeze the flags or enforce."""
 
     def of(self, module: str) -> str:
         project, reach = self._project, self._project.reach(module)
         if reach not in self._sums:
-            for name in reach - self._own.keys():
-                summary = project.summary(name)
+            new = {name: project.summary(name) for name in reach.difference(self._own)}
+            self._sources.update(name for name, summary in new.items() if _is_source(summary))
+            for name, summary in new.items():
                 facts = self._facts(name, summary) if summary else None
-                digest = hashlib.sha256(ascii((name, facts)).encode()).digest()
-                self._own[name] = int.from_bytes(digest[:16]) if facts else 0
+                self._own[name] = _number(name, facts) if facts else 0
             self._sums[reach] = sum(map(self._own.__getitem__, reach))
         return f"{self._sums[reach]:x}"
 
     def _facts(self, module: str, summary: Summary) -> list[object]:
         if summary.installed:
-            return [summary]
-        lookup = Lookup(self._project, module)
+            return [summary.to_json()]
+        lookup = self._lookup(module)
         holdings = Holdings(lookup)
         facts: list[object] = []
-        if self._leads_to_freeze_or_enforce(module):
+        if not self._sources.isdisjoint(self._project.reach(module)):
             facts += [summary.path, summary.runs, summary.freeze_line]
         facts += [summary.stars] if summary.stars else []
         active = (short for short, function in summary.functions.items() if any(function))
@@ -67,31 +69,49 @@ class ReachDigests:
 
     def _meaning(self, name: str, lookup: Lookup) -> tuple[object, ...]:
         """A re-exported name is worked out once, as its own module sees it."""
-        key = (lookup.home(name), name)
-        if key not in self._meanings:
-            self._meanings[key] = _meaning(Lookup(self._project, key[0]), name)
-        return self._meanings[key]
+        home = lookup.home(name)
+        if (meaning := self._meanings.get((home, name))) is None:
+            like = (home, _result_alone(lookup, name) or name)
+            meaning = self._meanings.get(like) or _meaning(self._lookup(home), name)
+            self._meanings[home, name] = self._meanings[like] = meaning
+        return meaning
 
-    def _leads_to_freeze_or_enforce(self, module: str) -> bool:
-        project, reach = self._project, self._project.reach(module)
-        for name in reach - self._seen:
-            summary = project.summary(name)
-            if summary and (summary.freeze_line or ENFORCE in summary.runs):
-                self._sources.add(name)
-        self._seen |= reach
-        return not self._sources.isdisjoint(reach)
+    def _lookup(self, module: str) -> Lookup:
+        if module not in self._lookups:
+            self._lookups[module] = Lookup(self._project, module)
+        return self._lookups[module]
+
+
+def _is_source(summary: Summary | None) -> bool:
+    return bool(summary and (summary.freeze_line or ENFORCE in summary.runs))
+
+
+def _number(module: str, facts: list[object]) -> int:
+    return int.from_bytes(hashlib.sha256(ascii((module, facts)).encode()).digest()[:16])
+
+
+@lru_cache(maxsize=4096)
+def _is_relevant(act: str) -> bool:
+    return bool(sounds_relevant(act) or changed_by([act]) or "()" in act or act in STREAM_SCOPES)
+
+
+def _relevant(acts: set[str]) -> list[str]:
+    return sorted(filter(_is_relevant, acts))
+
+
+def _result_alone(lookup: Lookup, name: str) -> str | None:
+    """Most functions are known only by what they return, so that one stands for all its like."""
+    summary, path = lookup.split(name)
+    facts = summary.functions.get(path) if summary else None
+    if not summary or not facts or any(facts[1:]) or f"{path}()" in summary.parts:
+        return None
+    if path in summary.classes or name.startswith(("torch.", "builtins.")) or _is_relevant(name):
+        return None
+    return f"-> {facts.returns}"
 
 
 def _meaning(lookup: Lookup, name: str) -> tuple[object, ...]:
     """All that a check can learn about `name`. A check that asks something new adds it here."""
-
-    def relevant(acts: set[str]) -> list[str]:
-        return sorted(
-            a
-            for a in acts
-            if sounds_relevant(a) or changed_by([a]) or "()" in a or a in STREAM_SCOPES
-        )
-
     if name.endswith("()"):
         return (lookup.unhashable_class(name), name.removesuffix("()") in WATCHED and name)
     held = Holdings(lookup).state_in(f"{name}()")
@@ -99,7 +119,7 @@ def _meaning(lookup: Lookup, name: str) -> tuple[object, ...]:
         hashing = lookup.hashing(name)
         return (
             hashing.kind != "inherited" and hashing,
-            relevant(lookup.closing_acts(name)),
+            _relevant(lookup.closing_acts(name)),
             held,
             lookup.drawer(name),
             lookup.is_test_case(name),
@@ -115,7 +135,7 @@ def _meaning(lookup: Lookup, name: str) -> tuple[object, ...]:
     return (
         made,
         held,
-        relevant(lookup.acts(name)),
-        relevant(lookup.acts(name, forwarded=True) - {name}),
-        relevant(lookup.closing_acts(name)),
+        _relevant(lookup.acts(name)),
+        _relevant(lookup.acts(name, forwarded=True) - {name}),
+        _relevant(lookup.closing_acts(name)),
     )

@@ -42,6 +42,8 @@ class Driver:
         self._options = options
         self._surroundings = surroundings
         self._outlines: dict[str, Outline] = {}
+        self._unread: dict[str, Summary] = {}
+        """The summaries made in this run, by their text, which then need not be parsed."""
         self._faults: dict[str, str] = {}
         self._is_silent: dict[str, bool] = {}
         self._passed_over: MypyFile | None = None
@@ -53,11 +55,12 @@ class Driver:
 
     def begin_module(self) -> None:
         """Outline the module that mypy is analysing, unless that is done."""
-        analyzer = self._analyzer
-        tree = analyzer.current_module()
-        if tree is None or tree is self._passed_over or internals.MARKER in tree.names:
-            return
-        name, installed = tree.fullname, is_installed(tree.path)
+        tree = self._analyzer.current_module()
+        if not (tree is None or tree is self._passed_over or internals.MARKER in tree.names):
+            self._begin(tree)
+
+    def _begin(self, tree: MypyFile) -> None:
+        analyzer, name, installed = self._analyzer, tree.fullname, is_installed(tree.path)
         # What torch and torchguard do is known as data.
         package = name.partition(".")[0]
         if tree.is_stub or package == "torchguard" or (installed and package == "torch"):
@@ -83,14 +86,15 @@ class Driver:
         tree = internals.checked_module(checker)
         name, outline = tree.fullname, self._outlines.pop(tree.fullname, None)
         fault = self._faults.pop(name, None)
-        digest, uses, diagnostics = "", dependencies(tree), []
+        summary = self._project.summary(name)
+        uses = set(summary.uses) if summary else dependencies(tree)
+        digest, diagnostics = "", []
         try:
             digest = self._digests.of(name)
-            if summary := self._project.summary(name):
-                uses.update(summary.uses)
             if outline:
                 found = check_module(outline, self._project, self._surroundings.config(tree.path))
                 diagnostics = _not_ignored(found, outline) if found else []
+                _release(outline)
         except Exception as error:
             fault = fault or faults.unchecked(tree.path, error)
             self.forget()
@@ -128,14 +132,18 @@ class Driver:
         require_known(statements or tree.defs)
         outline = outline_module(tree, source or "", complete=complete, statements=statements)
         parents = self._surroundings.loaded_parents(tree.fullname, tree.path)
-        if not silent:
+        summary = summarize(outline, installed=installed, loaded_parents=parents)
+        if silent:
+            _release(outline)
+        else:
             self._outlines[tree.fullname] = outline
-        return summarize(outline, installed=installed, loaded_parents=parents).to_json()
+        self._unread[text := summary.to_json()] = summary
+        return text
 
     def _read_summary(self, module: str) -> Summary | None:
         tree = self._trees.get(module)
         text = tree and internals.stored(tree, internals.SUMMARY)
-        return Summary.from_json(text) if text else None
+        return (self._unread.pop(text, None) or Summary.from_json(text)) if text else None
 
     def _source(self, path: str) -> str | None:
         """None where there is no file, as with ``mypy -c``."""
@@ -147,6 +155,14 @@ class Driver:
                 return decode_python_encoding(file.read())
         except OSError:
             return None
+
+
+def _release(outline: Outline) -> None:
+    """Break its cycles. Left to the collector, they would make it run more often."""
+    for scope in (outline.top, *outline.definitions):
+        scope.bindings.clear()
+        scope.attributes.clear()
+    vars(outline).clear()
 
 
 def _not_ignored(diagnostics: list[Diagnostic], outline: Outline) -> list[Diagnostic]:

@@ -6,8 +6,6 @@ import traceback
 import mypy.version
 from mypy.errors import CompileError
 
-from torchguard.model.findings import display_path
-
 
 class UnknownSyntax(Exception):
     """A file holds a kind of node that the walk would pass over."""
@@ -24,6 +22,8 @@ def cause(error: Exception) -> str:
 
 
 def unchecked(path: str, error: Exception) -> str:
+    from torchguard.model.findings import display_path  # Too slow to load for a warm run.
+
     return f"torchguard could not check {display_path(path)}: {cause(error)}"
 
 

@@ -20,6 +20,7 @@ _NAME = re.compile(rb"[\w.]+")
 class Parents:
     def __init__(self) -> None:
         self._files: dict[str, tuple[bool, list[str]]] = {}
+        self._answers: dict[tuple[str, str, bool], list[str]] = {}
         self._verdicts: dict[str, bool] = {}
         self._listings: dict[str, set[str]] = {}
         self._descents: dict[tuple[str, bytes], tuple[list[str], str]] = {}
@@ -28,9 +29,15 @@ class Parents:
         return "__init__.py" in self._listing(folder or os.curdir)
 
     def that_matter(self, module: str, path: str) -> list[str]:
-        parts = module.split(".")[:-1]
-        root = os.path.dirname(os.path.abspath(path))
-        for _ in range(len(parts) + (os.path.basename(path) == "__init__.py")):
+        folder, name = os.path.split(path)
+        key = (module.rpartition(".")[0], folder, name == "__init__.py")
+        if key not in self._answers:
+            self._answers[key] = self._among(module.split(".")[:-1], folder, is_init=key[2])
+        return self._answers[key]
+
+    def _among(self, parts: list[str], folder: str, *, is_init: bool) -> list[str]:
+        root = os.path.abspath(folder)
+        for _ in range(len(parts) + is_init):
             root = os.path.dirname(root)
         return [
             ".".join(parts[:end])

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torchguard.model
@@ -18,12 +17,17 @@ def rules_digest() -> str:
     """Changes with the source of the checks, of which mypy watches only the entry file."""
     digest = hashlib.sha256()
     for package in (__file__, torchguard.model.__file__):
-        for path in sorted(Path(package).parent.rglob("*.py")):
-            digest.update(path.read_bytes())
+        for folder, _, names in sorted(os.walk(os.path.dirname(package))):
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    digest.update(file.read())
     return digest.hexdigest()
 
 
 def is_installed(path: str) -> bool:
+    # mypy asks about each file of torch, so the usual case comes first.
+    if f"{os.sep}site-packages{os.sep}" in path and os.pardir not in path:
+        return True
     return not {"site-packages", "dist-packages"}.isdisjoint(os.path.abspath(path).split(os.sep))
 
 
@@ -45,7 +49,10 @@ class Surroundings:
         """Raises ConfigError."""
         folder = os.path.dirname(os.path.abspath(path))
         if folder not in self._configs:
-            self._configs[folder] = find_config(folder)
+            # Most folders share their parent's settings, and reading those again is slow.
+            marks = (os.path.join(folder, name) for name in ("pyproject.toml", ".git"))
+            is_root = os.path.dirname(folder) == folder or any(map(os.path.exists, marks))
+            self._configs[folder] = find_config(folder) if is_root else self.config(folder)
         return self._configs[folder]
 
     def loaded_parents(self, module: str, path: str) -> list[str]:
