@@ -32,7 +32,7 @@ EXCLUDED = {
     r"_C\._set_(should_use_format\w+|cached_tensors_enabled|default_mobile\w+)": NO_RESULT,
     r"_C\._set_(check_sparse_tensor_invariants|throw_on_\w+)": "only adds checks",
     r"torch\.set_rng_state": "a random stream, which the seed rules cover",
-    r"_C\._setenv": NO_SETTING,
+    r"_C\._setenv|(_C|torch)\.set_vital": NO_SETTING,
     r"_C\._set_(conj|neg|tensor_metadata|value_trace|thread_name|worker_\w+)": NO_SETTING,
     r"_C\._(set_generator_metaclass|cuda_set\w*(Device|Stream|memory|sync|alloc)\w*)": NO_SETTING,
     r"_C\._cuda_set\w*(Workspace|Memory|Allocator|Checkpoint|Recording)\w*": NO_RESULT,

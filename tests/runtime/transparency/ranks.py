@@ -24,6 +24,8 @@ def sharded(model):
 
 def train(rank, parallel, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    # A fork loses torch's thread pool. On CUDA builds, autograd's threads race to remake it.
+    torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=RANKS)
     torchguard.seed(0)
     model, data = parallel(network()), torch.randn(16, 1, 8)
