@@ -154,7 +154,7 @@ def _acts(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
             if attribute := set_attribute(node, 0, scope, names):
                 yield call, attribute, False
         elif callee and "()" not in callee:
-            if call.function.yields_a_scope and not call.discarded and sounds_relevant(callee):
+            if call.function.yields_a_scope and not call.discarded and callee.startswith("torch"):
                 # As in ``with fork_rng(): yield``, which lends its scope to the caller.
                 yield call, f"{callee}()", True
             closing = call.closes_scope or call.function.name in CLOSERS

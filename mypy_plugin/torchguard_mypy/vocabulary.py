@@ -58,7 +58,15 @@ _NESTED_CLASS = re.compile(r"\n[ \t]+class\s")
 
 # Where a name is too common to look for, these stand for the ways in which it gets into a module.
 _COMMON = {"device", "stream", "allow"}
-_OTHER_WORDS = ("DataLoader", "RandomSampler", "random_split", "torchguard", "torch.cuda import")
+_OTHER_WORDS = (
+    "DataLoader",
+    "RandomSampler",
+    "random_split",
+    "torchguard",
+    "torch.cuda import",
+    "fork_rng",
+    "sdpa_kernel",
+)
 _CONTEXT_WORDS = {name.rpartition(".")[2] for name in CONTEXTS} - _COMMON - _FUNCTION_WORDS
 _SUSPECT_WORDS = sorted({*_CONTEXT_WORDS, "cuda.device", "cuda.stream", "cuda as", "backends"})
 _ENTERED = re.compile(r"[ \t>.]*(@.*|with (?!.*\b(and|or|__enter__)\b).*:\s*)")
