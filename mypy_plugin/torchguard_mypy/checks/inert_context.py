@@ -58,8 +58,8 @@ def _passed_over(module: Module, joined: Joined) -> Advice | None:
                 'Separate the contexts with commas: "with a, b:"',
             )
     # With a call for a condition, the statement would fail whenever that is false.
-    last = module.name_of(operands[-1], joined).removesuffix("()")
-    if op == "and" and last in CONTEXTS and isinstance(first := operands[0], n.CallExpr):
+    entered = module.name_of(operands[-1], joined).removesuffix("()")
+    if op == "and" and entered in CONTEXTS and isinstance(first := operands[0], n.CallExpr):
         return Advice(
             f'"with a and b" enters only b: the result of {last_name(first)}() is never entered',
             'If it is a context, separate the two with a comma: "with a, b:"',
