@@ -4,6 +4,9 @@ import ast
 import json
 from pathlib import Path
 
+import pytest
+import torch
+
 from tools.generate import ROOT
 from torchguard.model.catalogue import SWITCHES, B
 
@@ -60,6 +63,7 @@ def test_the_wheel_installs_every_file_and_uninstalling_leaves_nothing(empty, wh
     assert files(empty.root) == before
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="the stubs have names that 2.13 added")
 def test_stubtest(stubbed):
     output = stubbed.check(
         "mypy.stubtest",
