@@ -3,14 +3,26 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.torchguard-installed
+OLDEST_MYPY := $(abspath $(VENV))/mypy-1.15
 
-.PHONY: demo test test-frameworks lint generate
+.PHONY: demo test test-oldest-mypy test-frameworks matrix check-install lint generate
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --ignore tests/frameworks
+
+test-oldest-mypy: $(READY) $(OLDEST_MYPY)
+	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/mypy --version | grep '^mypy 1\.15\.'
+	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/python -m pytest -n 2 tests/static tests/check
+
+# Downloads three builds of torch. For its options: make matrix ARGS=--help
+matrix: $(READY)
+	$(BIN)/python -m tools.matrix $(ARGS)
+
+check-install: $(READY)
+	$(BIN)/python -m tools.check_install $(ARGS)
 
 # Downloads the frameworks, and distilbert/distilgpt2 from Hugging Face.
 test-frameworks: $(READY)
@@ -31,3 +43,6 @@ $(READY): pyproject.toml $(wildcard mypy_plugin/*.pth torchguard/guard/boot/*.pt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
+
+$(OLDEST_MYPY): | $(READY)
+	$(BIN)/python -m pip install --quiet --target $@ "mypy==1.15.*"
