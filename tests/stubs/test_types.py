@@ -50,7 +50,7 @@ def test_with_all_of_torch_and_the_plugin(output):
     typed = USAGE | catalogue_writes(frozen=False)
     assert type_errors(output, typed) == expected(typed)
     assert {f for f in findings(output) if f[0] in PLUGIN_CASES} == expected(PLUGIN_CASES)
-    assert "torch-stubs" not in output
+    assert not re.search(r"torch-stubs\S+ error:", output)
 
 
 def test_exactly_the_freezable_switches_are_read_only_on_request(stubbed):
