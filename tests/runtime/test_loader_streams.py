@@ -223,3 +223,22 @@ def test_the_guard_changes_no_number_and_keeps_nothing(forked):
     on, off = (forked(main, env={"RANK": "0", "TORCHGUARD_MODE": m}) for m in ("warn", "off"))
     assert (on.status, on.stdout) == (0, off.stdout), on.stderr
     assert on.events("stream")
+
+
+def test_a_generator_reached_through_a_module(forked):
+    main = """
+        import torchguard.enforce
+        from torch.utils.data import DataLoader
+        import aug
+
+        class Angles:
+            def __len__(self):
+                return 4
+
+            def __getitem__(self, index):
+                return aug.angle()
+
+        list(DataLoader(Angles(), num_workers=2))  # warned: duplicate-stream
+    """
+    aug = "import random\ndice = random.Random()\ndef angle():\n    return dice.random()"
+    forked(main, {"aug.py": aug}).check()

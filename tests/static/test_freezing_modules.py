@@ -1,6 +1,7 @@
 """The list of torch's modules that freeze the flags, against the installed torch's source."""
 
 import ast
+import importlib.metadata
 import importlib.util
 from pathlib import Path
 
@@ -46,4 +47,8 @@ def freezing_modules(graph):
 
 def test_the_list_matches_the_installed_torch():
     graph = import_graph()
-    assert {module for module in graph if freezes_on_import(module)} == freezing_modules(graph)
+    listed = {module for module in graph if freezes_on_import(module)}
+    # This one does not freeze the flags in torch 2.11.
+    is_old = importlib.metadata.version("torch").startswith("2.11.")
+    later = {"torch.testing._internal.common_ops_unbacked"} if is_old else set()
+    assert listed - later == freezing_modules(graph)

@@ -81,6 +81,8 @@ def holder_names():
 
 def tf32_history(writes):
     state = tf32.Precisions()
+    if torch.__version__.startswith("2.11."):  # cuDNN starts at "tf32", and follows no parent.
+        state = state.after(tf32.CUDNN, True)
     for switch, value in writes:
         if switch.attribute:
             holder, _, name = switch.attribute.rpartition(".")

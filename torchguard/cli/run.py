@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import site
 import sys
 import tempfile
 from contextlib import redirect_stdout, suppress
@@ -18,10 +17,9 @@ from torchguard.guard.run_ids import join_run
 from torchguard.model.config_file import MODE_VARIABLE, find_config, mode_from_environment
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
+from torchguard.model.launch import has_pth_file
 from torchguard.report.merging import read_runs
 from torchguard.report.runs import record_files
-
-_PTH_FILE = "torchguard_guard.pth"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,8 +74,7 @@ def _environment(handed_down: Inheritance, roll: str) -> dict[str, str]:
         boot.ROLL_VARIABLE: roll,
         MODE_VARIABLE: str(handed_down.mode),
     }
-    folders = [*site.getsitepackages(), site.getusersitepackages()]
-    if not any(os.path.exists(os.path.join(folder, _PTH_FILE)) for folder in folders):
+    if not has_pth_file():
         stand_in = os.path.join(os.path.dirname(boot.__file__), "path")
         checkout = os.path.abspath(os.path.join(stand_in, *[os.pardir] * 4))
         paths = (stand_in, os.environ.get("PYTHONPATH"), checkout)

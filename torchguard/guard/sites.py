@@ -100,11 +100,6 @@ class Site:
         return any(child in getattr(node, "decorator_list", ()) for node, child in pairwise(chain))
 
     @cached_property
-    def varies_seed(self) -> bool:
-        """Whether the call's seed looks computed anew each time. Without source, it may be."""
-        return self.location is None or seeding.is_varying(self.location)
-
-    @cached_property
     def is_being_imported(self) -> bool:
         return (
             self.function == "<module>"

@@ -52,3 +52,14 @@ def _values(*names: str) -> tuple[str, ...]:
 def _number(name: str) -> int | None:
     value = os.environ.get(name, "")
     return int(value) if value.isdecimal() else None
+
+
+PTH_FILE = "torchguard_guard.pth"
+"""Starts the guard in each Python below a guarded one."""
+
+
+def has_pth_file() -> bool:
+    import site
+
+    folders = [*site.getsitepackages(), site.getusersitepackages()]
+    return any(os.path.exists(os.path.join(folder, PTH_FILE)) for folder in folders)

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import site
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -12,10 +11,10 @@ from importlib.util import find_spec
 import torch
 
 import torchguard
+from torchguard.model.launch import PTH_FILE, has_pth_file
 
 from .expectations import NotTried, Probes, expect, expect_block
 
-_PTH_FILE = "torchguard_guard.pth"
 _UNMODIFIED_PROGRAM = """\
 import torch
 
@@ -34,7 +33,7 @@ except RuntimeError as error:
 def probes() -> Probes:
     for method in ("fork", "spawn", "forkserver"):
         yield f"a {method} child has the guard and the set_flags() values", partial(_child, method)
-    yield f"a subprocess has the guard, through {_PTH_FILE}", _subprocess
+    yield f"a subprocess has the guard, through {PTH_FILE}", _subprocess
     yield "`torchguard run` guards an unmodified program", _run
 
 
@@ -55,8 +54,7 @@ def _in_child() -> None:
 
 
 def _subprocess() -> None:
-    folders = [*site.getsitepackages(), site.getusersitepackages()]
-    if not any(os.path.exists(os.path.join(folder, _PTH_FILE)) for folder in folders):
+    if not has_pth_file():
         raise NotTried("the file is not in site-packages; installing torchguard puts it there")
     _expect_guarded([], dict(os.environ))
 

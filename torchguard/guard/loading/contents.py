@@ -98,7 +98,7 @@ def _used_by_code(name: str, value: Any) -> Iterator[tuple[str, object]]:
     elif kind is FunctionType:
         code = value.__code__
         if origin_of(code.co_filename) is Origin.USER:
-            yield from ((n, value.__globals__[n]) for n in code.co_names if n in value.__globals__)
+            yield from _named_in(value.__globals__, code.co_names)
             yield from ((f"a default of {code.co_name}", v) for v in value.__defaults__ or ())
             for variable, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
                 yield variable, cell.cell_contents
@@ -108,6 +108,15 @@ def _used_by_code(name: str, value: Any) -> Iterator[tuple[str, object]]:
                 yield f"{base.__name__}.{key}", item
     elif _is_users(kind):
         yield kind.__name__, kind
+
+
+def _named_in(variables: dict[str, Any], names: tuple[str, ...]) -> Iterator[tuple[str, object]]:
+    """The variables with these names, and for ``module.name`` those of the user's modules."""
+    for name in filter(variables.__contains__, names):
+        yield name, (value := variables[name])
+        inside = vars(value) if type(value) is ModuleType else {}
+        if type(file := inside.get("__file__")) is str and origin_of(file) is Origin.USER:
+            yield from ((f"{name}.{key}", inside[key]) for key in names if key in inside)
 
 
 def _is_users(kind: type) -> bool:

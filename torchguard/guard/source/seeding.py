@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from torchguard.guard.source.locations import Location, own_nodes, statements
-from torchguard.guard.source.names import assigned_value, definitions, last_name, qualify
+from torchguard.guard.source.names import definitions, qualify
 from torchguard.model.torch_names import GLOBAL_SEEDERS
 
 _SEEDERS = GLOBAL_SEEDERS | {
@@ -14,7 +14,6 @@ _SEEDERS = GLOBAL_SEEDERS | {
     "torch.random.default_generator.manual_seed",
 }
 _CALL_DEPTH = 2
-_PROGRESS = re.compile("epoch|step|iter|index|idx|rank|checkpoint|ckpt|state", re.IGNORECASE)
 _ABOUT_SEEDS = re.compile(r"seed|random|rng|determin|reproduc|self\.", re.IGNORECASE)
 
 
@@ -36,22 +35,6 @@ def seeds_everything(where: Location) -> bool:
     return any(qualify(node, where) in _SEEDERS for node in nodes) or any(
         _seeds(call, where, _CALL_DEPTH) for call in _calls(where)
     )
-
-
-def is_varying(where: Location) -> bool:
-    """Whether the call's arguments do arithmetic on a variable, or name progress or saved state."""
-    call = where.chain[-1]
-    if not isinstance(call, ast.Call):
-        return False
-    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-    values = [assigned_value(argument, where) for argument in arguments]
-    for node in own_nodes([*arguments, *values]):
-        computes = isinstance(node, ast.BinOp | ast.Call | ast.Subscript)
-        if computes and any(not part.id.isupper() for part in _names_in(node)):
-            return True
-        if _PROGRESS.search(last_name(node)):
-            return True
-    return False
 
 
 def _names_in(node: ast.AST) -> Iterator[ast.Name]:
