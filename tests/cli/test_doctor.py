@@ -35,11 +35,12 @@ def tampering(project, monkeypatch):
 
 def test_all_works_whatever_the_user_has_set_and_nothing_is_left_behind(project):
     project.write({"pyproject.toml": '[tool.torchguard]\nmode = "off"\nmisspelt = 1'})
-    (project.root / "tmp").mkdir()
+    too_long_for_a_socket = "t" * 100
+    (project.root / too_long_for_a_socket).mkdir()
     env = {
         "TORCHGUARD_MODE": "off",
         "TORCHGUARD_DIR": str(project.root / "records"),
-        "TMPDIR": str(project.root / "tmp"),
+        "TMPDIR": str(project.root / too_long_for_a_socket),
         "PYTHONWARNINGS": "error",
     }
     done = project.run("torchguard", "doctor", env=env)
@@ -48,7 +49,8 @@ def test_all_works_whatever_the_user_has_set_and_nothing_is_left_behind(project)
     assert "works `torchguard run` guards an unmodified program" in lines
     assert " 0 failing" in lines[-1]
     assert torch.cuda.device_count() or "so nothing was tried on" in done.stdout
-    assert sorted(path.name for path in project.root.rglob("*")) == ["pyproject.toml", "tmp"]
+    left = sorted(path.name for path in project.root.rglob("*"))
+    assert left == ["pyproject.toml", too_long_for_a_socket]
 
 
 def test_a_broken_hook_a_crash_and_a_hang_each_fail_one_probe(tampering, capsys):

@@ -21,6 +21,7 @@ PATIENCE = 180
 """Seconds for the start, and for each probe. torch can take minutes to load from a network disk."""
 
 _TIME_TO_CLEAN_UP = 30
+_LONGEST_TMPDIR = 64
 _HERE = Path(__file__).resolve().parent
 
 
@@ -76,7 +77,7 @@ class _Examination:
             return subprocess.Popen(
                 self._command,
                 cwd=self._folder,
-                env=_environment(self._folder),
+                env=_environment(self._folder) | _room_for_sockets(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -105,6 +106,12 @@ class _Examination:
             return f"the process was killed by signal {-status} ({signal.strsignal(-status)})"
         last_words = self._output.read_text(errors="replace").strip().rpartition("\n")[2]
         return f"the process ended with status {status}: {last_words}".removesuffix(": ")
+
+
+def _room_for_sockets() -> dict[str, str]:
+    """Under a long TMPDIR, multiprocessing cannot name its sockets, which is no fault of a hook."""
+    is_too_long = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR
+    return {"TMPDIR": "/tmp"} if is_too_long and os.access("/tmp", os.W_OK) else {}
 
 
 def _environment(folder: Path) -> dict[str, str]:
