@@ -1,7 +1,10 @@
 """``import torchguard.enforce`` starts the guard, before or after ``import torch``."""
 
-from torchguard.guard.startup import start as _start
+from torchguard.guard.collector import collector_paused as _collector_paused
 
 __all__: list[str] = []
 
-_start(enforced=True)
+with _collector_paused():
+    from torchguard.guard.startup import start as _start
+
+    _start(enforced=True)

@@ -53,7 +53,7 @@ def test_imports_stay_light(fresh):
         import torch
         torchguard.set_flags(deterministic_algorithms=True)
         assert not {"mypy", "rich", "torch._dynamo"} & set(sys.modules)
-        assert not torch.cuda.is_initialized()
+        assert not torch.cuda.is_initialized() and __import__("gc").isenabled()
     """
     assert fresh(main).check().events("guarding")[0]["unguarded"] == []
 

@@ -8,6 +8,7 @@ from types import ModuleType
 import wrapt
 
 from torchguard.guard import boot, entry_points
+from torchguard.guard.collector import collector_paused
 from torchguard.guard.inheritance import inherited, published
 from torchguard.guard.policy import Policy
 from torchguard.guard.recorder import Recorder, tell_user
@@ -66,7 +67,7 @@ def start(*, enforced: bool, project: str | None = None, mode: Mode | None = Non
 def _attach(torch: ModuleType) -> None:
     assert _policy is not None
     # An exception here would make every later `import torch` fail.
-    with _policy.recorder.surviving_faults:
+    with _policy.recorder.surviving_faults, collector_paused():
         from torchguard.guard.installation import install
 
         install(_policy)
