@@ -4,24 +4,21 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from torchguard.model.collector import collector_paused
+
 _WORTH_HIDING = 20_000
 """Fewer new objects than this are left for the next collection."""
 
 
 @contextmanager
 def collecting_by_hand() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    # What an earlier run hid is garbage by now. After the last run, freeing it would only delay
-    # the end of the process.
-    if gc.get_freeze_count():
-        gc.unfreeze()
-        gc.collect()
-    try:
+    with collector_paused():
+        # What an earlier run hid is garbage by now. After the last run, freeing it would only
+        # delay the end of the process.
+        if gc.get_freeze_count():
+            gc.unfreeze()
+            gc.collect()
         yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def keep_recent() -> None:

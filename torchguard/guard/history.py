@@ -12,8 +12,7 @@ from torchguard.model.record import Right
 from torchguard.model.switch import Switch, Value
 from torchguard.model.torch_names import SWITCH_SCOPES
 from torchguard.torch_state import access, generators, streams
-from torchguard.torch_state.provenance import NOWHERE as NOWHERE
-from torchguard.torch_state.provenance import PROVENANCE, Setter
+from torchguard.torch_state.provenance import NOWHERE, PROVENANCE, UNKNOWN
 from torchguard.torch_state.summary import state
 
 _ALWAYS_LENT = frozenset(SWITCHES[name] for name in SWITCH_SCOPES["torch.nn.attention.sdpa_kernel"])
@@ -39,13 +38,9 @@ class History:
 
     def begin(self) -> dict[Switch, Value]:
         """Record, and return, what was changed before the guard started."""
-        early = {
-            switch: value
-            for switch, value in self._known.items()
-            if None not in (value, switch.default) and value != switch.default
-        }
+        early = {switch: value for switch, value in self._known.items() if switch.is_unusual(value)}
         for switch, value in early.items():
-            setter = PROVENANCE.setter(switch, value) or Setter("unknown", NOWHERE)
+            setter = PROVENANCE.setter(switch, value) or UNKNOWN
             self.changed(switch, switch.default, value, *setter)
         for (devices, seeder), seed in list(PROVENANCE.seedings.items()):
             self.seeded(seed, devices, *seeder)

@@ -8,11 +8,11 @@ from types import ModuleType
 import wrapt
 
 from torchguard.guard import boot, entry_points
-from torchguard.guard.collector import collector_paused
 from torchguard.guard.inheritance import inherited, published
 from torchguard.guard.policy import Policy
 from torchguard.guard.recorder import Recorder, tell_user
 from torchguard.guard.run_ids import join_run
+from torchguard.model.collector import collector_paused
 from torchguard.model.config import Mode
 from torchguard.model.config_file import find_config, mode_from_environment
 

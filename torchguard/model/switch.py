@@ -53,6 +53,10 @@ class Switch:
             return isinstance(value, str) and bool(value)
         return any(type(value) is type(choice) and value == choice for choice in self.choices)
 
+    def is_unusual(self, value: Value) -> bool:
+        """Whether `value` is known to differ from torch's default."""
+        return None not in (value, self.default) and value != self.default
+
     def refusal(self, value: object) -> str:
         """Why `value` is not accepted."""
         wanted = {"count": "a whole number from 0", "device": "a device or its name"}.get(

@@ -90,7 +90,8 @@ def _read_all(switches: Mapping[Switch, Value]) -> dict[Switch, Value]:
 
 
 def _announce(before: Mapping[Switch, Value], right: Right) -> None:
+    place = calling_line()
     for switch, old in before.items():
-        PROVENANCE.switch_set(switch, right, calling_line())
+        PROVENANCE.switch_set(switch, right, place)
         if CHOICES.listener:
             CHOICES.listener.switch_set(switch, old, access.read(switch), right)

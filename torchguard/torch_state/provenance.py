@@ -22,6 +22,9 @@ class Setter(NamedTuple):
     place: Place
 
 
+UNKNOWN = Setter("unknown", NOWHERE)
+
+
 class Provenance:
     def __init__(self) -> None:
         self.seedings: dict[tuple[str, Setter], int | None] = {}

@@ -11,7 +11,7 @@ from torchguard.model.catalogue import SWITCHES
 from torchguard.torch_state import access
 from torchguard.torch_state.generators import cuda_has_started
 from torchguard.torch_state.private.dynamo import untraced
-from torchguard.torch_state.provenance import NOWHERE, PROVENANCE, Setter
+from torchguard.torch_state.provenance import PROVENANCE, UNKNOWN
 
 
 @untraced
@@ -54,9 +54,9 @@ def _switches() -> Iterator[tuple[str, record.SwitchState]]:
     for switch in SWITCHES.values():
         value = access.read(switch)
         setter = PROVENANCE.setter(switch, value)
-        differs = None not in (value, switch.default) and value != switch.default
-        if differs or (setter and setter.right != "scope" and not access.is_inert(switch)):
-            right, at = setter or Setter("unknown", NOWHERE)
+        was_chosen = setter and setter.right != "scope" and not access.is_inert(switch)
+        if switch.is_unusual(value) or was_chosen:
+            right, at = setter or UNKNOWN
             entry: record.SwitchState = {
                 "value": list(value) if isinstance(value, tuple) else value,
                 "default": switch.default,

@@ -3,7 +3,6 @@
 import sys
 
 from torchguard.guard.authors import nearest_author, program_frames
-from torchguard.guard.history import NOWHERE
 from torchguard.guard.judges.reseeds import Reseeds
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
@@ -12,6 +11,7 @@ from torchguard.guard.sites import site_of
 from torchguard.model.findings import Place
 from torchguard.model.record import Right
 from torchguard.model.switch import Switch, Value
+from torchguard.torch_state.provenance import NOWHERE
 
 
 class ApiListener:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from torchguard.guard.authors import Author
-from torchguard.guard.history import NOWHERE
 from torchguard.guard.policy import Policy, found_at
 from torchguard.guard.suite.periods import Actor, Period, Turn
 from torchguard.model import advice
@@ -18,6 +17,7 @@ from torchguard.model.scope import Undo
 from torchguard.model.switch import Switch, Value
 from torchguard.torch_state import access, precision, snapshots
 from torchguard.torch_state.choices import CHOICES
+from torchguard.torch_state.provenance import NOWHERE
 
 RULE = "leaked-flag"
 

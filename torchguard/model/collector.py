@@ -1,4 +1,4 @@
-"""Keeps the garbage collector out of the guard's start."""
+"""Keeps the garbage collector out of work that makes many objects and little garbage."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Loading the guard makes no garbage, but can set off a pass over all of torch's objects."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
