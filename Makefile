@@ -15,7 +15,7 @@ test: $(READY)
 
 test-oldest-mypy: $(READY) $(OLDEST_MYPY)
 	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/mypy --version | grep '^mypy 1\.15\.'
-	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/python -m pytest -n 2 tests/static tests/check
+	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/python -m pytest -n 2 tests/analysis tests/mypy_plugin tests/check
 
 # Downloads three builds of torch. For its options: make matrix ARGS=--help
 matrix: $(READY)
@@ -27,7 +27,7 @@ check-install: $(READY)
 # Downloads the frameworks, and distilbert/distilgpt2 from Hugging Face.
 test-frameworks: $(READY)
 	$(BIN)/python -m pip install --quiet --editable ".[dev,frameworks]"
-	$(BIN)/python -m pytest tests/frameworks tests/runtime/test_entry_points.py
+	$(BIN)/python -m pytest tests/frameworks tests/guard/attribution/test_entry_points.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

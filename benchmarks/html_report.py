@@ -10,10 +10,10 @@ from pathlib import Path
 
 from tools.html_screenshot import chromium
 from torchguard.model.findings import Finding, Occurrence, Place
-from torchguard.model.rules import RULES
+from torchguard.model.rules.registry import RULES
+from torchguard.records.timeline import Step, Timeline
 from torchguard.report.formats import render
 from torchguard.report.result import Launch, Report, Run
-from torchguard.report.timeline import Step, Timeline
 
 FINDINGS, FILES, RANKS, REPEATS = 10_000, 500, 1024, 5
 FILTERS = {"text": "module_42 convolution", "rule": "unscoped-flag", "file": "7", "rank": "900"}

@@ -146,8 +146,8 @@ def violations() -> Iterator[tuple[float, int]]:
 
 
 def repeat_one_violation(folder: Path) -> bool:
+    from torchguard.records.runs import latest_run
     from torchguard.report.merging import read_runs
-    from torchguard.report.runs import latest_run
 
     os.environ["TORCHGUARD_DIR"] = str(folder)
     with process(violations(), guarded=True) as ask:

@@ -19,8 +19,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from torchguard.model.explanations import MARK, explanations
-from torchguard.model.rules import RULES
+from torchguard.model.rules.explanations import MARK, explanations
+from torchguard.model.rules.registry import RULES
 
 PLACE = r"^\s*(?P<path>\S+\.py):(?P<line>\d+):"
 LINT = PLACE + r"\d+:? (?P<code>[\w-]+):? (?P<text>.*)"

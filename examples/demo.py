@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from torchguard.model.rules import RULES
+from torchguard.model.rules.registry import RULES
 
 HERE = Path(__file__).resolve().parent
 Found = set[tuple[str, int, str]]

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.support.guarded_runs"]
+
 
 class Project:
     """A user's folder, and the commands that a user would run in it."""

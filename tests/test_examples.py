@@ -4,9 +4,9 @@ import re
 import shutil
 
 from tools.generate import ROOT
-from torchguard.model.explanations import MARK, explanations
-from torchguard.model.rules import RULES
-from torchguard_mypy.checks import CHECKS
+from torchguard.analysis.checks import CHECKS
+from torchguard.model.rules.explanations import MARK, explanations
+from torchguard.model.rules.registry import RULES
 
 
 def test_the_demo(project):

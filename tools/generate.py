@@ -7,10 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from tools.stub_switches import stub_files
-from torchguard.model.catalogue import SWITCHES
-from torchguard.model.explanations import Example, at_run_time, explanation, under_mypy, where_found
-from torchguard.model.rules import RULES, Rule
-from torchguard.model.switch import Switch
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.switch import Switch
+from torchguard.model.rules.explanations import (
+    Example,
+    at_run_time,
+    explanation,
+    under_mypy,
+    where_found,
+)
+from torchguard.model.rules.registry import RULES, Rule
 
 ROOT = Path(__file__).resolve().parent.parent
 BANNER = "<!-- Written by tools/generate.py from torchguard/model. Do not edit. -->"

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchguard.model.catalogue import BY_ATTRIBUTE, SWITCHES, B
-from torchguard.model.switch import Switch
+from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, SWITCHES, B
+from torchguard.model.pytorch.switch import Switch
 
 STUBS = "stubs/torch-stubs/backends"
 

@@ -13,21 +13,21 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from torchguard.model.errors import Violation
-    from torchguard.model.waivers import allow
+    from torchguard.model.rules.waivers import allow
     from torchguard.torch_state.flags import flags, set_flags
     from torchguard.torch_state.seeds import generator, seed, seeded
-    from torchguard.torch_state.summary import state
+    from torchguard.torch_state.state import state
 else:
     # Loaded on first use, so that `import torchguard` is quick and imports no torch.
     _HOMES = {
         "Violation": "model.errors",
-        "allow": "model.waivers",
+        "allow": "model.rules.waivers",
         "flags": "torch_state.flags",
         "set_flags": "torch_state.flags",
         "generator": "torch_state.seeds",
         "seed": "torch_state.seeds",
         "seeded": "torch_state.seeds",
-        "state": "torch_state.summary",
+        "state": "torch_state.state",
     }
 
     def __getattr__(name):

@@ -1,1 +1,1 @@
-"""The static half: torchguard's rules as a mypy plugin. Private to torchguard."""
+"""Only what needs a run of mypy: the plugin around `torchguard.analysis`. Private."""

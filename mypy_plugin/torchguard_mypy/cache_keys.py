@@ -5,18 +5,19 @@ import os
 from functools import cache
 from typing import Any
 
+import torchguard.analysis
 import torchguard.model
 from torchguard.model.config import Config
 from torchguard.model.config_file import find_config
 from torchguard.model.errors import ConfigError
-from torchguard_mypy.parents import Parents
+from torchguard_mypy.parent_packages import Parents
 
 
 @cache
 def rules_digest() -> str:
     """Changes with the source of the checks, of which mypy watches only the entry file."""
     digest = hashlib.sha256()
-    for package in (__file__, torchguard.model.__file__):
+    for package in (__file__, torchguard.analysis.__file__, torchguard.model.__file__):
         for folder, _, names in sorted(os.walk(os.path.dirname(package))):
             for name in sorted(name for name in names if name.endswith(".py")):
                 with open(os.path.join(folder, name), "rb", buffering=0) as file:

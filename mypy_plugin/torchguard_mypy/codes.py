@@ -2,7 +2,7 @@
 
 from mypy.errorcodes import ErrorCode
 
-from torchguard.model.rules import RULES
+from torchguard.model.rules.registry import RULES
 
 BY_RULE = {id_: ErrorCode(id_, r.summary, "torchguard") for id_, r in RULES.items() if r.static}
 UNCHECKED = ErrorCode("torchguard", "A file that torchguard could not check", "torchguard")

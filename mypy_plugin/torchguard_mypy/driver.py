@@ -7,21 +7,21 @@ from mypy.options import Options
 from mypy.plugin import CheckerPluginInterface
 from mypy.util import decode_python_encoding
 
-from torchguard.model.ignores import inline_ignores
+from torchguard.analysis.diagnostics import Diagnostic
+from torchguard.analysis.project.graph import Project
+from torchguard.analysis.project.summarize import summarize
+from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.run import check_module
+from torchguard.analysis.silencing import silencing_line
+from torchguard.analysis.tree.imports import dependencies
+from torchguard.analysis.tree.node_kinds import require_known
+from torchguard.analysis.tree.outline import Outline
+from torchguard.analysis.tree.prefilter import may_matter
+from torchguard.analysis.tree.walk import outline_module
+from torchguard.model.rules.ignores import inline_ignores
 from torchguard_mypy import codes, faults, internals
-from torchguard_mypy.analysis import check_module
-from torchguard_mypy.diagnostics import Diagnostic
-from torchguard_mypy.digests import ReachDigests
-from torchguard_mypy.ignores import silencing_line
-from torchguard_mypy.imports import dependencies
-from torchguard_mypy.node_kinds import require_known
-from torchguard_mypy.outline import Outline
-from torchguard_mypy.project import Project
-from torchguard_mypy.summarize import summarize
-from torchguard_mypy.summary import Summary
-from torchguard_mypy.surroundings import Surroundings, is_installed
-from torchguard_mypy.vocabulary import may_matter
-from torchguard_mypy.walk import outline_module
+from torchguard_mypy.cache_keys import Surroundings, is_installed
+from torchguard_mypy.reach_digests import ReachDigests
 
 
 class Driver:

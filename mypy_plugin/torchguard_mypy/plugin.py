@@ -15,7 +15,7 @@ from mypy.types import Type
 
 import torchguard_mypy.codes  # noqa: F401 (for --disable-error-code)
 from torchguard_mypy import daemon, faults, internals
-from torchguard_mypy.surroundings import Surroundings, is_checked, rules_digest
+from torchguard_mypy.cache_keys import Surroundings, is_checked, rules_digest
 
 if TYPE_CHECKING:
     from torchguard_mypy.driver import Driver

@@ -3,15 +3,15 @@
 import hashlib
 from functools import lru_cache
 
-from torchguard.model.torch_names import STREAM_SCOPES
-from torchguard_mypy.changes import changed_by
-from torchguard_mypy.constants import CONSTANT
-from torchguard_mypy.hashing import DATACLASS_DECORATORS
-from torchguard_mypy.holdings import Holdings
-from torchguard_mypy.lookup import Lookup
-from torchguard_mypy.project import Project
-from torchguard_mypy.summary import Summary
-from torchguard_mypy.vocabulary import ENFORCE, WATCHED, sounds_relevant
+from torchguard.analysis.project.graph import Project
+from torchguard.analysis.project.hashability import DATACLASS_DECORATORS
+from torchguard.analysis.project.held_state import Holdings
+from torchguard.analysis.project.lookup import Lookup
+from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.state.changes import changed_by
+from torchguard.analysis.tree.constants import CONSTANT
+from torchguard.analysis.tree.prefilter import ENFORCE, WATCHED, sounds_relevant
+from torchguard.model.pytorch.names import STREAM_SCOPES
 
 
 class ReachDigests:

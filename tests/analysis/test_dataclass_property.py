@@ -4,7 +4,7 @@ import random
 import sys
 import types
 
-from tests.static.harness import CONFIG, FAST, findings, mypy
+from tests.support.mypy_runs import CONFIG, FAST, findings, mypy
 
 CLASSES, FIELDS = 120, 500
 HEADER = "import collections, dataclasses, typing\nfrom dataclasses import dataclass, field\n"

@@ -5,7 +5,7 @@ import importlib.metadata
 import importlib.util
 from pathlib import Path
 
-from torchguard.model.torch_names import FREEZING_MODULE, freezes_on_import
+from torchguard.model.pytorch.names import FREEZING_MODULE, freezes_on_import
 
 
 def certain_imports(body, package):

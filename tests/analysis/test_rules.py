@@ -5,10 +5,10 @@ import re
 import pytest
 
 from tests.conftest import Project
-from tests.scope_idioms import IDIOMS
-from tests.static.harness import CONFIG, FAST, expected, findings, mypy, read_cases
-from torchguard.model.rules import RULES
-from torchguard_mypy.checks import CHECKS
+from tests.support.mypy_runs import CONFIG, FAST, expected, findings, mypy, read_cases
+from tests.support.scope_idioms import IDIOMS
+from torchguard.analysis.checks import CHECKS
+from torchguard.model.rules.registry import RULES
 
 FILES = read_cases() | {
     f"idioms/{name}.py": re.sub(

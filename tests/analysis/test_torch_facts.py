@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from torchguard.model.advice import unknown_flag
-from torchguard.model.holders import slip
+from torchguard.model.pytorch.misspellings import slip
+from torchguard.model.rules.advice import unknown_flag
 
 
 def test_the_tables_match_torch(project):

@@ -17,9 +17,9 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend
 
-from torchguard.model import contexts, holders, loaders, tf32
-from torchguard.model.catalogue import BY_ATTRIBUTE, SWITCHES
-from torchguard_mypy import stateful
+from torchguard.model.pytorch import contexts, loaders, misspellings, tf32
+from torchguard.model.pytorch import layers as stateful
+from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, SWITCHES
 
 MISSING = object()
 
@@ -53,10 +53,10 @@ def read(switch):
 
 
 def holder_names():
-    for path in holders.HOLDERS:
+    for path in misspellings.HOLDERS:
         holder = find(path)
         if raises(AttributeError, setattr, holder, "novel", 1) != (
-            path in holders.REFUSING_HOLDERS
+            path in misspellings.REFUSING_HOLDERS
         ):
             yield f"{path}: refusal"
         module = getattr(holder, "m", holder)
@@ -64,18 +64,18 @@ def holder_names():
             value = inspect.getattr_static(holder, name, getattr(module, name, None))
             home = getattr(value, "__module__", "") if callable(value) else path
             is_import = isinstance(value, types.ModuleType) and path not in value.__name__
-            found = holders.slip(path, name)
+            found = misspellings.slip(path, name)
             if found and found.kind != "function" and home == path and not is_import:
                 yield f"{path}.{name} exists"
-    for path in holders.SETTERS:
+    for path in misspellings.SETTERS:
         if not callable(find(path)):
             yield f"{path} is no function"
-    for holder, word in itertools.product(("torch", "torch.cuda"), holders.STRAY_WORDS):
+    for holder, word in itertools.product(("torch", "torch.cuda"), misspellings.STRAY_WORDS):
         if find(f"{holder}.{word}") is not MISSING:
             yield f"{holder}.{word} exists"
     # A back end that the table lacks must not be taken for a misspelling.
     for backend in pkgutil.iter_modules(torch.backends.__path__):
-        if holders.slip("torch.backends", backend.name):
+        if misspellings.slip("torch.backends", backend.name):
             yield f"{backend.name} is a back end"
 
 

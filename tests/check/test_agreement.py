@@ -4,8 +4,8 @@ import pytest
 
 from tests.check.engine import found
 from tests.conftest import Project
-from tests.static.harness import CONFIG, FAST, expected, findings, mypy, read_cases
-from torchguard_mypy import parsing
+from tests.support.mypy_runs import CONFIG, FAST, expected, findings, mypy, read_cases
+from torchguard.analysis.tree import parsing
 
 FILES = read_cases()
 STANDARD_CLASSES = """collections.deque collections.OrderedDict collections.ChainMap

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.records import END, found, guarding, lines, process, start
+from tests.support.records import END, found, guarding, lines, process, start
 from torchguard.cli import main
 
 HEAD = "from torch.backends import cudnn\n\ndef tune():\n"

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.check.engine import FREEZE, HASHABLE, UNHASHABLE, WRITE, found, run, user_of
-from torchguard.check import cache, sources
+from torchguard.check import cache, outlines
 
 HELPER = "import torch\ndef prepare(n):\n    torch.manual_seed(n)\n"
 VERSIONS = {
@@ -27,13 +27,13 @@ VERSIONS = {
 
 @pytest.fixture
 def parsed(monkeypatch):
-    modules, parse = [], sources.parse_module
+    modules, parse = [], outlines.parse_module
 
     def watched(source, path, module, **options):
         modules.append(module)
         return parse(source, path, module, **options)
 
-    monkeypatch.setattr(sources, "parse_module", watched)
+    monkeypatch.setattr(outlines, "parse_module", watched)
     return modules
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.check.engine import FREEZE, WRITE, found, notebook, relative, run
+from torchguard.analysis.tree import parsing
 from torchguard.check.decoding import SIZE_LIMIT, decode_source
 from torchguard.model.findings import Span
-from torchguard_mypy import parsing
 
 LINE = '    x = "éé"; torch.backends.cudnn.benchmark = True'
 TEXT = f"import torch\n\x0c\ndef f():\n{LINE}\n"

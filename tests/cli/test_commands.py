@@ -8,9 +8,9 @@ import sys
 import pytest
 
 import torchguard
-from tests.records import END, found, lines, process, start
+from tests.support.records import END, found, lines, process, start
 from torchguard.cli import COMMANDS, main
-from torchguard.model.rules import RULES
+from torchguard.model.rules.registry import RULES
 
 RECORD = ".torchguard/run/1.jsonl"
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import torchguard
-from tests.runtime.programs import library, settings
+from tests.support.programs import library, settings
 
 RUN = ("torchguard", "run", "--")
 MEDDLER = library("def go():\n    cudnn.benchmark = True  # warned: unscoped-flag\n")

@@ -11,7 +11,7 @@ import torch
 from torchguard.cli.doctor import present
 from torchguard.doctor.examination import examine
 from torchguard.doctor.results import Verdict
-from torchguard.model.catalogue import SWITCHES
+from torchguard.model.pytorch.catalogue import SWITCHES
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtime.conftest import Outcome
+from tests.support.guarded_runs import Outcome
 
 CHECKOUT = str(Path(__file__).resolve().parents[2])
 

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from tests.runtime.programs import enforced
+from tests.support.programs import enforced
 
 HELPERS = """
 import multiprocessing

@@ -21,5 +21,7 @@ def machine():
 
 @pytest.fixture
 def on_device(forked):
-    stand_in = {"stand_in_cuda.py": Path(__file__).with_name("stand_in_cuda.py").read_text()}
+    stand_in = {
+        "stand_in_cuda.py": (Path(__file__).parents[1] / "support/stand_in_cuda.py").read_text()
+    }
     return lambda main: forked(f"import stand_in_cuda\n{main}", stand_in)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from torchguard.model.explanations import MARK, explanations
-from torchguard.model.rules import RULES
+from torchguard.model.rules.explanations import MARK, explanations
+from torchguard.model.rules.registry import RULES
 
 
 @pytest.mark.parametrize("rule", [rule.id for rule in RULES.values() if rule.static is None])

@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.runtime.programs import enforced
+from tests.support.programs import enforced
 
 FIRST = """
 import os, resource, shutil, signal, threading

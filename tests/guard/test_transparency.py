@@ -1,6 +1,6 @@
 """A correct program cannot tell that the guard is there."""
 
-from tests.runtime.programs import enforced
+from tests.support.programs import enforced
 
 TRAINING = """
     import hashlib, random

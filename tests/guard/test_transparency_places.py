@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runtime.programs import WARN, enforced
+from tests.support.programs import WARN, enforced
 
 COMPILED_MISTAKES = """
     def attribute(x):

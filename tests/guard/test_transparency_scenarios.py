@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import Project
-from tests.runtime.conftest import Outcome
+from tests.support.guarded_runs import Outcome
 
 OBSERVE = Path(__file__).with_name("transparency") / "observe.py"
 GUARD_STARTS = ("first", "last")

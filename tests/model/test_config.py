@@ -3,7 +3,7 @@ import pytest
 from torchguard.model.config import Config, owner_covers
 from torchguard.model.config_file import find_config, mode_from_environment
 from torchguard.model.errors import ConfigError
-from torchguard.model.rules import RULES
+from torchguard.model.rules.registry import RULES
 
 FULL = """\
 [project]

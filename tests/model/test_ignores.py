@@ -1,7 +1,7 @@
 import pytest
 
-from torchguard.model.ignores import inline_ignores
-from torchguard.model.rules import RULES
+from torchguard.model.rules.ignores import inline_ignores
+from torchguard.model.rules.registry import RULES
 
 
 @pytest.mark.parametrize(

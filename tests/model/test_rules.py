@@ -4,8 +4,8 @@ import pytest
 
 from tools.generate import ROOT, generated
 from torchguard.model.errors import Violation
-from torchguard.model.explanations import MARK, explanations
-from torchguard.model.rules import RULES
+from torchguard.model.rules.explanations import MARK, explanations
+from torchguard.model.rules.registry import RULES
 
 
 def test_each_rule_has_an_explanation_and_no_other_does():

@@ -1,7 +1,7 @@
 import pytest
 
-from torchguard.model.catalogue import SWITCHES
-from torchguard.model.values import checked_values
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.values import checked_values
 
 REDUCTION = "cuda_matmul_allow_fp16_reduced_precision_reduction"
 

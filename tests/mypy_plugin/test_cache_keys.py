@@ -5,8 +5,8 @@ import os
 import pytest
 
 from torchguard.model.config_file import find_config
-from torchguard_mypy.parents import Parents
-from torchguard_mypy.surroundings import Surroundings, is_installed
+from torchguard_mypy.cache_keys import Surroundings, is_installed
+from torchguard_mypy.parent_packages import Parents
 
 
 def test_each_folder_gets_its_own_settings(project, monkeypatch):

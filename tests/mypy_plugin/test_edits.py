@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.static.harness import CONFIG, FAST, findings, mypy
+from tests.support.mypy_runs import CONFIG, FAST, findings, mypy
 
 USER = """\
 from dataclasses import dataclass

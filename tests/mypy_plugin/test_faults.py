@@ -2,14 +2,15 @@
 
 import pytest
 
-from tests.static.harness import FAST, findings, mypy
-from tests.static.warm import warm_project
-from torchguard_mypy.node_kinds import unknown_kinds
+from tests.support.mypy_runs import FAST, findings, mypy
+from tests.support.warm_cache import warm_project
+from torchguard.analysis.tree.node_kinds import unknown_kinds
 
 MISTAKE = "import torch\ntorch.manual_seed(0)\n"
 SHIM = """\
 import sys
-from torchguard_mypy import driver, internals, node_kinds
+from torchguard.analysis.tree import node_kinds
+from torchguard_mypy import driver, internals
 from torchguard_mypy.plugin import TorchguardPlugin as Plugin
 
 class Without:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.static.harness import CONFIG, FAST, expected, findings, mypy, read_cases
+from tests.support.mypy_runs import CONFIG, FAST, expected, findings, mypy, read_cases
 
 SOURCE = """\
 import torch

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.static.harness import CONFIG, FAST, findings, mypy
-from tests.static.warm import warm_project
+from tests.support.mypy_runs import CONFIG, FAST, findings, mypy
+from tests.support.warm_cache import warm_project
 
 FREEZE = "import torch\ntorch.backends.disable_global_flags()\n"
 WRITE = "import torch\ndef f() -> None:\n    torch.backends.cudnn.benchmark = True\n"

@@ -1,7 +1,7 @@
 """What the rules learn about values in other modules is the same with a warm cache."""
 
-from tests.static.harness import CONFIG, FAST, findings, mypy
-from tests.static.test_edits import save
+from tests.mypy_plugin.test_edits import save
+from tests.support.mypy_runs import CONFIG, FAST, findings, mypy
 
 USER = """\
 import torch

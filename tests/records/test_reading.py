@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.records import END, found, guarding, lines, process, start, tally
+from tests.support.records import END, found, guarding, lines, process, start, tally
 from torchguard.model.errors import ToolError
+from torchguard.records.runs import latest_run
 from torchguard.report.formats import FORMATS, render
 from torchguard.report.merging import read_runs
-from torchguard.report.runs import latest_run
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 

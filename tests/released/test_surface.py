@@ -7,9 +7,9 @@ import pytest
 
 import torchguard
 from torchguard.cli import main
-from torchguard.model.catalogue import SWITCHES
 from torchguard.model.config_file import find_config
-from torchguard.model.rules import RULES
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.rules.registry import RULES
 from torchguard.report.formats import FORMATS
 
 FUNCTIONS = {

@@ -15,10 +15,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.records import found, lines, process, start
+from tests.support.records import found, lines, process, start
 from torchguard.cli import main
 from torchguard.model.findings import Finding, Occurrence, Place
-from torchguard.model.rules import RULES
+from torchguard.model.rules.registry import RULES
 from torchguard.report.formats import render
 from torchguard.report.printable import printable
 from torchguard.report.result import Report

@@ -1,6 +1,6 @@
 """Findings that are worked out from the records of several processes."""
 
-from tests.records import process, tally
+from tests.support.records import process, tally
 from torchguard.report.merging import read_runs
 
 HERE = {

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchguard.model.findings import Finding, Occurrence, Place
+from torchguard.records.timeline import Setting, State, Step, Timeline
 from torchguard.report.formats import render
 from torchguard.report.formats.html import PAGE
 from torchguard.report.printable import printable
 from torchguard.report.result import Comparison, Launch, Report, Run
-from torchguard.report.timeline import Setting, State, Step, Timeline
 
 RUN = Run((), None, 1, 0, (), ("2.13.0",), ("cudnn_benchmark",), (), (), (), 0)
 AWKWARD = "</script></noscript><b id=x>\"'&amp; {{ 1 }} <!-- \x1b[2J\n\0caf\udce9 é😀"

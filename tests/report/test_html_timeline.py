@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from torchguard.model.findings import Place
 from torchguard.model.record import GROUNDS
+from torchguard.records.timeline import Setting, State, Step, Timeline
 from torchguard.report.formats.html.folding import charts
 from torchguard.report.result import Run
-from torchguard.report.timeline import Setting, State, Step, Timeline
 
 SWITCH = "cudnn_benchmark"
 

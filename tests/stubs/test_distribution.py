@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tools.generate import ROOT
-from torchguard.model.catalogue import SWITCHES, B
+from torchguard.model.pytorch.catalogue import SWITCHES, B
 
 PACKAGE = ROOT / "stubs" / "torch-stubs"
 MODULES = {

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.static.harness import CONFIG, expected, findings, read_cases
-from torchguard.model.catalogue import SWITCHES, B
-from torchguard.model.rules import RULES
+from tests.support.mypy_runs import CONFIG, expected, findings, read_cases
+from torchguard.model.pytorch.catalogue import SWITCHES, B
+from torchguard.model.rules.registry import RULES
 
 BACKEND_SWITCHES = [switch for switch in SWITCHES.values() if switch.spelling.startswith(f"{B}.")]
 USAGE = {"usage.py": Path(__file__).with_name("usage.txt").read_bytes()}

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from torchguard.records.runs import latest_run
 from torchguard.report.merging import read_runs
-from torchguard.report.runs import latest_run
 
 MARK = re.compile(r"# (blocked|warned): ([\w-]+)$")
 

@@ -7,9 +7,9 @@ ends each line that must be reported.
 import re
 from pathlib import Path
 
-from torchguard.model.rules import RULES
+from torchguard.model.rules.registry import RULES
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[1] / "analysis" / "cases"
 CONFIG = {"mypy.ini": "[mypy]\nplugins = torchguard\n"}
 FAST = ("--no-site-packages", "--ignore-missing-imports")
 

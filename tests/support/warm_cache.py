@@ -3,7 +3,7 @@
 import shutil
 
 from tests.conftest import Project
-from tests.static.harness import FAST, mypy
+from tests.support.mypy_runs import FAST, mypy
 
 _caches = {}
 

@@ -10,7 +10,7 @@ import torch
 from torch.backends import cudnn
 
 import torchguard
-from torchguard.model.catalogue import SWITCHES
+from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.torch_state import access
 
 
@@ -145,7 +145,7 @@ def test_precision_is_restored_after_any_history(forked):
     outcome = forked("""
         import os, random
         import torchguard
-        from torchguard.model.catalogue import SWITCHES
+        from torchguard.model.pytorch.catalogue import SWITCHES
         from torchguard.torch_state import access, precision
 
         views = [switch for switch in SWITCHES.values() if precision.covers(switch)]

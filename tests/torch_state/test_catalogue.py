@@ -8,8 +8,8 @@ import re
 import pytest
 import torch
 
-from tests.runtime.programs import enforced
-from torchguard.model.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
+from tests.support.programs import enforced
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
 from torchguard.torch_state import access, private
 
 NO_RESULT = "changes speed, memory or messages, and no result"
@@ -104,7 +104,7 @@ def test_private_relays_exist():
 def test_defaults_and_freezability_are_torchs(forked):
     outcome = forked("""
         import torch
-        from torchguard.model.catalogue import SWITCHES
+        from torchguard.model.pytorch.catalogue import SWITCHES
         from torchguard.torch_state import access
 
         live = [s for s in SWITCHES.values() if access.exists(s) and not access.is_inert(s)]
@@ -126,7 +126,7 @@ def test_every_switch_is_blocked_unchanged_and_its_advice_works(forked):
     outcome = forked(
         enforced("""
         import re
-        from torchguard.model.catalogue import SWITCHES
+        from torchguard.model.pytorch.catalogue import SWITCHES
         from torchguard.torch_state import access
 
         def everything():

@@ -2,10 +2,10 @@
 
 import json
 
-from tests.runtime.programs import INSTALLED, enforced, library, settings
+from tests.support.programs import INSTALLED, enforced, library, settings
+from torchguard.records.runs import latest_run
 from torchguard.report.formats import render
 from torchguard.report.merging import read_runs
-from torchguard.report.runs import latest_run
 
 
 def report_of(outcome):

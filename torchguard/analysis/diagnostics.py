@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from torchguard.analysis.tree.outline import Site
 from torchguard.model.findings import Advice, Place
-from torchguard_mypy.outline import Site
 
 
 @dataclass(frozen=True)

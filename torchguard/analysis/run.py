@@ -6,20 +6,20 @@ For each module call `outline_module` and `summarize`; give the summaries to a `
 
 from collections.abc import Iterator
 
+from torchguard.analysis.checks import CHECKS, OUTRANKED_BY
+from torchguard.analysis.diagnostics import Diagnostic, diagnose
+from torchguard.analysis.project.graph import Project
+from torchguard.analysis.project.lookup import Lookup
+from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.silencing import allowed
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.outline import Outline
+from torchguard.analysis.tree.prefilter import FUNCTIONS, sounds_relevant
+from torchguard.analysis.tree.walk import outline_module
 from torchguard.model.config import Config
-from torchguard.model.contexts import CONTEXTS
-from torchguard.model.holders import HOLDERS
-from torchguard.model.loaders import GENERATOR_POSITIONS
-from torchguard_mypy.checks import CHECKS, OUTRANKED_BY
-from torchguard_mypy.diagnostics import Diagnostic, diagnose
-from torchguard_mypy.ignores import allowed
-from torchguard_mypy.lookup import Lookup
-from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Outline
-from torchguard_mypy.project import Project
-from torchguard_mypy.summary import Summary
-from torchguard_mypy.vocabulary import FUNCTIONS, sounds_relevant
-from torchguard_mypy.walk import outline_module
+from torchguard.model.pytorch.contexts import CONTEXTS
+from torchguard.model.pytorch.loaders import GENERATOR_POSITIONS
+from torchguard.model.pytorch.misspellings import HOLDERS
 
 
 def check_module(outline: Outline, project: Project, config: Config) -> list[Diagnostic]:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from mypy import nodes as n
 
-from torchguard_mypy.diagnostics import Diagnostic
-from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Scope, Site
-from torchguard_mypy.vocabulary import API_ALLOW
+from torchguard.analysis.diagnostics import Diagnostic
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.outline import Scope, Site
+from torchguard.analysis.tree.prefilter import API_ALLOW
 
 
 def silencing_line(diagnostic: Diagnostic, comments: Mapping[int, Collection[str]]) -> int | None:

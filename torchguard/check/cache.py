@@ -32,7 +32,7 @@ def package_folder(name: str) -> Path:
 def _tool_digest() -> bytes:
     """Changes with the checks, with mypy and with Python."""
     own = package_folder("torchguard")
-    folders = (own / "check", own / "model", package_folder("torchguard_mypy"))
+    folders = (own / "check", own / "model", own / "analysis")
     files = sorted(path for folder in folders for path in folder.rglob("*.py"))
     files.append(package_folder("mypy") / "version.py")
     return digest(b"".join([sys.version.encode(), *map(Path.read_bytes, files)])).encode()

@@ -7,20 +7,20 @@ from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
 
+from torchguard.analysis.diagnostics import Diagnostic
+from torchguard.analysis.project.graph import SuiteFreeze
+from torchguard.analysis.run import check_module
+from torchguard.analysis.tree.parsing import TOO_DEEP
 from torchguard.check import memory
 from torchguard.check.cache import Cache, digest_of
 from torchguard.check.decoding import BadSource
-from torchguard.check.naming import Layout
-from torchguard.check.sources import Sources, Unit
-from torchguard.check.suite import Suite
-from torchguard.check.verdicts import findings_in, problem_in
-from torchguard.check.views import Inquiry, View
+from torchguard.check.findings import findings_in, problem_in
+from torchguard.check.module_names import Layout
+from torchguard.check.outlines import Sources, Unit
+from torchguard.check.search_paths import Inquiry, View
+from torchguard.check.suite_freeze import Suite
 from torchguard.check.workspace import Verdict, Workspace
 from torchguard.model.idioms import is_test_file
-from torchguard_mypy.analysis import check_module
-from torchguard_mypy.diagnostics import Diagnostic
-from torchguard_mypy.parsing import TOO_DEEP
-from torchguard_mypy.project import SuiteFreeze
 
 
 def check_files(

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from torchguard.analysis.checks import CHECKS
+from torchguard.analysis.diagnostics import Diagnostic
+from torchguard.analysis.silencing import silencing_line
 from torchguard.check.decoding import BadSource
 from torchguard.check.notebooks import Source
 from torchguard.model.findings import Finding, Place, Span
-from torchguard.model.ignores import inline_ignores
-from torchguard.model.rules import RULES
-from torchguard_mypy.checks import CHECKS
-from torchguard_mypy.diagnostics import Diagnostic
-from torchguard_mypy.ignores import silencing_line
+from torchguard.model.rules.ignores import inline_ignores
+from torchguard.model.rules.registry import RULES
 
 UNUSED_IGNORE = "unused-ignore"
 _COMMENT = re.compile(r"#\s*torchguard:\s*ignore\b(\s*\[[^\]]*\])?")

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torchguard.model.collector import collector_paused
+from torchguard.model.gc_pause import collector_paused
 
 _WORTH_HIDING = 20_000
 """Fewer new objects than this are left for the next collection."""

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from mypy.nodes import FuncDef
 
+from torchguard.analysis.project.summarize import summarize
+from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.tree.outline import Outline
+from torchguard.analysis.tree.parsing import TOO_DEEP, parse_module
+from torchguard.analysis.tree.walk import outline_module
 from torchguard.check import memory
 from torchguard.check.cache import digest
 from torchguard.check.decoding import BadSource
 from torchguard.check.workspace import Workspace
-from torchguard_mypy.outline import Outline
-from torchguard_mypy.parsing import TOO_DEEP, parse_module
-from torchguard_mypy.summarize import summarize
-from torchguard_mypy.summary import Summary
-from torchguard_mypy.walk import outline_module
 
 _KEPT_CHARACTERS = 36_000_000
 """How much source may wait for its check as a tree, which takes some 25 times as much memory.

@@ -9,7 +9,7 @@ from itertools import count
 
 from torchguard.check.cache import Cache, digest_of
 from torchguard.check.discovery import Listing, find_workspace
-from torchguard.check.naming import Layout
+from torchguard.check.module_names import Layout
 from torchguard.check.workspace import Verdict, Workspace
 from torchguard.model.config import Config
 from torchguard.model.errors import ToolError

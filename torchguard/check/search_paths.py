@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from functools import cache
 from typing import cast
 
-from torchguard.check import stdlib
+from torchguard.analysis.project.graph import Project, SuiteFreeze
+from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.run import alias_words
+from torchguard.check import typeshed
 from torchguard.check.cache import digest_of
-from torchguard.check.naming import Layout
-from torchguard.check.sources import Sources, Unit
-from torchguard_mypy.analysis import alias_words
-from torchguard_mypy.project import Project, SuiteFreeze
-from torchguard_mypy.summary import Summary
+from torchguard.check.module_names import Layout
+from torchguard.check.outlines import Sources, Unit
 
 # A question is one of these letters, followed by what it is about.
 _SUMMARY, _IN_REACH, _ALL_IN_REACH, _SUITE = "mras"
@@ -45,7 +45,7 @@ class View(Project):
         return outer.path_of(module) if outer else self._find(module)
 
     def has_stub(self, module: str) -> bool:
-        return stdlib.stub_file(module) is not None
+        return typeshed.stub_file(module) is not None
 
     def words_in_reach(self, module: str) -> set[str]:
         """`alias_words` for `module` alone, so that the order of the files cannot matter."""
@@ -143,7 +143,7 @@ class Inquiry(Project):
         return ()
 
     def declared_hashing(self, module: str, path: str) -> str | None:
-        return None if self.summary(module) else stdlib.declared_hashing(module, path)
+        return None if self.summary(module) else typeshed.declared_hashing(module, path)
 
     def suite_freeze(self) -> SuiteFreeze | None:
         self._asked.add(_SUITE)

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Iterator
 
-from torchguard.check.views import View
+from torchguard.analysis.project.graph import SuiteFreeze
+from torchguard.analysis.project.summarize import is_freeze
+from torchguard.check.search_paths import View
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest
-from torchguard.model.torch_names import FREEZE
-from torchguard_mypy.project import SuiteFreeze
-from torchguard_mypy.summarize import is_freeze
+from torchguard.model.pytorch.names import FREEZE
 
 
 class Suite:

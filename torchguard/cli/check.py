@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from torchguard.check.run import Request, Result, check
 from torchguard.cli.baselines import add_baseline_arguments, against_baselines, chosen_baselines
+from torchguard.cli.formats import add_output_arguments, publish
 from torchguard.cli.output import complain, save_bytes, show_bytes
 from torchguard.cli.progress import progress_bar
-from torchguard.cli.publishing import add_output_arguments, publish
 from torchguard.model.config_file import find_config
 from torchguard.model.errors import ConfigError
 from torchguard.model.findings import Finding, display_path
-from torchguard.model.rules import known_rules
+from torchguard.model.rules.registry import known_rules
 from torchguard.report.baseline import Coverage, compare
 from torchguard.report.printable import counted
 from torchguard.report.result import Report

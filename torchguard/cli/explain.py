@@ -4,8 +4,8 @@ import argparse
 import textwrap
 
 from torchguard.cli.output import Status, show
-from torchguard.model.explanations import Example, explanation, where_found
-from torchguard.model.rules import RULES, Rule, known_rules
+from torchguard.model.rules.explanations import Example, explanation, where_found
+from torchguard.model.rules.registry import RULES, Rule, known_rules
 
 WIDTH = 88
 

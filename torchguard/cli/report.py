@@ -5,12 +5,12 @@ import os
 from pathlib import PurePath
 
 from torchguard.cli.baselines import add_baseline_arguments, against_baselines, chosen_baselines
-from torchguard.cli.publishing import add_output_arguments, publish
+from torchguard.cli.formats import add_output_arguments, publish
 from torchguard.model.record import FOLDER_VARIABLE, records_folder
+from torchguard.records.runs import latest_run
 from torchguard.report.baseline import Coverage
 from torchguard.report.merging import read_runs
 from torchguard.report.result import Run
-from torchguard.report.runs import latest_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,18 +8,18 @@ from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from typing import IO
 
+from torchguard.cli.formats import publish
 from torchguard.cli.output import Status, complain
-from torchguard.cli.publishing import publish
-from torchguard.cli.supervising import end_like, supervise
+from torchguard.cli.signals import end_like, supervise
 from torchguard.guard import boot
-from torchguard.guard.inheritance import Inheritance
-from torchguard.guard.run_ids import join_run
+from torchguard.guard.boot.inheritance import Inheritance
+from torchguard.guard.recording.run_ids import join_run
 from torchguard.model.config_file import MODE_VARIABLE, find_config, mode_from_environment
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
 from torchguard.model.launch import has_pth_file
+from torchguard.records.runs import record_files
 from torchguard.report.merging import read_runs
-from torchguard.report.runs import record_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,8 +6,6 @@ from functools import partial
 import torch
 
 from torchguard.guard import children
-from torchguard.guard.history import History
-from torchguard.guard.hooks import loaders as loader_hooks
 from torchguard.guard.hooks import seeds as seed_hooks
 from torchguard.guard.hooks import switches as switch_hooks
 from torchguard.guard.hooks.patcher import Patcher
@@ -16,9 +14,11 @@ from torchguard.guard.judges.backends import BackendJudge
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
+from torchguard.guard.loaders import hooks as loader_hooks
 from torchguard.guard.policy import Policy
-from torchguard.model.catalogue import SWITCHES
+from torchguard.guard.recording.changes import History
 from torchguard.model.errors import ConfigError
+from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.flags import pin

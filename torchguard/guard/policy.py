@@ -7,18 +7,18 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from torchguard.guard.recorder import Entry, Recorder, tell_user
+from torchguard.guard.recording.recorder import Entry, Recorder, tell_user
 from torchguard.model import record
 from torchguard.model.config import Config, Mode
 from torchguard.model.errors import Violation
 from torchguard.model.findings import Advice, Place
-from torchguard.model.rules import RULES
-from torchguard.model.waivers import waived
+from torchguard.model.rules.registry import RULES
+from torchguard.model.rules.waivers import waived
 
 if TYPE_CHECKING:
-    from torchguard.guard.authors import Author
+    from torchguard.guard.attribution.authors import Author
     from torchguard.guard.judges.writes import WriteJudge
-    from torchguard.guard.suite.periods import Suite
+    from torchguard.guard.testing.turns import Suite
 
 _OWNERS_RULES = ("unscoped-flag", "import-side-effect", "global-reseed", "leaked-flag")
 """The rules from which an entry in `owners` exempts."""

@@ -7,14 +7,15 @@ from types import ModuleType
 
 import wrapt
 
-from torchguard.guard import boot, entry_points
-from torchguard.guard.inheritance import inherited, published
+from torchguard.guard import boot
+from torchguard.guard.attribution import entry_points
+from torchguard.guard.boot.inheritance import inherited, published
 from torchguard.guard.policy import Policy
-from torchguard.guard.recorder import Recorder, tell_user
-from torchguard.guard.run_ids import join_run
-from torchguard.model.collector import collector_paused
+from torchguard.guard.recording.recorder import Recorder, tell_user
+from torchguard.guard.recording.run_ids import join_run
 from torchguard.model.config import Mode
 from torchguard.model.config_file import find_config, mode_from_environment
+from torchguard.model.gc_pause import collector_paused
 
 _policy: Policy | None = None
 

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from torchguard.model.rules import RULES
-from torchguard.model.switch import Switch, Value
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.rules.registry import RULES
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

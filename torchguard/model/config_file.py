@@ -9,8 +9,8 @@ from typing import Any, cast, get_args
 from torchguard.model.config import Config, Mode, compile_patterns
 from torchguard.model.encoding import saved_encoding
 from torchguard.model.errors import ConfigError, unknown
-from torchguard.model.rules import known_rules
-from torchguard.model.values import checked_values
+from torchguard.model.pytorch.values import checked_values
+from torchguard.model.rules.registry import known_rules
 
 MODE_VARIABLE = "TORCHGUARD_MODE"
 _OWNER = r"[^\s:/\\]+(:[^\s:/\\]+)?"

@@ -26,7 +26,7 @@ class ConfigError(ToolError, ValueError):
 
 
 def _last_tag(message: str) -> str:
-    from torchguard.model.rules import RULES
+    from torchguard.model.rules.registry import RULES
 
     position, rule = max((message.rfind(f"[{rule}]"), rule) for rule in RULES)
     return rule if position >= 0 else ""

@@ -7,7 +7,7 @@ do not know, so only a change of meaning needs a new VERSION.
 import os
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
-from torchguard.model.switch import Value
+from torchguard.model.pytorch.switch import Value
 
 VERSION = 1
 SUFFIX = ".jsonl"

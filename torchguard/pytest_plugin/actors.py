@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from torchguard.guard.suite.periods import Actor
+from torchguard.guard.testing.turns import Actor
 from torchguard.model.findings import Place
 
 _WRAPPED_SETUPS = {

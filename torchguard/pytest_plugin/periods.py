@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from torchguard.guard.suite.periods import Period, Suite, Turn
+from torchguard.guard.testing.turns import Period, Suite, Turn
 from torchguard.model.errors import ConfigError
-from torchguard.model.rules import known_rules
-from torchguard.model.waivers import allow
+from torchguard.model.rules.registry import known_rules
+from torchguard.model.rules.waivers import allow
 from torchguard.pytest_plugin import MARKER, actors
 
 __tracebackhide__ = True

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from torchguard.guard.startup import start_for_tests
-from torchguard.guard.suite.periods import Suite
+from torchguard.guard.testing.turns import Suite
 from torchguard.model.config import Mode
 from torchguard.model.config_file import checked_mode, mode_from_environment
 from torchguard.model.errors import ConfigError

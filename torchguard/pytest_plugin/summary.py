@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from torchguard.guard.suite.periods import Suite
+from torchguard.guard.testing.turns import Suite
 from torchguard.model.findings import Place
 from torchguard.model.record import Found
 from torchguard.report.printable import counted, printable

@@ -7,8 +7,8 @@ unseen. So the steps say when a change began, and the final state says whether i
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from torchguard.model.catalogue import SWITCHES
-from torchguard.report.timeline import State, Step, Timeline
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.records.timeline import State, Step, Timeline
 
 Kind: TypeAlias = Literal["leak", "open", "chosen", "scope", "replaced", "seed"]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from torchguard.model.findings import Place
-from torchguard.report.events import field, optional_number, places
+from torchguard.records.events import field, optional_number, places
 
 
 @dataclass(frozen=True, slots=True)

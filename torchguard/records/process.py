@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Occurrence, Place, display_path
-from torchguard.report.events import (
+from torchguard.records.events import (
     Damaged,
     field,
     numbered_lines,
@@ -15,10 +15,10 @@ from torchguard.report.events import (
     places,
     strings,
 )
-from torchguard.report.observations import Observations
+from torchguard.records.loader_events import Observations
+from torchguard.records.states import Steps
+from torchguard.records.timeline import Timeline
 from torchguard.report.result import NAMED_DAMAGE, Launch
-from torchguard.report.states import Steps
-from torchguard.report.timeline import Timeline
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import get_args, get_type_hints
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
-from torchguard.report.events import Damaged, field, numbered_lines, parse
+from torchguard.records.events import Damaged, field, numbered_lines, parse
 
 _EVENTS = [get_args(get_type_hints(event)["event"])[0] for event in get_args(record.Event)]
 

@@ -4,11 +4,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import cast
 
-from torchguard.model.catalogue import SWITCHES
 from torchguard.model.findings import Place
-from torchguard.model.switch import Value
-from torchguard.report.events import Damaged, field, strings
-from torchguard.report.timeline import Setting, State, Step
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.switch import Value
+from torchguard.records.events import Damaged, field, strings
+from torchguard.records.timeline import Setting, State, Step
 
 
 class Steps:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchguard.model.findings import Place, display_path
-from torchguard.model.switch import Value
+from torchguard.model.pytorch.switch import Value
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from torchguard.model.encoding import saved_encoding
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding
-from torchguard.report.events import Damaged, field
+from torchguard.records.events import Damaged, field
 from torchguard.report.identity import code_of, is_fileless, portable
 from torchguard.report.result import Comparison
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import combinations
 
-from torchguard.model import loader_advice
 from torchguard.model.findings import Advice, Finding, Occurrence
-from torchguard.model.loader_advice import Sharers
-from torchguard.report.observations import Epoch, Observations, Origin, Split, Stream
+from torchguard.model.rules import loader_advice
+from torchguard.model.rules.loader_advice import Sharers
+from torchguard.records.loader_events import Epoch, Observations, Origin, Split, Stream
 
 
 class AcrossProcesses:

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Place, display_path
-from torchguard.report.comparing import AcrossProcesses
-from torchguard.report.process import Process, Sighting
+from torchguard.records.process import Process, Sighting
+from torchguard.records.runs import record_files
+from torchguard.records.states import States
+from torchguard.records.timeline import Timeline
+from torchguard.report.cross_rank_rules import AcrossProcesses
 from torchguard.report.result import NAMED_DAMAGE, Launch, Report, Run
-from torchguard.report.runs import record_files
-from torchguard.report.states import States
-from torchguard.report.timeline import Timeline
 
 OTHER_MESSAGES = 5
 """A line can do several things, as in a loop over switches. So many more are named."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchguard.model.findings import Finding, Place, display_path
+from torchguard.records.timeline import State, Timeline
 from torchguard.report.printable import counted
-from torchguard.report.timeline import State, Timeline
 
 NAMED_DAMAGE = 10
 """Damaged lines past this many are only counted."""

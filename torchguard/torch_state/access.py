@@ -5,8 +5,8 @@ from typing import Any, cast
 
 import torch
 
-from torchguard.model.switch import Switch, Value
-from torchguard.model.values import as_plain
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.pytorch.values import as_plain
 from torchguard.torch_state import determinism, private
 from torchguard.torch_state.generators import cuda_has_started
 

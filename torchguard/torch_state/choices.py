@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.switch import Switch, Value
 
 
 class Listener(Protocol):

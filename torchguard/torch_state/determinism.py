@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import wrapt
 
-from torchguard.model.scope import Undo
-from torchguard.model.switch import Value
+from torchguard.model.pytorch.switch import Value
+from torchguard.model.undo import Undo
 from torchguard.torch_state import private
 
 _compiler_should_be_deterministic: bool | None = None

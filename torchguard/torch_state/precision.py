@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from torchguard.model.catalogue import SWITCHES, overlapping
-from torchguard.model.scope import Undo
-from torchguard.model.switch import Switch, Value
+from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.undo import Undo
 from torchguard.torch_state import access
 from torchguard.torch_state.private import read_cell, write_cell
 

@@ -5,10 +5,10 @@ import sys
 from typing import NamedTuple
 
 import torchguard
-from torchguard.model.catalogue import overlapping
 from torchguard.model.findings import Place
+from torchguard.model.pytorch.catalogue import overlapping
+from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.switch import Switch, Value
 from torchguard.torch_state import access
 
 NOWHERE = Place("", 0)

@@ -8,7 +8,7 @@ import torch
 
 from torchguard.model.launch import launcher_rank
 from torchguard.model.record import Right
-from torchguard.model.scope import Scope, Undo
+from torchguard.model.undo import Scope, Undo
 from torchguard.torch_state import streams
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.private.dynamo import untraced

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import torch
 
-from torchguard.model.scope import Undo
-from torchguard.model.switch import Switch
+from torchguard.model.pytorch.switch import Switch
+from torchguard.model.undo import Undo
 from torchguard.torch_state import access, determinism, precision, private
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchguard.model.scope import Undo
+from torchguard.model.undo import Undo
 from torchguard.torch_state import private
 from torchguard.torch_state.private.devices import mark_queue
 

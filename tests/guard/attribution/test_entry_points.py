@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.runtime.programs import library
+from tests.support.programs import library
 
 RUN = ("torchguard", "run", "--mode", "block", "--")
 SITE = "env/lib/site-packages"

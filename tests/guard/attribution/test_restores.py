@@ -1,7 +1,7 @@
 import pytest
 
-from tests.runtime.programs import WARN, enforced, library
-from tests.scope_idioms import IDIOMS, unscoped_lines
+from tests.support.programs import WARN, enforced, library
+from tests.support.scope_idioms import IDIOMS, unscoped_lines
 
 RUN = "import torchguard.enforce\nfrom pkg import idiom\nidiom.run()\n"
 

@@ -1,6 +1,6 @@
 """Seeds that are set again on purpose."""
 
-from tests.runtime.programs import enforced, library
+from tests.support.programs import enforced, library
 
 
 def test_a_drawn_or_restored_seed_is_no_reseed(forked):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runtime.programs import enforced, library
+from tests.support.programs import enforced, library
 
 RUN = ("torchguard", "run", "--", "python", "main.py")
 

@@ -1,6 +1,6 @@
 """Freezing, misspelt names, `flags()` contexts and the two TF32 interfaces."""
 
-from tests.runtime.programs import WARN, enforced, library
+from tests.support.programs import WARN, enforced, library
 
 
 def test_torchs_error_names_the_import_that_froze_the_flags(forked):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runtime.programs import INSTALLED, enforced, library
+from tests.support.programs import INSTALLED, enforced, library
 
 
 def test_a_scope_that_does_not_restore_is_a_leak(forked):

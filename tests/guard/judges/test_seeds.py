@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runtime.programs import INSTALLED, enforced, library
+from tests.support.programs import INSTALLED, enforced, library
 
 
 @pytest.mark.parametrize("call", ["manual_seed", "manual_seed_all", "random.manual_seed"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runtime.programs import INSTALLED, WARN, enforced, library, settings
+from tests.support.programs import INSTALLED, WARN, enforced, library, settings
 
 TUNE = library("""
     def tune():
@@ -30,7 +30,7 @@ TUNE = library("""
 def test_a_bare_write_is_blocked_before_anything_changes(forked, write):
     main = "from torch import set_default_dtype as early_alias\n" + enforced(f"""
         import sys
-        from torchguard.model.catalogue import SWITCHES
+        from torchguard.model.pytorch.catalogue import SWITCHES
         from torchguard.torch_state.access import read
 
         before = list(map(read, SWITCHES.values()))

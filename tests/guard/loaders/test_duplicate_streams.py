@@ -4,8 +4,8 @@
 
 import pytest
 
-from tests.runtime.loading import program
-from tests.runtime.programs import settings
+from tests.guard.loaders.programs import program
+from tests.support.programs import settings
 
 
 def test_generators_that_every_worker_gets_a_copy_of(forked):

@@ -4,7 +4,7 @@
 
 import pytest
 
-from tests.runtime.loading import program
+from tests.guard.loaders.programs import program
 
 
 def test_shuffling_while_nothing_is_seeded(forked):
@@ -149,7 +149,7 @@ def test_ranks_that_split_before_they_join_their_group(forked):
 def test_a_call_keeps_its_route_when_python_specialises_the_loop(forked):
     outcome = forked("""
         import sys
-        from torchguard.guard.loading.passes import route
+        from torchguard.guard.loaders.epoch_progress import route
 
         routes = set()
         class Probe:

@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.runtime.programs import enforced, settings
+from tests.support.programs import enforced, settings
 
 SWALLOWED = """
 with suppress(Exception):
@@ -89,7 +89,7 @@ def test_a_missing_torch_is_one_line(fresh):
 def test_a_million_repeats_keep_memory_flat_and_the_record_small(forked):
     main = """
         import sys, time
-        from torchguard.guard.recorder import Recorder
+        from torchguard.guard.recording.recorder import Recorder
 
         recorder = Recorder("warn", ".torchguard", "run")
         recorder.open()

@@ -34,7 +34,7 @@ def plain(value):
 
 
 def switches():
-    from torchguard.model.catalogue import SWITCHES
+    from torchguard.model.pytorch.catalogue import SWITCHES
     from torchguard.torch_state import access
 
     return {name: access.read(switch) for name, switch in SWITCHES.items()}

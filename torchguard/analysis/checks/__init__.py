@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from torchguard_mypy.checks import (
+from torchguard.analysis.checks import (
     dataclass_default,
     flags_disables_backend,
     flags_resets_others,
@@ -17,8 +17,8 @@ from torchguard_mypy.checks import (
     unknown_flag,
     unscoped_flag,
 )
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.module import Module
 
 CHECKS: dict[str, Callable[[Module], Iterable[Hit]]] = {
     "frozen-flag": frozen_flag.check,

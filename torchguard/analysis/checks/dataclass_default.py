@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.project.hashability import DATACLASS_DECORATORS
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.outline import Field
+from torchguard.analysis.tree.syntax import LITERAL_TYPES, UNKNOWN, argument, as_code
 from torchguard.model.findings import Advice
 from torchguard_mypy import internals
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.hashing import DATACLASS_DECORATORS
-from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Field
-from torchguard_mypy.syntax import LITERAL_TYPES, UNKNOWN, argument, as_code
 
 
 def check(module: Module) -> Iterator[Hit]:

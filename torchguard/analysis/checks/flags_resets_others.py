@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from torchguard.model import advice
-from torchguard.model.catalogue import BACKEND_FLAGS, DISABLED_BY_BARE_FLAGS
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
-from torchguard_mypy.syntax import argument, as_code, has_unpacking
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, DISABLED_BY_BARE_FLAGS
+from torchguard.model.rules import advice
 
 _BACKENDS = {f"{backend}.flags": backend for backend in DISABLED_BY_BARE_FLAGS}
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from torchguard.model import advice
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.module import Module
+from torchguard.model.rules import advice
 
 
 def check(module: Module) -> Iterator[Hit]:

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.model import advice
-from torchguard.model import torch_names as known
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.changes import STREAMS
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.state.ownership import Role
+from torchguard.analysis.tree.constants import CONSTANT, settled
+from torchguard.analysis.tree.outline import Call, Scope
+from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.idioms import RESTORING_METHODS, is_test_file
-from torchguard_mypy.changes import STREAMS
-from torchguard_mypy.constants import CONSTANT, settled
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Call, Scope
-from torchguard_mypy.ownership import Role
-from torchguard_mypy.syntax import argument, as_code, last_name
+from torchguard.model.pytorch import names as known
+from torchguard.model.rules import advice
 
 _WORKER_SETUP = re.compile(r"worker.*(init|seed)|(init|seed).*worker", re.I)
 _REPEATABILITY = re.compile(r"(?<!non)(?<!non_)(determinis|reproduc)", re.I)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from torchguard.model import advice
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.changes import GRAD_MODE, STREAMS, switch_values
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.state.ownership import Role
+from torchguard.analysis.tree.syntax import as_code
 from torchguard.model.findings import Advice
-from torchguard_mypy.changes import GRAD_MODE, STREAMS, switch_values
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
-from torchguard_mypy.ownership import Role
-from torchguard_mypy.syntax import as_code
+from torchguard.model.rules import advice
 
 _GRAD_MODE = Advice(
     "Importing this module changes grad mode for every importer",

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.model.contexts import CONTEXTS, INERT_UNTIL_ENTERED, SELF_UNDOING
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.outline import Call, Joined
+from torchguard.analysis.tree.syntax import last_name
 from torchguard.model.findings import Advice
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Call, Joined
-from torchguard_mypy.syntax import last_name
+from torchguard.model.pytorch.contexts import CONTEXTS, INERT_UNTIL_ENTERED, SELF_UNDOING
 
 _EXPECTING = ("raises", "warns", "assertRaises", "assertWarns")
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.model import advice
-from torchguard.model.loaders import GENERATOR_POSITIONS, SHUFFLE_POSITION
-from torchguard_mypy.constants import settled
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Call
-from torchguard_mypy.syntax import argument, as_code, has_unpacking
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.constants import settled
+from torchguard.analysis.tree.outline import Call
+from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking
+from torchguard.model.pytorch.loaders import GENERATOR_POSITIONS, SHUFFLE_POSITION
+from torchguard.model.rules import advice
 
 
 def check(module: Module) -> Iterator[Hit]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from torchguard.model import advice
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.changes import STREAMS
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.outline import Scope
+from torchguard.analysis.tree.syntax import as_code
 from torchguard.model.idioms import RESTORING_METHODS
-from torchguard.model.torch_names import CUDA_SEEDERS, STREAM_RESTORERS
-from torchguard_mypy.changes import STREAMS
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Scope
-from torchguard_mypy.syntax import as_code
+from torchguard.model.pytorch.names import CUDA_SEEDERS, STREAM_RESTORERS
+from torchguard.model.rules import advice
 
 
 def check(module: Module) -> Iterator[Hit]:

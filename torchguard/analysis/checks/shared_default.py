@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
+from torchguard.analysis.checks.dataclass_default import factory, field_defaults
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.project.held_parts import parts_of
+from torchguard.analysis.project.held_state import Holdings
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.outline import Default, Site
+from torchguard.analysis.tree.syntax import argument, as_code
 from torchguard.model.findings import Advice
-from torchguard_mypy import stateful
-from torchguard_mypy.checks.dataclass_default import factory, field_defaults
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.holdings import Holdings
-from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Default, Site
-from torchguard_mypy.sharing import parts_of
-from torchguard_mypy.syntax import argument, as_code
+from torchguard.model.pytorch import layers
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -24,7 +24,7 @@ def check(module: Module) -> Iterator[Hit]:
             yield Hit(field, Advice(message, f"Use field(default_factory={factory(default)})"))
     for site in module.outline.defaults:
         kind = _state_in(module, site.node, site)
-        if kind and kind != stateful.RECORD and not _is_harmless(module, site):
+        if kind and kind != layers.RECORD and not _is_harmless(module, site):
             sharer = "instance" if site.function_name == "__init__" else "call"
             fix = f'Default to None, and make a new one inside "{site.function_name}"'
             yield Hit(site, Advice(_message(site.parameter, kind, sharer), fix))

@@ -9,16 +9,17 @@ from typing import NamedTuple
 
 from mypy import nodes as n
 
-from torchguard.model import advice, tf32
-from torchguard.model.catalogue import BY_ATTRIBUTE, B
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.state.version_tests import conditions, leaves, probes_torch
+from torchguard.analysis.tree.constants import settled
+from torchguard.analysis.tree.outline import Call, Scope, Site
+from torchguard.analysis.tree.syntax import as_code
 from torchguard.model.findings import Place
-from torchguard.model.switch import Switch, Value
-from torchguard_mypy.constants import settled
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
-from torchguard_mypy.outline import Call, Scope, Site
-from torchguard_mypy.probes import conditions, leaves, probes_torch
-from torchguard_mypy.syntax import as_code
+from torchguard.model.pytorch import tf32
+from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, B
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.rules import advice
 
 _READERS = {f"{B}.cudnn.flags": tf32.CUDNN, tf32.MATMUL_PRECISION.getter: tf32.MATMUL_PRECISION}
 _MAX_USES = 200

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.model import advice
-from torchguard.model.holders import Slip, slip
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.state.version_tests import asks_for, conditions, probes_torch
+from torchguard.analysis.tree.names import origins
+from torchguard.analysis.tree.outline import Site
+from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.idioms import CLOSERS
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
-from torchguard_mypy.names import origins
-from torchguard_mypy.outline import Site
-from torchguard_mypy.probes import asks_for, conditions, probes_torch
-from torchguard_mypy.syntax import argument, as_code, last_name
+from torchguard.model.pytorch.misspellings import Slip, slip
+from torchguard.model.rules import advice
 
 _CALLABLE_MAKERS = ("functools.", "unittest.mock.", "mock.")
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from torchguard.model import advice
-from torchguard_mypy.changes import switch_values
-from torchguard_mypy.diagnostics import Hit
-from torchguard_mypy.module import Module
-from torchguard_mypy.ownership import Role
+from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.changes import switch_values
+from torchguard.analysis.state.module import Module
+from torchguard.analysis.state.ownership import Role
+from torchguard.model.rules import advice
 
 
 def check(module: Module) -> Iterator[Hit]:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from mypy.nodes import MypyFile
 
+from torchguard.analysis.project.summary import Summary
 from torchguard.model.findings import Place
 from torchguard_mypy import internals
-from torchguard_mypy.summary import Summary
 
 
 class SuiteFreeze(NamedTuple):

@@ -2,9 +2,9 @@
 
 from mypy import nodes as n
 
-from torchguard_mypy.names import Names
-from torchguard_mypy.outline import Scope
-from torchguard_mypy.syntax import argument, as_code, has_unpacking, last_name
+from torchguard.analysis.tree.names import Names
+from torchguard.analysis.tree.outline import Scope
+from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking, last_name
 
 DATACLASS_DECORATORS = frozenset({"dataclasses.dataclass", "pydantic.dataclasses.dataclass"})
 _ATTRS_DECORATORS = frozenset({"attr.s", "attr.attrs", "attr.define", "attrs.define"})

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 
 from mypy import nodes as n
 
-from torchguard_mypy import internals, stateful
-from torchguard_mypy.hashing import DATACLASS_DECORATORS
-from torchguard_mypy.names import Names, find_binding
-from torchguard_mypy.outline import Outline, Scope
-from torchguard_mypy.syntax import argument, as_code, has_unpacking, last_name
+from torchguard.analysis.project.hashability import DATACLASS_DECORATORS
+from torchguard.analysis.tree.names import Names, find_binding
+from torchguard.analysis.tree.outline import Outline, Scope
+from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking, last_name
+from torchguard.model.pytorch import layers
+from torchguard_mypy import internals
 
 _MAX_DEPTH = 12
 _ARITHMETIC = frozenset({"+", "-", "*", "/", "**", "@"})
@@ -52,8 +53,8 @@ def parts_of(
 
     if isinstance(expr, n.OpExpr | n.UnaryExpr):
         operands = (expr.left, expr.right) if isinstance(expr, n.OpExpr) else (expr.expr,)
-        if expr.op in _ARITHMETIC and stateful.TENSOR in within(*operands):
-            yield stateful.TENSOR
+        if expr.op in _ARITHMETIC and layers.TENSOR in within(*operands):
+            yield layers.TENSOR
     elif isinstance(expr, n.NameExpr | n.MemberExpr):
         root = as_code(expr).partition(".")[0]
         binding = find_binding(root, scope, expr.line) if isinstance(expr, n.NameExpr) else None
@@ -65,24 +66,24 @@ def parts_of(
             yield name
     elif isinstance(expr, n.CallExpr):
         callee = expr.callee
-        if isinstance(callee, n.MemberExpr) and callee.name in stateful.SAME_KIND_METHODS:
+        if isinstance(callee, n.MemberExpr) and callee.name in layers.SAME_KIND_METHODS:
             yield from within(callee.expr)
         if as_code(callee).partition(".")[0] in hidden or not (maker := names.of(callee, scope)):
             return
-        layer = stateful.layer_name(maker)
-        if kind := stateful.made_by(maker):
+        layer = layers.layer_name(maker)
+        if kind := layers.made_by(maker):
             yield kind
-        elif layer in stateful.NORMS:
-            if not has_unpacking(expr) and any(_is_on(expr, o) for o in stateful.NORMS[layer]):
-                yield stateful.MODULE
-        elif layer in stateful.CONTAINERS or layer in stateful.WEIGHTED_LOSSES:
+        elif layer in layers.NORMS:
+            if not has_unpacking(expr) and any(_is_on(expr, o) for o in layers.NORMS[layer]):
+                yield layers.MODULE
+        elif layer in layers.CONTAINERS or layer in layers.WEIGHTED_LOSSES:
             for part in within(*_members(expr.args)):
-                yield stateful.MODULE if part in stateful.KINDS else part
+                yield layers.MODULE if part in layers.KINDS else part
         elif not maker.startswith(("builtins.", "torch.")):
             yield f"{maker}()"
 
 
-def _is_on(call: n.CallExpr, option: stateful.Option) -> bool:
+def _is_on(call: n.CallExpr, option: layers.Option) -> bool:
     given = argument(call, option.position, option.name)
     return option.default if given is None else as_code(given) == "True"
 
@@ -119,7 +120,7 @@ def _of_instance(class_: Scope, names: Names) -> Iterator[str]:
     """What ``__init__`` always puts on ``self``. A plain tensor there is no buffer."""
     assert isinstance(class_.node, n.ClassDef) and class_.parent
     if _is_mutable_dataclass(class_, names):
-        yield stateful.RECORD
+        yield layers.RECORD
     method = class_.bindings["__init__"][-1].value if "__init__" in class_.bindings else None
     if not (isinstance(method, Scope) and isinstance(method.node, n.FuncDef)):
         return
@@ -137,12 +138,12 @@ def _of_instance(class_: Scope, names: Names) -> Iterator[str]:
             call = statement.expr
             if last_name(call) in _REGISTRARS:
                 if isinstance(argument(call, 1, "tensor", "param"), n.CallExpr | n.OpExpr):
-                    yield stateful.MODULE
+                    yield layers.MODULE
             elif isinstance(call.callee, n.SuperExpr) or last_name(call) == "add_module":
                 values = call.args
         for value in values:
             for part in parts_of(value, class_.parent, names, hidden):
-                if part not in (stateful.TENSOR, stateful.GENERATOR):
+                if part not in (layers.TENSOR, layers.GENERATOR):
                     yield part
 
 
@@ -173,7 +174,7 @@ def _decisive(parts: Iterable[str]) -> tuple[str, ...]:
     """One kind settles it, and keeps the summary small."""
     found: dict[str, None] = {}
     for part in parts:
-        if part in stateful.KINDS:
+        if part in layers.KINDS:
             return (part,)
         found[part] = None
     return tuple(found)

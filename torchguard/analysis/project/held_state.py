@@ -1,7 +1,7 @@
 """What state a named value holds, through the summaries of other modules."""
 
-from torchguard_mypy import stateful
-from torchguard_mypy.lookup import Lookup
+from torchguard.analysis.project.lookup import Lookup
+from torchguard.model.pytorch import layers
 
 _MAX_NAME = 500
 """An alias that leads through itself makes ever longer names."""
@@ -14,7 +14,7 @@ class Holdings:
 
     def state_in(self, value: str) -> str | None:
         """The kind of state that `value` is known to hold: see stateful.py."""
-        if value in stateful.KINDS:
+        if value in layers.KINDS:
             return value
         if value not in self._states:
             self._states[value] = None  # A value may be made from itself.
@@ -23,7 +23,7 @@ class Holdings:
 
     def _find_state(self, value: str) -> str | None:
         maker = value.removesuffix("()")
-        if maker != value and (kind := stateful.made_by(maker)):
+        if maker != value and (kind := layers.made_by(maker)):
             return kind
         summary, path = self._lookup.split(value)
         if summary is None:
@@ -40,9 +40,9 @@ class Holdings:
     def _state_of_instance(self, name: str, held: list[str]) -> str | None:
         bases, facts = self._lookup.lineage(name)[1:], self._lookup.class_(name)
         inherited = [self.state_in(f"{base}()") for base in (facts.bases if facts else ())]
-        if any(stateful.layer_name(base) or base.endswith("LightningModule") for base in bases):
-            has_weights = {stateful.MODULE, stateful.PARAMETER} & {*held, *inherited}
-            return stateful.MODULE if has_weights else None
+        if any(layers.layer_name(base) or base.endswith("LightningModule") for base in bases):
+            has_weights = {layers.MODULE, layers.PARAMETER} & {*held, *inherited}
+            return layers.MODULE if has_weights else None
         summary, path = self._lookup.split(name)
-        is_record = summary and summary.parts.get(f"{path}()") == (stateful.RECORD,)
-        return stateful.RECORD if is_record else next(filter(None, inherited), None)
+        is_record = summary and summary.parts.get(f"{path}()") == (layers.RECORD,)
+        return layers.RECORD if is_record else next(filter(None, inherited), None)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from torchguard.analysis.project.graph import Project
+from torchguard.analysis.project.hashability import PLAIN_BASES, UNHASHABLE
+from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, Summary
+from torchguard.analysis.tree.prefilter import WATCHED
 from torchguard.model.idioms import CLOSERS
-from torchguard.model.loaders import GENERATOR_POSITIONS
-from torchguard_mypy.hashing import PLAIN_BASES, UNHASHABLE
-from torchguard_mypy.project import Project
-from torchguard_mypy.summary import ClassFacts, FunctionFacts, Summary
-from torchguard_mypy.vocabulary import WATCHED
+from torchguard.model.pytorch.loaders import GENERATOR_POSITIONS
 
 _MAX_STEPS = 40
 

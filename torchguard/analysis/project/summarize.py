@@ -6,17 +6,18 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
+from torchguard.analysis.project.hashability import class_hashing
+from torchguard.analysis.project.held_parts import parts_by_name
+from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, Summary
+from torchguard.analysis.tree import imports
+from torchguard.analysis.tree.constants import CONSTANT, is_fixed_seed
+from torchguard.analysis.tree.names import Names, find_binding, origins
+from torchguard.analysis.tree.outline import Call, Outline, Scope, Site
+from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, sounds_relevant
+from torchguard.analysis.tree.syntax import argument, last_name
 from torchguard.model.idioms import CLEANUP_REGISTRARS, CLOSERS, CONTEXT_STACKERS
-from torchguard.model.torch_names import FREEZE, freezes_on_import
-from torchguard_mypy import imports, internals
-from torchguard_mypy.constants import CONSTANT, is_fixed_seed
-from torchguard_mypy.hashing import class_hashing
-from torchguard_mypy.names import Names, find_binding, origins
-from torchguard_mypy.outline import Call, Outline, Scope, Site
-from torchguard_mypy.sharing import parts_by_name
-from torchguard_mypy.summary import ClassFacts, FunctionFacts, Summary
-from torchguard_mypy.syntax import argument, last_name
-from torchguard_mypy.vocabulary import ATTRIBUTE_WORDS, sounds_relevant
+from torchguard.model.pytorch.names import FREEZE, freezes_on_import
+from torchguard_mypy import internals
 
 
 def summarize(

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 from mypy import nodes as n
 
-from torchguard.model import torch_names as known
-from torchguard.model.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
-from torchguard.model.switch import Switch
-from torchguard_mypy.outline import Call, Site
-from torchguard_mypy.summarize import set_attribute
-from torchguard_mypy.syntax import argument, as_code, last_name
-from torchguard_mypy.vocabulary import API_SEED
+from torchguard.analysis.project.summarize import set_attribute
+from torchguard.analysis.tree.outline import Call, Site
+from torchguard.analysis.tree.prefilter import API_SEED
+from torchguard.analysis.tree.syntax import argument, as_code, last_name
+from torchguard.model.pytorch import names as known
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
+from torchguard.model.pytorch.switch import Switch
 
 if TYPE_CHECKING:
-    from torchguard_mypy.module import Module
+    from torchguard.analysis.state.module import Module
 
 # These two are no switches, but they are scoped and put back in the same ways.
 GRAD_MODE = Switch("grad_mode", "grad mode", True, setters=("torch.set_grad_enabled",))

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from torchguard.analysis.project.summarize import is_freeze
+from torchguard.analysis.state.ownership import Role
+from torchguard.analysis.tree.imports import with_parents
+from torchguard.analysis.tree.outline import Site
 from torchguard.model.findings import Place
-from torchguard.model.torch_names import FREEZE, FREEZING_MODULE
-from torchguard_mypy.imports import with_parents
-from torchguard_mypy.outline import Site
-from torchguard_mypy.ownership import Role
-from torchguard_mypy.summarize import is_freeze
+from torchguard.model.pytorch.names import FREEZE, FREEZING_MODULE
 
 if TYPE_CHECKING:
-    from torchguard_mypy.module import Module
+    from torchguard.analysis.state.module import Module
 
 
 class Freeze(NamedTuple):

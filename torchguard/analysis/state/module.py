@@ -7,16 +7,16 @@ from functools import cached_property
 
 from mypy import nodes as n
 
+from torchguard.analysis.project.graph import Project
+from torchguard.analysis.project.lookup import Lookup
+from torchguard.analysis.state.changes import SEEDERS, Change, find_changes
+from torchguard.analysis.state.freezes import Freezes
+from torchguard.analysis.state.ownership import Ownership
+from torchguard.analysis.state.restores import Scopes
+from torchguard.analysis.tree.names import Names
+from torchguard.analysis.tree.outline import Call, Outline, Scope, Site
 from torchguard.model.config import Config
-from torchguard.model.torch_names import LIBRARY_SEEDING_HELPERS
-from torchguard_mypy.changes import SEEDERS, Change, find_changes
-from torchguard_mypy.freezes import Freezes
-from torchguard_mypy.lookup import Lookup
-from torchguard_mypy.names import Names
-from torchguard_mypy.outline import Call, Outline, Scope, Site
-from torchguard_mypy.ownership import Ownership
-from torchguard_mypy.project import Project
-from torchguard_mypy.scopes import Scopes
+from torchguard.model.pytorch.names import LIBRARY_SEEDING_HELPERS
 
 
 class Module:

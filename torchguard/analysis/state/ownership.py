@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from mypy import nodes as n
 
+from torchguard.analysis.tree.names import find_binding
+from torchguard.analysis.tree.outline import Scope, Site
+from torchguard.analysis.tree.prefilter import ENFORCE
+from torchguard.analysis.tree.syntax import subexpressions
 from torchguard.model.idioms import is_conftest, is_test_file
-from torchguard_mypy.names import find_binding
-from torchguard_mypy.outline import Scope, Site
-from torchguard_mypy.syntax import subexpressions
-from torchguard_mypy.vocabulary import ENFORCE
 
 if TYPE_CHECKING:
-    from torchguard_mypy.module import Module
+    from torchguard.analysis.state.module import Module
 
 _PARSING_METHODS = frozenset(
     {"parse_args", "parse_known_args", "parse_intermixed_args", "parse_args_into_dataclasses"}

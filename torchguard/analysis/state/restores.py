@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 
 from mypy import nodes as n
 
-from torchguard.model import torch_names as known
-from torchguard.model.catalogue import BACKEND_FLAGS, SWITCHES
+from torchguard.analysis.project.summarize import deferred_act
+from torchguard.analysis.state.changes import GRAD_MODE, STREAMS, Change, changed_by
+from torchguard.analysis.state.saved_values import writes_saved_value
+from torchguard.analysis.tree.names import find_binding
+from torchguard.analysis.tree.outline import Call, Scope, Site
+from torchguard.analysis.tree.prefilter import API_FLAGS
+from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking, last_name
 from torchguard.model.idioms import CLOSERS, CONTEXT_STACKERS, RESTORING_METHODS
-from torchguard.model.switch import Switch
-from torchguard_mypy.changes import GRAD_MODE, STREAMS, Change, changed_by
-from torchguard_mypy.names import find_binding
-from torchguard_mypy.outline import Call, Scope, Site
-from torchguard_mypy.saved_values import writes_saved_value
-from torchguard_mypy.summarize import deferred_act
-from torchguard_mypy.syntax import argument, as_code, has_unpacking, last_name
-from torchguard_mypy.vocabulary import API_FLAGS
+from torchguard.model.pytorch import names as known
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, SWITCHES
+from torchguard.model.pytorch.switch import Switch
 
 if TYPE_CHECKING:
-    from torchguard_mypy.module import Module
+    from torchguard.analysis.state.module import Module
 
 _RESTORED_BY: dict[str, set[Switch]] = {
     **{f"{backend}.flags": {*flags.values()} for backend, flags in BACKEND_FLAGS.items()},

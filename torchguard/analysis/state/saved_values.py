@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from mypy import nodes as n
 
-from torchguard.model import torch_names as known
-from torchguard_mypy.changes import Change
-from torchguard_mypy.names import origins
-from torchguard_mypy.outline import Scope
-from torchguard_mypy.syntax import argument, as_code
+from torchguard.analysis.state.changes import Change
+from torchguard.analysis.tree.names import origins
+from torchguard.analysis.tree.outline import Scope
+from torchguard.analysis.tree.syntax import argument, as_code
+from torchguard.model.pytorch import names as known
 
 if TYPE_CHECKING:
-    from torchguard_mypy.module import Module
+    from torchguard.analysis.state.module import Module
 
 
 def writes_saved_value(module: "Module", change: Change) -> bool:

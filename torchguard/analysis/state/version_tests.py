@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from mypy import nodes as n
 
-from torchguard_mypy.names import origins
-from torchguard_mypy.outline import Scope, Site
-from torchguard_mypy.syntax import last_name
+from torchguard.analysis.tree.names import origins
+from torchguard.analysis.tree.outline import Scope, Site
+from torchguard.analysis.tree.syntax import last_name
 
 _PROBE = re.compile(r"^(has|get)attr$|version|(^|_)torch_(\d|g[te]|l[te]|less|at_least)", re.I)
 

@@ -2,8 +2,8 @@
 
 from mypy import nodes as n
 
-from torchguard_mypy.names import find_binding
-from torchguard_mypy.outline import Outline, Scope
+from torchguard.analysis.tree.names import find_binding
+from torchguard.analysis.tree.outline import Outline, Scope
 
 CONSTANT = "a constant"
 """What a summary gives as the target of a variable that holds a fixed seed."""

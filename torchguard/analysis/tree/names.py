@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard_mypy.outline import Binding, Outline, Scope
-from torchguard_mypy.syntax import LITERAL_TYPES, argument, as_code, subexpressions
-from torchguard_mypy.walk_expressions import lambda_name
+from torchguard.analysis.tree.outline import Binding, Outline, Scope
+from torchguard.analysis.tree.syntax import LITERAL_TYPES, argument, as_code, subexpressions
+from torchguard.analysis.tree.walk_expressions import lambda_name
 
 _MAX_DEPTH = 40
 

@@ -2,7 +2,7 @@
 
 from mypy import nodes as n
 
-from torchguard_mypy.syntax import CHILDREN, as_code, subexpressions
+from torchguard.analysis.tree.syntax import CHILDREN, as_code, subexpressions
 
 _COPYING_OPERATORS = frozenset({"+", "-", "*", "/", "//", "%", "**", "@"})
 _LEAVES = (n.NameExpr, n.IntExpr, n.FloatExpr, n.StrExpr, n.EllipsisExpr)

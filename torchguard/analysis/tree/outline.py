@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from mypy import nodes as n
 
+from torchguard.analysis.tree.syntax import last_name
 from torchguard.model.idioms import YIELD_SCOPES
-from torchguard_mypy.syntax import last_name
 
 Bound: TypeAlias = "str | n.Expression | Scope | None"
 """A dotted name that was imported, an assigned expression, a definition, or something unknown."""

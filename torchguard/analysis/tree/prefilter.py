@@ -2,13 +2,13 @@
 
 import re
 
-from torchguard.model import torch_names as known
-from torchguard.model.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER
-from torchguard.model.contexts import CONTEXTS
-from torchguard.model.holders import HOLDERS, SETTERS, STRAY_WORDS
-from torchguard.model.loaders import GENERATOR_POSITIONS
-from torchguard_mypy import stateful
-from torchguard_mypy.imports import with_parents
+from torchguard.analysis.tree.imports import with_parents
+from torchguard.model.pytorch import layers
+from torchguard.model.pytorch import names as known
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER
+from torchguard.model.pytorch.contexts import CONTEXTS
+from torchguard.model.pytorch.loaders import GENERATOR_POSITIONS
+from torchguard.model.pytorch.misspellings import HOLDERS, SETTERS, STRAY_WORDS
 
 API_FLAGS = "torchguard.flags"
 API_SEED = "torchguard.seed"
@@ -29,7 +29,7 @@ FUNCTIONS = frozenset(
 )
 """The torch functions whose calls can be findings. A rule about another one adds it here."""
 
-_LAYERS = (f"torch.nn.{name}" for name in (*stateful.NORMS, *stateful.CONTAINERS, "Module"))
+_LAYERS = (f"torch.nn.{name}" for name in (*layers.NORMS, *layers.CONTAINERS, "Module"))
 _OTHERS = (
     API_FLAGS,
     API_SEED,
@@ -40,7 +40,7 @@ _OTHERS = (
     *HOLDERS,
     *SETTERS,
     *GENERATOR_POSITIONS,
-    *stateful.MAKERS,
+    *layers.MAKERS,
     *_LAYERS,
 )
 WATCHED = frozenset(

@@ -5,17 +5,18 @@ from typing import Any
 
 from mypy import nodes as n
 
-from torchguard_mypy import imports, internals
-from torchguard_mypy.outline import Context, Field, Import, Joined, Outline, Scope
-from torchguard_mypy.syntax import (
+from torchguard.analysis.tree import imports
+from torchguard.analysis.tree.outline import Context, Field, Import, Joined, Outline, Scope
+from torchguard.analysis.tree.prefilter import may_matter
+from torchguard.analysis.tree.syntax import (
     LITERAL_TYPES,
     last_name,
     main_guard,
     subexpressions,
     typing_guard,
 )
-from torchguard_mypy.vocabulary import may_matter
-from torchguard_mypy.walk_expressions import ExpressionWalker
+from torchguard.analysis.tree.walk_expressions import ExpressionWalker
+from torchguard_mypy import internals
 
 
 def outline_module(

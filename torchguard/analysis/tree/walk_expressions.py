@@ -4,8 +4,8 @@ from typing import Literal
 
 from mypy import nodes as n
 
-from torchguard_mypy.operands import is_only_an_operand
-from torchguard_mypy.outline import (
+from torchguard.analysis.tree.operands import is_only_an_operand
+from torchguard.analysis.tree.outline import (
     Binding,
     Bound,
     Call,
@@ -16,7 +16,7 @@ from torchguard_mypy.outline import (
     Scope,
     Store,
 )
-from torchguard_mypy.syntax import CHILDREN, as_code, last_name
+from torchguard.analysis.tree.syntax import CHILDREN, as_code, last_name
 
 
 class ExpressionWalker:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import torchguard
-from torchguard.model.catalogue import DISABLED_BY_BARE_FLAGS
+from torchguard.model.pytorch.catalogue import DISABLED_BY_BARE_FLAGS
 
 from .expectations import Probes, expect, expect_block, expect_finding
 

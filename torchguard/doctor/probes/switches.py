@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 import torchguard
-from torchguard.model.catalogue import SWITCHES
-from torchguard.model.switch import Switch
-from torchguard.model.values import as_plain
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.switch import Switch
+from torchguard.model.pytorch.values import as_plain
 
 from .expectations import Failure, NotTried, Probes, expect, expect_block
 

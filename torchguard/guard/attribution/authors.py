@@ -6,10 +6,15 @@ from inspect import CO_VARARGS
 from itertools import islice
 from types import FrameType
 
-from torchguard.guard.origins import Origin, first_acting_frame, origin_of, qualified_name
-from torchguard.guard.sites import Site, site_of
-from torchguard.guard.source.scopes import Role
-from torchguard.guard.source.subjects import Subject
+from torchguard.guard.attribution.origins import (
+    Origin,
+    first_acting_frame,
+    origin_of,
+    qualified_name,
+)
+from torchguard.guard.attribution.sites import Site, site_of
+from torchguard.guard.attribution.source.restores import Role
+from torchguard.guard.attribution.source.spellings import Subject
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest
 from torchguard.model.record import Right

@@ -11,9 +11,9 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, cast
 
-from torchguard.guard.origins import Origin, first_acting_frame, origin_of
-from torchguard.guard.source.locations import position
-from torchguard.model.catalogue import BY_ATTRIBUTE
+from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
+from torchguard.guard.attribution.source.locations import position
+from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE
 from torchguard.torch_state.private import dynamo
 from torchguard.torch_state.private.dynamo import Step
 

@@ -9,11 +9,11 @@ import torch
 import wrapt
 
 import torchguard
-from torchguard.guard.entry_points import PACKAGE_FOLDERS, is_starter
-from torchguard.guard.entry_points import entry_package as entry_package
-from torchguard.guard.entry_points import is_entry_module as is_entry_module
-from torchguard.model.catalogue import BACKEND_FLAGS, BY_SETTER
-from torchguard.model.torch_names import CUDA_SEEDERS, FREEZE, GLOBAL_SEEDERS
+from torchguard.guard.attribution.entry_points import PACKAGE_FOLDERS, is_starter
+from torchguard.guard.attribution.entry_points import entry_package as entry_package
+from torchguard.guard.attribution.entry_points import is_entry_module as is_entry_module
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_SETTER
+from torchguard.model.pytorch.names import CUDA_SEEDERS, FREEZE, GLOBAL_SEEDERS
 from torchguard.torch_state import private
 
 

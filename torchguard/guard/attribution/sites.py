@@ -7,15 +7,15 @@ from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
-from torchguard.guard.origins import Origin, entry_package, is_entry_module, origin_of
-from torchguard.guard.source import bytecode, seeding
-from torchguard.guard.source.locations import Location, locate, position
-from torchguard.guard.source.scopes import Role, role_at
-from torchguard.guard.source.subjects import Subject
+from torchguard.guard.attribution.origins import Origin, entry_package, is_entry_module, origin_of
+from torchguard.guard.attribution.source import bytecode, seeding
+from torchguard.guard.attribution.source.locations import Location, locate, position
+from torchguard.guard.attribution.source.restores import Role, role_at
+from torchguard.guard.attribution.source.spellings import Subject
 from torchguard.model.config import owner_covers
 from torchguard.model.findings import Place
-from torchguard.model.frameworks import DEFAULT_OWNERS
 from torchguard.model.idioms import is_test_file
+from torchguard.model.pytorch.frameworks import DEFAULT_OWNERS
 
 _CACHE_LIMIT = 4096
 _TEXT_LIMIT = 500

@@ -7,8 +7,8 @@ from typing import TypedDict
 
 from torchguard.guard import boot
 from torchguard.model.config import Mode
+from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import Found
-from torchguard.model.switch import Value
 
 
 class Reset(TypedDict):

@@ -3,11 +3,12 @@
 import multiprocessing
 from multiprocessing.process import BaseProcess
 
-from torchguard.guard import entry_points, inheritance
+from torchguard.guard.attribution import entry_points
+from torchguard.guard.boot import inheritance
+from torchguard.guard.boot.inheritance import Inheritance
 from torchguard.guard.children import hooks
+from torchguard.guard.children.api_choices import Settings
 from torchguard.guard.children.resets import ChildResets, ParentSwitches
-from torchguard.guard.children.settings import Settings
-from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.policy import Policy
 
 

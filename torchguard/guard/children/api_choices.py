@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from torchguard.guard.inheritance import Inheritance, published
-from torchguard.guard.recorder import Recorder
-from torchguard.model.catalogue import SWITCHES
+from torchguard.guard.boot.inheritance import Inheritance, published
+from torchguard.guard.recording.recorder import Recorder
 from torchguard.model.errors import ConfigError
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.switch import Switch, Value
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.flags import flags, pin

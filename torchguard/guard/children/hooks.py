@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import torch
 
 from torchguard.guard import boot
-from torchguard.guard.inheritance import Inheritance
+from torchguard.guard.boot.inheritance import Inheritance
 
 Barrier: TypeAlias = AbstractContextManager[None, bool]
 

@@ -5,18 +5,18 @@ import time
 from functools import partial
 from multiprocessing.process import BaseProcess
 
-from torchguard.guard.authors import Author, nearest_author
+from torchguard.guard.attribution.authors import Author, nearest_author
+from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.boot.inheritance import Reset
 from torchguard.guard.children import hooks
-from torchguard.guard.children.settings import by_switch
+from torchguard.guard.children.api_choices import by_switch
 from torchguard.guard.children.torch_use import leads_to_torch
-from torchguard.guard.inheritance import Reset
-from torchguard.guard.origins import Origin, origin_of
 from torchguard.guard.policy import Policy
-from torchguard.guard.recorder import Entry, Recorder, tell_user
+from torchguard.guard.recording.recorder import Entry, Recorder, tell_user
 from torchguard.model import record
-from torchguard.model.catalogue import SWITCHES
 from torchguard.model.findings import Place
-from torchguard.model.switch import Switch, Value
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.torch_state import access
 
 RULE = "spawn-resets-flags"

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias, cast
 
-from torchguard.model.catalogue import SWITCHES
-from torchguard.model.switch import Switch, Value
-from torchguard.model.values import as_plain
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.pytorch.values import as_plain
 from torchguard.torch_state import access, determinism, private
 
 Decoder: TypeAlias = Callable[..., Mapping[Switch, object]]

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, cast
 
 import wrapt
 
-from torchguard.guard import compiled
-from torchguard.guard.recorder import Recorder
+from torchguard.guard.attribution import dynamo_frames
+from torchguard.guard.recording.recorder import Recorder
 from torchguard.model.errors import Violation
 from torchguard.torch_state import private
 from torchguard.torch_state.private import dynamo
@@ -92,14 +92,14 @@ class Patcher:
         try:
             after = None
             with self.surviving_faults:
-                after = hook(compiled.as_written(sys._getframe(1), args), args, kwargs)
+                after = hook(dynamo_frames.as_written(sys._getframe(1), args), args, kwargs)
             result = function(*args, **kwargs)
             if after is not None:
                 with self.surviving_faults:
                     after()
             return result
         except Violation as violation:
-            if compiled.is_being_traced(sys._getframe(1)):
+            if dynamo_frames.is_being_traced(sys._getframe(1)):
                 # Dynamo would disguise it. Outside the graph, the same call raises it plainly.
                 dynamo.break_graph(str(violation))
             # The traceback should end near the author's line, not deep inside the guard.
@@ -110,7 +110,7 @@ class Patcher:
 
     def _note_assignment(self, name: str) -> None:
         with self.surviving_faults:
-            compiled.note_assignment(name)
+            dynamo_frames.note_assignment(name)
 
     @cached_property
     def _imported_early(self) -> dict[int, list[tuple[dict[str, Any], str]]]:

@@ -5,16 +5,21 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+from torchguard.guard.attribution.origins import (
+    Origin,
+    first_acting_frame,
+    origin_of,
+    qualified_name,
+)
 from torchguard.guard.hooks import arguments, assignments
 from torchguard.guard.hooks.patcher import After, Hook, Patcher
 from torchguard.guard.judges.backends import BackendJudge
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
-from torchguard.guard.origins import Origin, first_acting_frame, origin_of, qualified_name
-from torchguard.model.catalogue import BACKEND_FLAGS
-from torchguard.model.switch import Switch
-from torchguard.model.tf32 import LEGACY
-from torchguard.model.torch_names import FREEZE
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS
+from torchguard.model.pytorch.names import FREEZE
+from torchguard.model.pytorch.switch import Switch
+from torchguard.model.pytorch.tf32 import LEGACY
 from torchguard.torch_state import access, private
 from torchguard.torch_state.choices import CHOICES
 

@@ -2,15 +2,15 @@
 
 import sys
 
-from torchguard.guard.authors import nearest_author, program_frames
+from torchguard.guard.attribution.authors import nearest_author, program_frames
+from torchguard.guard.attribution.sites import site_of
 from torchguard.guard.judges.reseeds import Reseeds
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
 from torchguard.guard.policy import Policy
-from torchguard.guard.sites import site_of
 from torchguard.model.findings import Place
+from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.switch import Switch, Value
 from torchguard.torch_state.provenance import NOWHERE
 
 

@@ -7,18 +7,18 @@ from types import FrameType, ModuleType
 
 import torch
 
-from torchguard.guard.authors import Author, find_author, program_frames
+from torchguard.guard.attribution.authors import Author, find_author, program_frames
+from torchguard.guard.attribution.origins import first_acting_frame
+from torchguard.guard.attribution.sites import site_of
 from torchguard.guard.judges.tf32 import Tf32Judge
-from torchguard.guard.origins import first_acting_frame
 from torchguard.guard.policy import Policy
-from torchguard.guard.sites import site_of
-from torchguard.model import advice
-from torchguard.model.catalogue import BACKEND_FLAGS, DISABLED_BY_BARE_FLAGS, SWITCHES
 from torchguard.model.findings import Place
-from torchguard.model.holders import slip
-from torchguard.model.switch import Switch, Value
-from torchguard.model.tf32 import LEGACY
-from torchguard.model.torch_names import FREEZING_MODULE
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, DISABLED_BY_BARE_FLAGS, SWITCHES
+from torchguard.model.pytorch.misspellings import slip
+from torchguard.model.pytorch.names import FREEZING_MODULE
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.pytorch.tf32 import LEGACY
+from torchguard.model.rules import advice
 from torchguard.torch_state import access, private
 
 

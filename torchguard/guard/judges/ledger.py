@@ -4,11 +4,11 @@ import os
 import threading
 from dataclasses import dataclass, field
 
-from torchguard.guard.authors import Author
-from torchguard.guard.recorder import Entry, Recorder
-from torchguard.guard.sites import Site
+from torchguard.guard.attribution.authors import Author
+from torchguard.guard.attribution.sites import Site
+from torchguard.guard.recording.recorder import Entry, Recorder
+from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.switch import Switch, Value
 from torchguard.torch_state import access
 
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import torch
 
-from torchguard.guard.authors import Author
+from torchguard.guard.attribution.authors import Author
+from torchguard.guard.attribution.source import seed_values
 from torchguard.guard.policy import Policy, loader_worker
-from torchguard.guard.source import seed_values
-from torchguard.model import advice
 from torchguard.model.findings import Advice, Place
+from torchguard.model.rules import advice
 from torchguard.torch_state.generators import numbers_were_drawn
 from torchguard.torch_state.streams import looks_chosen
 

@@ -6,14 +6,14 @@ from types import FrameType
 
 import torch
 
-from torchguard.guard.authors import Author, find_author
-from torchguard.guard.history import History
+from torchguard.guard.attribution.authors import Author, find_author
+from torchguard.guard.attribution.source.spellings import STREAMS
 from torchguard.guard.judges.reseeds import Reseeds
 from torchguard.guard.policy import Policy
-from torchguard.guard.source.subjects import STREAMS
-from torchguard.model import advice
+from torchguard.guard.recording.changes import History
 from torchguard.model.findings import Advice
 from torchguard.model.record import Right
+from torchguard.model.rules import advice
 from torchguard.torch_state import private
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.generators import cuda_has_started

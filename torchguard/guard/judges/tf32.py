@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from types import FrameType
 
-from torchguard.guard.authors import Author, find_author
+from torchguard.guard.attribution.authors import Author, find_author
 from torchguard.guard.policy import Policy
-from torchguard.model import advice
-from torchguard.model.catalogue import overlapping
-from torchguard.model.switch import Switch, Value
-from torchguard.model.tf32 import LEGACY, SUCCESSORS
+from torchguard.model.pytorch.catalogue import overlapping
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.pytorch.tf32 import LEGACY, SUCCESSORS
+from torchguard.model.rules import advice
 from torchguard.torch_state import access
 
 

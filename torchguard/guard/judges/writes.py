@@ -4,20 +4,20 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from types import FrameType
 
-from torchguard.guard.authors import Author, find_author
-from torchguard.guard.history import History
-from torchguard.guard.judges.tests import SuiteJudge
+from torchguard.guard.attribution.authors import Author, find_author
+from torchguard.guard.attribution.source.restores import Role
+from torchguard.guard.attribution.source.spellings import subject_of
+from torchguard.guard.judges.ledger import Ledger, OpenChange
 from torchguard.guard.judges.tf32 import Tf32Judge
-from torchguard.guard.ledger import Ledger, OpenChange
 from torchguard.guard.policy import Policy
-from torchguard.guard.recorder import Entry
-from torchguard.guard.source.scopes import Role
-from torchguard.guard.source.subjects import subject_of
-from torchguard.model import advice
-from torchguard.model.catalogue import overlapping
+from torchguard.guard.recording.changes import History
+from torchguard.guard.recording.recorder import Entry
+from torchguard.guard.testing.judge import SuiteJudge
+from torchguard.model.pytorch.catalogue import overlapping
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.pytorch.tf32 import overridden
 from torchguard.model.record import Right
-from torchguard.model.switch import Switch, Value
-from torchguard.model.tf32 import overridden
+from torchguard.model.rules import advice
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
 

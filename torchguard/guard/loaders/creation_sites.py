@@ -12,13 +12,13 @@ from typing import Generic, TypeVar
 
 import torch
 
-from torchguard.guard.authors import Author, nearest_author
-from torchguard.guard.loading.contents import attributes, digest
+from torchguard.guard.attribution.authors import Author, nearest_author
+from torchguard.guard.loaders.dataset_search import attributes, digest
 from torchguard.guard.policy import Policy
 from torchguard.model import record
 from torchguard.model.findings import Advice, Place
 from torchguard.model.launch import launcher_job
-from torchguard.model.waivers import waived
+from torchguard.model.rules.waivers import waived
 from torchguard.torch_state.seeds import rank
 
 T = TypeVar("T")

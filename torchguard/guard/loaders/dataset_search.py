@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.origins import Origin, origin_of
+from torchguard.guard.attribution.origins import Origin, origin_of
 
 _OBJECT_LIMIT = 2000
 _ITEM_LIMIT = 32

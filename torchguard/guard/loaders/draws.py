@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.loading.contents import digest, reachable
+from torchguard.guard.loaders.dataset_search import digest, reachable
 from torchguard.torch_state.private.loaders import bit_generator
 
 _GENERATOR_LIMIT = 16

@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from torchguard.guard.loading.contents import attributes
-from torchguard.guard.loading.fetches import FetchWatch
-from torchguard.guard.loading.generators import global_streams
-from torchguard.guard.loading.makers import Maker, Makers, peer_rank
-from torchguard.guard.loading.passes import Pass, route
+from torchguard.guard.loaders.creation_sites import Maker, Makers, peer_rank
+from torchguard.guard.loaders.dataset_search import attributes
+from torchguard.guard.loaders.draws import global_streams
+from torchguard.guard.loaders.epoch_progress import Pass, route
+from torchguard.guard.loaders.first_batches import FetchWatch
 from torchguard.guard.policy import Policy
-from torchguard.guard.recorder import Entry
+from torchguard.guard.recording.recorder import Entry
 from torchguard.model import record
 from torchguard.model.findings import Place
 from torchguard.torch_state.private import loaders as private

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from torchguard.guard.loading.contents import digest
-from torchguard.guard.loading.generators import Move, Stream, global_streams, held_streams
-from torchguard.guard.recorder import Entry, Recorder
+from torchguard.guard.loaders.dataset_search import digest
+from torchguard.guard.loaders.draws import Move, Stream, global_streams, held_streams
+from torchguard.guard.recording.recorder import Entry, Recorder
 from torchguard.model import record
 
 _WATCHED_BATCHES = 8

@@ -13,12 +13,12 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from torchguard.guard.hooks.patcher import Patcher
-from torchguard.guard.judges.samplers import SamplerJudge
 from torchguard.guard.judges.seeds import SeedJudge
-from torchguard.guard.judges.splits import SplitJudge
-from torchguard.guard.judges.streams import StreamJudge
-from torchguard.guard.loading.makers import Makers
-from torchguard.guard.loading.passes import Pass
+from torchguard.guard.loaders.creation_sites import Makers
+from torchguard.guard.loaders.duplicate_streams import StreamJudge
+from torchguard.guard.loaders.epoch_progress import Pass
+from torchguard.guard.loaders.samplers import SamplerJudge
+from torchguard.guard.loaders.splits import SplitJudge
 from torchguard.guard.policy import Policy
 from torchguard.torch_state import private
 from torchguard.torch_state.private import loaders as names

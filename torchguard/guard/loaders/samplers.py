@@ -11,12 +11,12 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from torchguard.guard.judges.seeds import SeedJudge
-from torchguard.guard.loading.contents import attributes
-from torchguard.guard.loading.makers import Maker, Makers, Notes
-from torchguard.guard.loading.passes import Pass, route
+from torchguard.guard.loaders.creation_sites import Maker, Makers, Notes
+from torchguard.guard.loaders.dataset_search import attributes
+from torchguard.guard.loaders.epoch_progress import Pass, route
 from torchguard.guard.policy import Policy
-from torchguard.model import advice, loader_advice
-from torchguard.model.waivers import waived
+from torchguard.model.rules import advice, loader_advice
+from torchguard.model.rules.waivers import waived
 
 _ROUTES_KEPT = 8
 

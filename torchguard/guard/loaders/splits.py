@@ -7,11 +7,12 @@ from types import FrameType
 import torch
 
 from torchguard.guard.judges.seeds import SeedJudge
-from torchguard.guard.loading.contents import digest, fingerprint
-from torchguard.guard.loading.makers import Maker, maker_at, peer_rank
+from torchguard.guard.loaders.creation_sites import Maker, maker_at, peer_rank
+from torchguard.guard.loaders.dataset_search import digest, fingerprint
 from torchguard.guard.policy import Policy
-from torchguard.model import advice, record
+from torchguard.model import record
 from torchguard.model.findings import Place
+from torchguard.model.rules import advice
 from torchguard.torch_state.private import loaders as private
 
 _SPLITS_A_LINE = 16

@@ -5,15 +5,15 @@ import time
 from collections.abc import Iterable
 
 from torchguard.guard.policy import loader_worker
-from torchguard.guard.recorder import Recorder
-from torchguard.model.catalogue import SWITCHES, overlapping
+from torchguard.guard.recording.recorder import Recorder
 from torchguard.model.findings import Place
+from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
+from torchguard.model.pytorch.names import SWITCH_SCOPES
+from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.switch import Switch, Value
-from torchguard.model.torch_names import SWITCH_SCOPES
 from torchguard.torch_state import access, generators, streams
 from torchguard.torch_state.provenance import NOWHERE, PROVENANCE, UNKNOWN
-from torchguard.torch_state.summary import state
+from torchguard.torch_state.state import state
 
 _ALWAYS_LENT = frozenset(SWITCHES[name] for name in SWITCH_SCOPES["torch.nn.attention.sdpa_kernel"])
 """For speed, the writes of `sdpa_kernel` reach no hook, so it may be open at any time."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from torchguard import __version__
-from torchguard.guard.record_file import RecordFile
+from torchguard.guard.recording.record_file import RecordFile
 from torchguard.model import record
 from torchguard.model.errors import Violation
 from torchguard.model.launch import launcher_rank

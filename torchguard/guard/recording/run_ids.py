@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from torchguard.guard.inheritance import Inheritance
-from torchguard.guard.record_file import make_records_folder
+from torchguard.guard.boot.inheritance import Inheritance
+from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.model import record
 from torchguard.model.launch import Job, launcher_job, launcher_rank
 

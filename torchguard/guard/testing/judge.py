@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection
 from types import FrameType
 
-from torchguard.guard.authors import Author
-from torchguard.guard.origins import Origin, first_acting_frame, origin_of
+from torchguard.guard.attribution.authors import Author
+from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
 from torchguard.guard.policy import Policy
-from torchguard.guard.suite.leaks import RULE, Write
+from torchguard.guard.testing.leaks import RULE, Write
 from torchguard.model.idioms import is_conftest
+from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.switch import Switch, Value
-from torchguard.model.waivers import waived
+from torchguard.model.rules.waivers import waived
 from torchguard.torch_state import access
 
 _SAME_MISTAKE = frozenset({RULE, "unscoped-flag", "import-side-effect"})

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from torchguard.guard.authors import Author
+from torchguard.guard.attribution.authors import Author
 from torchguard.guard.policy import Policy, found_at
-from torchguard.guard.suite.periods import Actor, Period, Turn
-from torchguard.model import advice
-from torchguard.model.catalogue import SWITCHES, overlapping
+from torchguard.guard.testing.turns import Actor, Period, Turn
 from torchguard.model.findings import Advice
-from torchguard.model.ignores import inline_ignores
+from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
+from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Found
-from torchguard.model.scope import Undo
-from torchguard.model.switch import Switch, Value
+from torchguard.model.rules import advice
+from torchguard.model.rules.ignores import inline_ignores
+from torchguard.model.undo import Undo
 from torchguard.torch_state import access, precision, snapshots
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.provenance import NOWHERE

@@ -11,7 +11,7 @@ from torchguard.model.record import Found
 
 if TYPE_CHECKING:
     from torchguard.guard.policy import Policy
-    from torchguard.guard.suite.leaks import LeakFinder
+    from torchguard.guard.testing.leaks import LeakFinder
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,6 @@ class Suite:
 
     def _attach(self, torch: object) -> None:
         with self.policy.recorder.surviving_faults:
-            from torchguard.guard.suite.leaks import LeakFinder
+            from torchguard.guard.testing.leaks import LeakFinder
 
             self.finder = LeakFinder(self.policy)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from torchguard.model.switch import Switch, Value
+from torchguard.model.pytorch.switch import Switch, Value
 
 B = "torch.backends"
 

@@ -1,7 +1,7 @@
 """torch's context managers, by what they do when they are not entered properly."""
 
-from torchguard.model import torch_names as known
-from torchguard.model.catalogue import BACKEND_FLAGS, B
+from torchguard.model.pytorch import names as known
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, B
 
 
 def _spellings(names: str, *modules: str) -> set[str]:

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from torchguard.model import torch_names as known
-from torchguard.model.catalogue import BY_ATTRIBUTE, BY_SETTER, SWITCHES, B
 from torchguard.model.errors import nearest
+from torchguard.model.pytorch import names as known
+from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, BY_SETTER, SWITCHES, B
 
 _OTHER_NAMES = {
     "": """cpu cuda cudnn cusparselt disable_global_flags flags flags_frozen kleidiai mha miopen mkl

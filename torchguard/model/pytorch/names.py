@@ -1,6 +1,6 @@
 """Names in torch, other than switches, that both halves must recognise."""
 
-from torchguard.model.catalogue import B
+from torchguard.model.pytorch.catalogue import B
 
 GLOBAL_SEEDERS = frozenset({"torch.manual_seed", "torch.random.manual_seed"})
 """Seed the CPU and every device."""

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from torchguard.model.catalogue import SWITCHES
-from torchguard.model.switch import Switch, Value
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.switch import Switch, Value
 
 CUDNN = SWITCHES["cudnn_allow_tf32"]
 MATMUL = SWITCHES["cuda_matmul_allow_tf32"]

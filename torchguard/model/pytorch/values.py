@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import cast
 
-from torchguard.model.catalogue import SWITCHES
 from torchguard.model.errors import ConfigError, unknown
-from torchguard.model.switch import Switch, Value
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.switch import Switch, Value
 
 
 def checked_values(given: Mapping[str, object]) -> dict[Switch, Value]:

@@ -5,11 +5,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from torchguard.model.catalogue import BY_ATTRIBUTE, DISABLED_BY_BARE_FLAGS
 from torchguard.model.findings import Advice
-from torchguard.model.holders import Slip
-from torchguard.model.switch import Switch
-from torchguard.model.tf32 import CUDNN, SUCCESSORS
+from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, DISABLED_BY_BARE_FLAGS
+from torchguard.model.pytorch.misspellings import Slip
+from torchguard.model.pytorch.switch import Switch
+from torchguard.model.pytorch.tf32 import CUDNN, SUCCESSORS
 
 
 def keywords(values: Mapping[Switch, str]) -> str:

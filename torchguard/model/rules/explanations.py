@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
 
-from torchguard.model.rules import Rule
+from torchguard.model.rules.registry import Rule
 
 MARK = "# reported"
 """Ends each line of an example that the rule reports."""

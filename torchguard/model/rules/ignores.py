@@ -5,7 +5,7 @@ import re
 import tokenize
 from contextlib import suppress
 
-from torchguard.model.rules import RULES
+from torchguard.model.rules.registry import RULES
 
 
 def inline_ignores(source: str, tool: str = "torchguard") -> dict[int, frozenset[str]]:

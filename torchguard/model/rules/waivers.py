@@ -2,8 +2,8 @@
 
 from contextvars import ContextVar
 
-from torchguard.model.rules import known_rules
-from torchguard.model.scope import Scope, Undo
+from torchguard.model.rules.registry import known_rules
+from torchguard.model.undo import Scope, Undo
 
 waived: ContextVar[frozenset[str]] = ContextVar("torchguard_waived", default=frozenset())
 

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from torchguard import __version__
 from torchguard.model.findings import Finding, Place
-from torchguard.model.rules import RULES
+from torchguard.model.rules.registry import RULES
 from torchguard.report.formats import ci_words
 from torchguard.report.formats.repository import Repository, Spot
 from torchguard.report.formats.sarif_rules import descriptor

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from torchguard.model.explanations import explanation, where_found
-from torchguard.model.rules import RULES
+from torchguard.model.rules.explanations import explanation, where_found
+from torchguard.model.rules.registry import RULES
 from torchguard.report.printable import printable
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from torchguard.records.timeline import Setting, State
 from torchguard.report.formats import words
 from torchguard.report.printable import counted, ranges
-from torchguard.report.timeline import Setting, State
 
 STATES_SHOWN = 4
 ROWS_SHOWN = 12

@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from torchguard.model.catalogue import SWITCHES
+from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import GROUNDS
-from torchguard.model.switch import Value
 from torchguard.report.printable import counted
 from torchguard.report.result import Report
 

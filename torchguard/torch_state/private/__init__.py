@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from torchguard.model.switch import Switch
+from torchguard.model.pytorch.switch import Switch
 
 native: Any = torch._C
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from torchguard.model.scope import Undo
+from torchguard.model.undo import Undo
 
 
 def mark_queue(module: Any, on_start: Callable[[], None]) -> Undo:

@@ -3,8 +3,8 @@
 import dis
 from types import CodeType
 
-from torchguard.guard.source.scopes import Role
-from torchguard.guard.source.subjects import Subject
+from torchguard.guard.attribution.source.restores import Role
+from torchguard.guard.attribution.source.spellings import Subject
 from torchguard.model import idioms
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from types import CodeType
 from typing import Any, TypeAlias
 
-from torchguard.model.ignores import inline_ignores
+from torchguard.model.rules.ignores import inline_ignores
 
 Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 

@@ -7,7 +7,7 @@ from itertools import islice
 from types import CodeType, FunctionType
 from typing import Any
 
-from torchguard.guard.source.files import Function, Source, source_of
+from torchguard.guard.attribution.source.files import Function, Source, source_of
 
 
 @dataclass(eq=False)

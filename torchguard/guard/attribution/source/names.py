@@ -11,10 +11,15 @@ from typing import Any
 
 import wrapt
 
-from torchguard.guard.origins import Origin, origin_of
-from torchguard.guard.source.files import Function
-from torchguard.guard.source.locations import Location, locate_function, own_nodes, statements
-from torchguard.model.catalogue import BY_ATTRIBUTE
+from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.attribution.source.files import Function
+from torchguard.guard.attribution.source.locations import (
+    Location,
+    locate_function,
+    own_nodes,
+    statements,
+)
+from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE
 from torchguard.torch_state import access
 
 _ALIAS_DEPTH = 4

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from torchguard.guard.source.locations import Location, own_nodes, statements
-from torchguard.guard.source.names import (
+from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
+from torchguard.guard.attribution.source.names import (
     definitions,
     is_variable,
     last_name,
@@ -17,7 +17,7 @@ from torchguard.guard.source.names import (
     qualify,
     value_of,
 )
-from torchguard.guard.source.subjects import Subject
+from torchguard.guard.attribution.source.spellings import Subject
 from torchguard.model import idioms
 
 _TRY = ast.Try | ast.TryStar

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from torchguard.guard.source.locations import Location, own_nodes, statements
-from torchguard.guard.source.names import last_name
+from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
+from torchguard.guard.attribution.source.names import last_name
 
 _DRAWS = re.compile(r"rand|integers|urandom|uuid|time|^seed$", re.IGNORECASE)
 _PROGRESS = re.compile("epoch|step|iter|index|idx|rank|checkpoint|ckpt|state", re.IGNORECASE)

@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchguard.guard.source.locations import Location, own_nodes, statements
-from torchguard.guard.source.names import definitions, qualify
-from torchguard.model.torch_names import GLOBAL_SEEDERS
+from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
+from torchguard.guard.attribution.source.names import definitions, qualify
+from torchguard.model.pytorch.names import GLOBAL_SEEDERS
 
 _SEEDERS = GLOBAL_SEEDERS | {
     "torchguard.seed",

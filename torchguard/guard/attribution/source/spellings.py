@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from torchguard.guard.source.locations import Location, own_nodes, statements
-from torchguard.guard.source.names import definitions, last_name, qualify
-from torchguard.model.catalogue import BACKEND_FLAGS, overlapping
-from torchguard.model.switch import Switch
-from torchguard.model.torch_names import STREAM_RESTORERS, STREAM_SCOPES, SWITCH_SCOPES
+from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
+from torchguard.guard.attribution.source.names import definitions, last_name, qualify
+from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, overlapping
+from torchguard.model.pytorch.names import STREAM_RESTORERS, STREAM_SCOPES, SWITCH_SCOPES
+from torchguard.model.pytorch.switch import Switch
 from torchguard.torch_state import private
 
 _CALL_DEPTH = 2

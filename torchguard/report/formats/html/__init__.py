@@ -9,9 +9,9 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from torchguard.model.explanations import explanations
 from torchguard.model.findings import display_path
-from torchguard.model.rules import RULES
+from torchguard.model.rules.explanations import explanations
+from torchguard.model.rules.registry import RULES
 from torchguard.report.formats import words
 from torchguard.report.formats.html import folding
 from torchguard.report.printable import counted, printable, ranges

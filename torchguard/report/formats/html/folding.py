@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from torchguard.records.lifetimes import Kind, Span, spans
+from torchguard.records.timeline import State, Step, Timeline
 from torchguard.report.formats import words
-from torchguard.report.formats.html.spans import Kind, Span, spans
 from torchguard.report.result import Run
-from torchguard.report.timeline import State, Step, Timeline
 
 T = TypeVar("T")
 

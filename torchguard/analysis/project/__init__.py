@@ -1,0 +1,1 @@
+"""What modules know of each other: a summary of each, and questions across them."""

@@ -1,0 +1,1 @@
+"""Writes this process's record. Start-up loads a part of it before torch."""

@@ -1,0 +1,1 @@
+"""The rules: their ids, their texts, and the ways to waive one."""
