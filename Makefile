@@ -36,7 +36,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 generate: $(READY)
-	$(BIN)/python tools/generate.py
+	$(BIN)/python -m tools.generate
 
 # Even an editable install copies the .pth file, so a change to it needs a new install.
 $(READY): pyproject.toml $(wildcard mypy_plugin/*.pth torchguard/guard/boot/*.pth)

@@ -4,7 +4,9 @@ To derive another, add a function to GENERATORS. A test fails while one is stale
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import astuple
 from pathlib import Path
+from typing import Any, cast
 
 from tools.stub_switches import stub_files
 from torchguard.model.pytorch.catalogue import SWITCHES
@@ -13,10 +15,11 @@ from torchguard.model.rules.explanations import (
     Example,
     at_run_time,
     explanation,
+    explanations,
     under_mypy,
     where_found,
 )
-from torchguard.model.rules.registry import RULES, Rule
+from torchguard.model.rules.registry import Rule
 
 ROOT = Path(__file__).resolve().parent.parent
 BANNER = "<!-- Written by tools/generate.py from torchguard/model. Do not edit. -->"
@@ -55,10 +58,29 @@ def rule_page(rule: Rule) -> str:
     )
 
 
+def declared_rules() -> list[Rule]:
+    """From the texts, since the registry shows a new rule only after this run."""
+    rows = ((id_, t.static, t.runtime, t.summary) for id_, t in explanations().items())
+    return [Rule(*cast(Any, row)) for row in rows]
+
+
+def rule_table() -> Files:
+    lines = [
+        '"""Written by tools/generate.py from texts/, which take too long to parse at start-up."""',
+        "",
+        "from typing import Final",
+        "",
+        "ROWS: Final = (",
+        *(f"    {astuple(rule)!r}," for rule in declared_rules()),
+        ")",
+    ]
+    yield "torchguard/model/rules/table.py", "\n".join(lines) + "\n"
+
+
 def rule_pages() -> Files:
     rows = (
         [f"[`{rule.id}`]({rule.id}.md)", rule.summary, under_mypy(rule), at_run_time(rule)]
-        for rule in RULES.values()
+        for rule in declared_rules()
     )
     index = page(
         "Rules",
@@ -67,7 +89,7 @@ def rule_pages() -> Files:
         table(["rule", "what it catches", "under mypy", "at run time"], rows),
     )
     yield "docs/rules/README.md", index
-    for rule in RULES.values():
+    for rule in declared_rules():
         yield f"docs/rules/{rule.id}.md", rule_page(rule)
 
 
@@ -128,7 +150,7 @@ def stubs() -> Files:
     return stub_files(ROOT)
 
 
-GENERATORS: list[Callable[[], Files]] = [rule_pages, switch_page, api_keywords, stubs]
+GENERATORS: list[Callable[[], Files]] = [rule_table, rule_pages, switch_page, api_keywords, stubs]
 
 
 def generated() -> dict[Path, str]:

@@ -10,6 +10,7 @@ from torchguard.model.rules.registry import RULES
 
 def test_each_rule_has_an_explanation_and_no_other_does():
     assert list(explanations()) == list(RULES)
+    assert all(rule.static or rule.runtime for rule in RULES.values())
 
 
 @pytest.mark.parametrize("rule", RULES)

@@ -1,11 +1,14 @@
-"""The longer text of each rule, for `torchguard explain` and the docs. Read on first use."""
+"""The text of each rule, for `torchguard explain`, the reports and the docs."""
 
-import os
+import tomllib
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import TypeAlias
 
 from torchguard.model.rules.registry import Rule
+
+_TEXTS = Path(__file__).with_name("texts")
 
 MARK = "# reported"
 """Ends each line of an example that the rule reports."""
@@ -16,23 +19,28 @@ Example: TypeAlias = dict[str, str]
 
 @dataclass(frozen=True)
 class Explanation:
+    """A file in texts/. The tests try its examples on each surface that it declares."""
+
+    summary: str
     what: str
     why: str
     leaves_alone: list[str]
     bad: Example
     good: Example
-
-
-def explanation(rule: str) -> Explanation:
-    return explanations()[rule]
+    static: str | None = None
+    runtime: str | None = None
+    caller: str = ""
+    """A program that runs the examples, where they are no programs themselves."""
+    ranks: int = 1
 
 
 @cache
-def explanations() -> dict[str, Explanation]:
-    import tomllib
+def explanation(rule: str) -> Explanation:
+    return Explanation(**tomllib.loads((_TEXTS / f"{rule}.toml").read_text("utf-8")))
 
-    with open(os.path.join(os.path.dirname(__file__), "explanations.toml"), "rb") as file:
-        return {rule: Explanation(**texts) for rule, texts in tomllib.load(file).items()}
+
+def explanations() -> dict[str, Explanation]:
+    return {rule: explanation(rule) for rule in sorted(p.stem for p in _TEXTS.glob("*.toml"))}
 
 
 def under_mypy(rule: Rule) -> str:
