@@ -11,9 +11,10 @@ from pathlib import Path
 from tools.html_screenshot import chromium
 from torchguard.model.findings import Finding, Occurrence, Place
 from torchguard.model.rules.registry import RULES
-from torchguard.records.timeline import Step, Timeline
+from torchguard.records.process import Launch
+from torchguard.records.timeline import TimedChange, Timeline
 from torchguard.report.formats import render
-from torchguard.report.result import Launch, Report, Run
+from torchguard.report.result import Report, Run
 
 FINDINGS, FILES, RANKS, REPEATS = 10_000, 500, 1024, 5
 FILTERS = {"text": "module_42 convolution", "rule": "unscoped-flag", "file": "7", "rank": "900"}
@@ -31,7 +32,7 @@ TIMED_FILTER = """([id, value]) => {
 
 def finding(number: int) -> Finding:
     path = f"project/package/module_{number % FILES}.py"
-    stack = tuple(Place(f"project/caller_{depth}.py", number, "step") for depth in range(8))
+    stack = tuple(Place(f"project/caller_{depth}.py", number, "change") for depth in range(8))
     return Finding(
         list(RULES)[number % len(RULES)],
         "This changes how convolution algorithms are chosen, and does not put it back",
@@ -45,11 +46,13 @@ def finding(number: int) -> Finding:
 
 
 def timeline(rank: int) -> Timeline:
-    steps = [Step(0, "seed all", None, rank, "api", Place("project/train.py", 9))]
+    changes = [TimedChange(0, "all", None, rank, "api", Place("project/train.py", 9), is_seed=True)]
     for line in range(1, 21):
         old, right = (False, "scope") if line % 2 else (True, "undo")
-        steps.append(Step(line, "cudnn_benchmark", old, not old, right, Place("model.py", line)))
-    return Timeline("node", rank, rank, 0, 60, True, tuple(steps))
+        changes.append(
+            TimedChange(line, "cudnn_benchmark", old, not old, right, Place("model.py", line))
+        )
+    return Timeline("node", rank, rank, 0, 60, True, tuple(changes))
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import torch
 
 from torchguard.cli.doctor import present
 from torchguard.doctor.examination import examine
-from torchguard.doctor.results import Verdict
+from torchguard.doctor.results import ProbeStatus
 from torchguard.model.pytorch.catalogue import SWITCHES
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -77,7 +77,7 @@ def test_without_the_guard_no_probe_of_a_hook_passes(project, monkeypatch):
     project.write({"sitecustomize.py": "import os\nos.environ['TORCHGUARD_MODE'] = 'off'"})
     monkeypatch.setenv("PYTHONPATH", str(project.root), prepend=os.pathsep)
     results = examine(["seeds", "switches", "flags", "loaders", "freezes", "record"])
-    assert [result.name for result in results if result.verdict is Verdict.WORKS] == [
+    assert [result.name for result in results if result.status is ProbeStatus.WORKS] == [
         "a write that `finally` undoes passes",
         "torchguard.flags() changes and restores",
     ]
@@ -92,7 +92,7 @@ def test_each_gpu_is_tried(tampering):
         torch.backends.cuda.is_built = lambda: True
     """)
     results = [result for result in examine(["switches", "gpus"]) if result.group == "gpus"]
-    assert {result.verdict for result in results} == {Verdict.WORKS}, results
+    assert {result.status for result in results} == {ProbeStatus.WORKS}, results
     assert [result.name[:6] for result in results[1:]] == ["cuda:0"] * 2 + ["cuda:1"] * 2
 
 

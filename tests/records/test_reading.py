@@ -3,13 +3,16 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import get_args, get_type_hints, is_typeddict
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.records import END, found, guarding, lines, process, start, tally
+from torchguard.model import record
 from torchguard.model.errors import ToolError
+from torchguard.records.process import KNOWN_EVENTS
 from torchguard.records.runs import latest_run
 from torchguard.report.formats import FORMATS, render
 from torchguard.report.merging import read_runs
@@ -129,6 +132,12 @@ def test_much_damage_is_counted_but_not_all_named():
 def test_a_newer_format_is_refused_by_name():
     with pytest.raises(ToolError, match=r"1\.jsonl is in record format 2, .* torchguard 9\.0"):
         read(process(), process(version=2, torchguard="9.0"))
+
+
+def test_every_event_of_the_format_has_a_reader():
+    shapes = [get_type_hints(shape) for shape in vars(record).values() if is_typeddict(shape)]
+    kinds = {kind for keys in shapes if "event" in keys for kind in get_args(keys["event"])}
+    assert kinds == set(KNOWN_EVENTS)
 
 
 def test_unknown_events_and_keys_are_ignored():

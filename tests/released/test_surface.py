@@ -95,7 +95,13 @@ def test_names():
 
 def test_settings(project):
     config = find_config(str(project.write({"pyproject.toml": SETTINGS}).root))
-    assert config.mode == "warn" and config.lists_owner("app.util", "go_fast")
+    assert (config.mode, config.strict) == ("warn", True)
+    assert (config.select, config.ignore) == ({"partial-seed"}, {"frozen-flag"})
+    assert config.owners == ("app.setup", "app.launchers.*", "app.util:go_fast")
+    assert config.lists_owner("app.util", "go_fast") and not config.lists_owner("app.util", "other")
+    assert config.exclude == ("third_party/",)
+    assert config.per_file_ignores == {"notebooks/*": {"global-reseed"}}
+    assert config.flags == {SWITCHES["cudnn_benchmark"]: False}
 
 
 def test_pytest_options(project):

@@ -15,12 +15,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support.records import found, lines, process, start
+from tests.support.records import escaped, found, lines, process, start
 from torchguard.cli import main
 from torchguard.model.findings import Finding, Occurrence, Place
 from torchguard.model.rules.registry import RULES
 from torchguard.report.formats import render
-from torchguard.report.printable import printable
 from torchguard.report.result import Report
 
 HEAD = "from torch.backends import cudnn\n\ndef tune():\n"
@@ -231,6 +230,12 @@ AWKWARD = [
 ]
 
 
+def test_what_a_terminal_would_obey_is_written_as_an_escape():
+    finding = Finding("partial-seed", "é😀\t\n\0\x1b[2J\x85\u2028\u202e\u2066\udce9", "a.py", 1)
+    (case,) = read_junit(render(Report((finding,), files=1), "junit"))
+    assert case[0].get("message") == r"é😀\t\n\x00\x1b[2J\x85\u2028\u202e\u2066\udce9"
+
+
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)
 @given(st.lists(st.sampled_from(AWKWARD) | st.characters(exclude_characters="/")).map("".join))
 @example("".join(AWKWARD))
@@ -245,23 +250,21 @@ def test_any_text_stays_text(words):
     report = Report((finding, finding, odd), files=1, problems=(place,))
     texts = {name: render(report, name) for name in READERS}
     for text in texts.values():
-        assert all(printable(line) == line for line in text.split("\n"))
+        assert all(escaped(line) == line for line in text.split("\n"))
 
     result, _, _ = read_sarif(texts["sarif"])["results"]
     message = result["message"]["text"].split("\n")[0].replace("{{", "{").replace("}}", "}")
-    assert (re.sub(r"\\(.)", r"\1", message) if "](" in words else message) == printable(
-        f"a{words}"
-    )
+    assert (re.sub(r"\\(.)", r"\1", message) if "](" in words else message) == escaped(f"a{words}")
     if not re.search(r"[\ud800-\udc7f\udd00-\udfff]", name):
         assert unquote_to_bytes(region(result["locations"][0])[0]).endswith(os.fsencode(name))
 
     notes = read_github(texts["github"])
     assert [note["level"] for note in notes] == ["error"] * 4
-    shown = re.sub(r"[^\r\n]+", lambda part: printable(part[0]), name)
+    shown = re.sub(r"[^\r\n]+", lambda part: escaped(part[0]), name)
     assert notes[0]["file"].endswith(shown) and notes[0]["line"] == "1"
     assert notes[0]["message"].startswith(f"{shown}:1: {shown.removesuffix('.py')}")
 
     cases = read_junit(texts["junit"])
     assert [case[0].tag for case in cases] == ["failure", "failure", "failure", "error"]
-    expected = printable(f"a{words}").replace("\uffff", "\\uffff").replace("\ufffe", "\\ufffe")
+    expected = escaped(f"a{words}").replace("\uffff", "\\uffff").replace("\ufffe", "\\ufffe")
     assert cases[0][0].get("message") == expected

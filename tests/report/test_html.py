@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.records import escaped
 from torchguard.model.findings import Finding, Occurrence, Place
-from torchguard.records.timeline import Setting, State, Step, Timeline
+from torchguard.records.process import Launch
+from torchguard.records.timeline import EndState, HeldValue, TimedChange, Timeline
 from torchguard.report.formats import render
 from torchguard.report.formats.html import PAGE
-from torchguard.report.printable import printable
-from torchguard.report.result import Comparison, Launch, Report, Run
+from torchguard.report.result import BaselineCounts, Report, Run
 
 RUN = Run((), None, 1, 0, (), ("2.13.0",), ("cudnn_benchmark",), (), (), (), 0)
 AWKWARD = "</script></noscript><b id=x>\"'&amp; {{ 1 }} <!-- \x1b[2J\n\0caf\udce9 é😀"
@@ -31,12 +32,12 @@ def many(count):
 def with_text_everywhere(words):
     place = Place(words, 2, words)
     seen = Occurrence(True, ranks=(0,), test=words, stack=(place,))
-    setting = Setting(words, words, words, words, place)
+    setting = HeldValue(words, words, words, words, place)
     run = Run(
         (words,), Launch(0, words, (words,), words), 2, 0, (0, 1), (words,), (words,), (words,),
         (words,), (place,), 1,
-        (State(((words, words),), (words,), (setting,), (setting,), (setting,), True),),
-        (Timeline(words, 1, 0, 0, 1, True, (Step(0, words, words, words, words, place),)),),
+        (EndState(((words, words),), (words,), (setting,), (setting,), (setting,), True),),
+        (Timeline(words, 1, 0, 0, 1, True, (TimedChange(0, words, words, words, words, place),)),),
     )  # fmt: skip
     finding = Finding(words, words, words, 1, words, words, (place,), seen)
     return Report((finding,) * (PAGE + 1), run, problems=(place,))
@@ -61,7 +62,7 @@ def test_no_text_changes_the_structure(text):
     words = f"a{text}z"
     page = Parsed(with_text_everywhere(words))
     assert page.tags == Parsed(with_text_everywhere("plain")).tags
-    assert printable(words) in page.text
+    assert escaped(words) in page.text
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,10 @@ def test_no_text_changes_the_structure(text):
         (Report((), replace(RUN, damaged_count=1)), ["in the lines that could be read"]),
         (Report((), replace(RUN, unfinished=1)), ["1 process recorded no end"]),
         (Report((), files=0), ["Nothing was checked"]),
-        (Report((), files=3, baseline=Comparison(4, 1)), ["No new", "3 files", "4 known, 1 fixed"]),
+        (
+            Report((), files=3, baseline=BaselineCounts(4, 1)),
+            ["No new", "3 files", "4 known, 1 fixed"],
+        ),
     ],
 )
 def test_a_report_without_findings_says_what_was_covered(report, said):
@@ -157,10 +161,10 @@ def test_the_keyboard_is_enough(show):
 
 def test_awkward_text_stays_text_in_a_browser(show):
     page = show(with_text_everywhere(AWKWARD))
-    page.fill("#text", printable(AWKWARD))
+    page.fill("#text", escaped(AWKWARD))
     page.select_option("#rule", index=1)
     page.click("#more")
-    assert page.locator("article > p").all_text_contents() == [printable(AWKWARD)] * (PAGE + 1)
+    assert page.locator("article > p").all_text_contents() == [escaped(AWKWARD)] * (PAGE + 1)
     assert page.locator("#x").count() == 0
 
 
@@ -196,8 +200,10 @@ def test_a_narrow_window_needs_no_sideways_scrolling(show):
 def test_a_rank_is_found_among_many_and_its_seed_is_exact(show):
     def timeline(rank):
         seed = 2**64 - 1 if rank == 700 else rank
-        step = Step(0, "seed all", None, seed, "api", Place("a.py", 1 + (rank == 700)))
-        return Timeline("node", rank, rank, 0, 1, True, (step,))
+        change = TimedChange(
+            0, "all", None, seed, "api", Place("a.py", 1 + (rank == 700)), is_seed=True
+        )
+        return Timeline("node", rank, rank, 0, 1, True, (change,))
 
     ranks = tuple(range(1024))
     page = show(Report((), replace(RUN, ranks=ranks, timelines=tuple(map(timeline, ranks)))))
@@ -220,8 +226,12 @@ def test_a_real_leak_runs_to_the_end_and_a_real_scope_is_short(show, tmp_path):
 
 
 def test_the_rank_filter_reaches_charts_that_are_folded_away(show):
-    steps = [Step(0, "cudnn_benchmark", False, True, "api", Place("a.py", n)) for n in range(30)]
-    timelines = tuple(Timeline("node", n, n, 0, 1, True, (step,)) for n, step in enumerate(steps))
+    changes = [
+        TimedChange(0, "cudnn_benchmark", False, True, "api", Place("a.py", n)) for n in range(30)
+    ]
+    timelines = tuple(
+        Timeline("node", n, n, 0, 1, True, (change,)) for n, change in enumerate(changes)
+    )
     page = show(Report((), replace(RUN, ranks=tuple(range(31)), timelines=timelines)))
     assert page.locator(".chart:visible").count() == 10
     page.select_option("#chart-rank", "29")

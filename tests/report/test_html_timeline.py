@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from torchguard.model.findings import Place
 from torchguard.model.record import GROUNDS
-from torchguard.records.timeline import Setting, State, Step, Timeline
+from torchguard.records.timeline import EndState, HeldValue, TimedChange, Timeline
 from torchguard.report.formats.html.folding import charts
 from torchguard.report.result import Run
 
@@ -15,16 +15,16 @@ SWITCH = "cudnn_benchmark"
 
 def process(*writes, rank=None, ended=True):
     """Each write is (right, new value[, count]); they stand on lines 1, 2 and so on."""
-    steps, old = [], False
+    changes, old = [], False
     for line, (right, new, *count) in enumerate(writes, 1):
-        steps.append(Step(line, SWITCH, old, new, right, Place("a.py", line), *count))
+        changes.append(TimedChange(line, SWITCH, old, new, right, Place("a.py", line), *count))
         old = new
-    return Timeline("node", 1, rank, 0, 9, ended, tuple(steps))
+    return Timeline("node", 1, rank, 0, 9, ended, tuple(changes))
 
 
 def state(line=None, value=True, ranks=()):
-    held = (Setting(SWITCH, value, False, "scope", Place("a.py", line)),) if line else ()
-    return State((), (), (), held, (), True, ranks=ranks)
+    held = (HeldValue(SWITCH, value, False, "scope", Place("a.py", line)),) if line else ()
+    return EndState((), (), (), held, (), True, ranks=ranks)
 
 
 def drawn(timelines, states=(), processes=1):
@@ -82,8 +82,13 @@ def test_the_one_rank_that_leaked_comes_first():
     [(lambda r: 7, "7"), (lambda r: 7 + r, "7 + rank"), (lambda r: r * r, "0, 1, 4 and 5 more")],
 )
 def test_ranks_fold_whatever_their_seeds(seed, shown):
-    steps = [Step(1, "seed all", None, seed(rank), "api", Place("a.py", 1)) for rank in range(8)]
-    [chart] = drawn(Timeline("node", 1, r, 0, 9, True, (step,)) for r, step in enumerate(steps))
+    changes = [
+        TimedChange(1, "all", None, seed(rank), "api", Place("a.py", 1), is_seed=True)
+        for rank in range(8)
+    ]
+    [chart] = drawn(
+        Timeline("node", 1, r, 0, 9, True, (change,)) for r, change in enumerate(changes)
+    )
     assert (chart.lanes[0].outcome.value, chart.lanes[0].outcome.times) == (shown, 8)
 
 
@@ -96,7 +101,7 @@ def test_ranks_fold_whatever_their_seeds(seed, shown):
 def test_every_step_is_listed_and_every_bar_can_be_seen(writes, line, ended):
     [chart] = drawn([process(*writes, ended=ended)], [state(line)])
     [lane] = chart.lanes
-    assert len(lane.entries) == len(writes)
+    assert len(lane.rows) == len(writes)
     for bar in lane.bars:
         assert bar.x >= 0 and bar.x + bar.width < 100.1
         assert bar.width >= (20 if bar.lasts else 1)

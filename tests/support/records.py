@@ -1,6 +1,7 @@
-"""Builds records as the guard writes them."""
+"""Builds records as the guard writes them, and says how their text must be shown."""
 
 import json
+import unicodedata
 
 from torchguard.model import record
 
@@ -31,6 +32,18 @@ def tally(count, undone=0, id=1):
 
 
 END = record.End(event="end", time=103.0)
+
+
+def escaped(text):
+    """An oracle for `printable`, from Unicode's own tables."""
+    directions = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+    return "".join(
+        c.encode("unicode_escape").decode()
+        if unicodedata.category(c) in {"Cc", "Cs", "Zl", "Zp"}
+        or unicodedata.bidirectional(c) in directions
+        else c
+        for c in text
+    )
 
 
 def lines(*events):

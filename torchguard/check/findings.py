@@ -63,7 +63,7 @@ def _characters(line: str, offset: int) -> int:
 
 def _place(place: Place, source: Source | None) -> Place:
     cell, line = source.locate(place.line) if source else (None, 0)
-    return Place(place.path, line, f"cell {cell}: {place.message}") if cell else place
+    return Place(place.path, line, f"cell {cell}: {place.message}", cell) if cell else place
 
 
 def _unused_ignores(

@@ -1,13 +1,12 @@
-"""The ``torchguard`` command. A subcommand is a row of COMMANDS and a module of this package."""
+"""The ``torchguard`` command. Each row of COMMANDS is a module with `add_arguments` and `run`."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Protocol, cast
 
 from torchguard import __version__
-from torchguard.cli.output import Status, complain
+from torchguard.cli.output import ExitStatus, complain
 from torchguard.model.errors import ToolError, unknown
 
 COMMANDS = {
@@ -19,25 +18,18 @@ COMMANDS = {
 }
 
 
-class Command(Protocol):
-    """What the module of a subcommand defines."""
-
-    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
-    def run(self, options: argparse.Namespace) -> int: ...
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except ToolError as error:
         complain(f"error: {error}")
     except KeyboardInterrupt:
-        return Status.INTERRUPTED
+        return ExitStatus.INTERRUPTED
     except Exception:
         # Left alone, Python would exit with 1, which means "findings".
         sys.excepthook(*sys.exc_info())
         complain("error: this is a fault in torchguard itself")
-    return Status.FAILED
+    return ExitStatus.FAILED
 
 
 def _dispatch(args: list[str]) -> int:
@@ -45,15 +37,15 @@ def _dispatch(args: list[str]) -> int:
         parser = _overview()
         parser.parse_args(args)  # Exits for --help, --version and mistakes.
         parser.print_help(sys.stderr)
-        return Status.FAILED
+        return ExitStatus.FAILED
     name, *rest = args
     if name not in COMMANDS:
         raise ToolError(unknown("command", name, COMMANDS))
     # Only the chosen command is imported, so none pays for, or needs, another's dependencies.
-    command = cast(Command, import_module(f"{__name__}.{name}"))
+    command = import_module(f"{__name__}.{name}")
     parser = argparse.ArgumentParser(prog=f"torchguard {name}", description=COMMANDS[name])
     command.add_arguments(parser)
-    return command.run(parser.parse_args(rest))
+    return int(command.run(parser.parse_args(rest)))
 
 
 def _overview() -> argparse.ArgumentParser:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from torchguard.cli.output import complain, save
 from torchguard.model.errors import ToolError
 from torchguard.report.baseline import Baseline, Coverage, compare, load_baseline
-from torchguard.report.printable import counted
+from torchguard.report.counts import counted
 from torchguard.report.result import Report
 
 

@@ -15,7 +15,7 @@ from torchguard.model.errors import ConfigError
 from torchguard.model.findings import Finding, display_path
 from torchguard.model.rules.registry import known_rules
 from torchguard.report.baseline import Coverage, compare
-from torchguard.report.printable import counted
+from torchguard.report.counts import counted
 from torchguard.report.result import Report
 
 if TYPE_CHECKING:

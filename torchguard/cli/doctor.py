@@ -8,9 +8,9 @@ from importlib import metadata
 from itertools import groupby
 
 from torchguard import __version__
-from torchguard.cli.output import Status, show
+from torchguard.cli.output import ExitStatus, show
 from torchguard.doctor.examination import examine
-from torchguard.doctor.results import Result, Verdict
+from torchguard.doctor.results import ProbeResult, ProbeStatus
 from torchguard.report.printable import printable
 
 
@@ -22,29 +22,29 @@ def run(options: argparse.Namespace) -> int:
     return present(examine())
 
 
-def present(results: Iterable[Result]) -> Status:
-    totals: Counter[Verdict] = Counter()
+def present(results: Iterable[ProbeResult]) -> ExitStatus:
+    totals: Counter[ProbeStatus] = Counter()
     for group, members in groupby(results, lambda result: result.group):
         show(f"\n{group}\n" if totals else f"{_versions()}\n\n{group}\n")
         working_switches = 0
         for result in members:
-            totals[result.verdict] += 1
-            if group == "switches" and result.verdict is Verdict.WORKS:
+            totals[result.status] += 1
+            if group == "switches" and result.status is ProbeStatus.WORKS:
                 working_switches += 1
             else:
-                _show_line(result.verdict, result.name, result.reason)
+                _show_line(result.status, result.name, result.reason)
         if working_switches:
-            _show_line(Verdict.WORKS, f"{working_switches} ways to write a switch are blocked")
+            _show_line(ProbeStatus.WORKS, f"{working_switches} ways to write a switch are blocked")
     show(
-        f"\n{totals[Verdict.WORKS]} working, {totals[Verdict.FAILS]} failing,"
-        f" {totals[Verdict.NOT_TRIED]} not tried\n"
+        f"\n{totals[ProbeStatus.WORKS]} working, {totals[ProbeStatus.FAILS]} failing,"
+        f" {totals[ProbeStatus.NOT_TRIED]} not tried\n"
     )
-    return Status.FINDINGS if totals[Verdict.FAILS] else Status.CLEAN
+    return ExitStatus.FINDINGS if totals[ProbeStatus.FAILS] else ExitStatus.CLEAN
 
 
-def _show_line(verdict: Verdict, name: str, reason: str = "") -> None:
+def _show_line(status: ProbeStatus, name: str, reason: str = "") -> None:
     because = f" ({reason})" if reason else ""
-    show(f"  {verdict:<9}  {printable(name + because)}\n")
+    show(f"  {status:<9}  {printable(name + because)}\n")
 
 
 def _versions() -> str:

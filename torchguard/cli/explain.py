@@ -3,7 +3,7 @@
 import argparse
 import textwrap
 
-from torchguard.cli.output import Status, show
+from torchguard.cli.output import ExitStatus, show
 from torchguard.model.rules.explanations import Example, explanation, where_found
 from torchguard.model.rules.registry import RULES, Rule, known_rules
 
@@ -21,7 +21,7 @@ def run(options: argparse.Namespace) -> int:
         # People paste the id with the brackets that a finding puts around it.
         (rule,) = known_rules([options.rule.strip("[] ")])
         show(_page(RULES[rule]))
-    return Status.CLEAN
+    return ExitStatus.CLEAN
 
 
 def _overview() -> str:

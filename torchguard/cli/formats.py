@@ -2,7 +2,7 @@
 
 import argparse
 
-from torchguard.cli.output import Status, complain, save, show, wants_colour
+from torchguard.cli.output import ExitStatus, complain, save, show, wants_colour
 from torchguard.model.errors import unknown
 from torchguard.report.formats import FORMATS, render
 from torchguard.report.result import Report
@@ -15,7 +15,7 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", metavar="FILE", help="write to FILE, not to standard output")
 
 
-def publish(report: Report, options: argparse.Namespace) -> Status:
+def publish(report: Report, options: argparse.Namespace) -> ExitStatus:
     to_file = options.output not in (None, "-")
     text = render(report, options.format, colour=not to_file and wants_colour())
     if to_file:
@@ -27,11 +27,11 @@ def publish(report: Report, options: argparse.Namespace) -> Status:
         for caveat in report.caveats():
             complain(f"warning: {caveat}")
     if report.problems:
-        return Status.FAILED
+        return ExitStatus.FAILED
     if report.findings:
-        return Status.FINDINGS
+        return ExitStatus.FINDINGS
     # A guard that could not start must not pass a CI job.
-    return Status.FAILED if report.run and report.run.guard_failed else Status.CLEAN
+    return ExitStatus.FAILED if report.run and report.run.guard_failed else ExitStatus.CLEAN
 
 
 def _known_format(name: str) -> str:

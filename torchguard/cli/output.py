@@ -11,7 +11,7 @@ from torchguard.model.errors import ToolError
 from torchguard.report.printable import printable
 
 
-class Status(IntEnum):
+class ExitStatus(IntEnum):
     CLEAN = 0
     FINDINGS = 1
     FAILED = 2

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import IO
 
 from torchguard.cli.formats import publish
-from torchguard.cli.output import Status, complain
+from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
 from torchguard.guard import boot
 from torchguard.guard.boot.inheritance import Inheritance
@@ -47,11 +47,11 @@ def run(options: argparse.Namespace) -> int:
         complain(f"{MODE_VARIABLE} is off, so nothing was guarded")
         return end_like(status)
     try:
-        verdict = _report(handed_down, signatures)
+        outcome = _report(handed_down, signatures)
     except ToolError as error:
         complain(f"{'warning' if status else 'error'}: {error}")
-        verdict = Status.FAILED
-    return end_like(status) or verdict
+        outcome = ExitStatus.FAILED
+    return end_like(status) or outcome
 
 
 def _check_settings(command: list[str]) -> None:
@@ -82,21 +82,21 @@ def _environment(handed_down: Inheritance, roll: str) -> dict[str, str]:
     return variables
 
 
-def _report(ours: Inheritance, signatures: list[str]) -> Status:
+def _report(ours: Inheritance, signatures: list[str]) -> ExitStatus:
     """Raises ToolError where a clean result would claim more than is known."""
     names = dict.fromkeys([ours.run, *filter(None, signatures)])
     folders = [os.path.join(ours.folder, name) for name in names]
-    verdict = Status.CLEAN
+    outcome = ExitStatus.CLEAN
     if runs := [run for run in folders if os.path.isdir(run) and any(record_files(run))]:
         # Standard output belongs to the command.
         with redirect_stdout(sys.stderr):
-            verdict = publish(read_runs(runs), argparse.Namespace(format="text", output=None))
-    if boot.UNGUARDED in signatures and verdict is not Status.FINDINGS:
+            outcome = publish(read_runs(runs), argparse.Namespace(format="text", output=None))
+    if boot.UNGUARDED in signatures and outcome is not ExitStatus.FINDINGS:
         raise ToolError(
             "the guard could not start in every process, so this run is not known clean"
         )
     if runs:
-        return verdict
+        return outcome
     if not signatures:
         raise ToolError(
             "nothing was guarded: the command started no Python that has torchguard."
@@ -105,4 +105,4 @@ def _report(ours: Inheritance, signatures: list[str]) -> Status:
     if any(signatures):
         raise ToolError(f"no record was kept in {display_path(ours.folder)}, so nothing is known")
     complain("nothing was guarded: no Python that has torchguard imported torch")
-    return Status.CLEAN
+    return ExitStatus.CLEAN

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from torchguard.doctor import results
-from torchguard.doctor.results import GROUPS, Result, Verdict
+from torchguard.doctor.results import GROUPS, ProbeResult, ProbeStatus
 from torchguard.model.errors import ToolError
 
 PATIENCE = 180
@@ -25,7 +25,7 @@ _LONGEST_TMPDIR = 64
 _HERE = Path(__file__).resolve().parent
 
 
-def examine(groups: Sequence[str] = GROUPS, patience: float = PATIENCE) -> Iterator[Result]:
+def examine(groups: Sequence[str] = GROUPS, patience: float = PATIENCE) -> Iterator[ProbeResult]:
     """Each result as it comes. Raises ToolError if the probes cannot run at all."""
     for module, name in (("torch", "PyTorch"), ("wrapt", "wrapt")):
         if find_spec(module) is None:
@@ -44,9 +44,9 @@ class _Examination:
         self._log = folder / "results.jsonl"
         self._output = folder / "output.txt"
         self._command = [sys.executable, "-m", "probes", str(self._log), *groups]
-        self._seen: list[Result] = []
+        self._seen: list[ProbeResult] = []
 
-    def run(self) -> Iterator[Result]:
+    def run(self) -> Iterator[ProbeResult]:
         self._lay_out_project()
         while True:
             seen_before = len(self._seen)
@@ -59,9 +59,9 @@ class _Examination:
             last = self._seen[-1] if len(self._seen) > seen_before else None
             if last == results.END:
                 return
-            if last is None or last.verdict is not Verdict.BEGUN:
+            if last is None or last.status is not ProbeStatus.BEGUN:
                 raise ToolError(f"cannot run a guarded program: {self._fate(status)}")
-            yield replace(last, verdict=Verdict.FAILS, reason=self._fate(status))
+            yield replace(last, status=ProbeStatus.FAILS, reason=self._fate(status))
 
     def _lay_out_project(self) -> None:
         # The guard trusts code in its own folder, so only a copy is judged as a user's would be.
@@ -84,14 +84,14 @@ class _Examination:
                 start_new_session=True,
             )
 
-    def _follow(self, child: "subprocess.Popen[bytes]") -> Iterator[Result]:
+    def _follow(self, child: "subprocess.Popen[bytes]") -> Iterator[ProbeResult]:
         """Until the child ends, or has been silent for too long."""
         deadline = time.monotonic() + PATIENCE
         while True:
             has_ended = child.poll() is not None
             for result in results.read(self._log)[len(self._seen) :]:
                 self._seen.append(result)
-                if result.verdict is not Verdict.BEGUN:
+                if result.status is not ProbeStatus.BEGUN:
                     yield result
                 patience = _TIME_TO_CLEAN_UP if result == results.END else self._patience
                 deadline = time.monotonic() + patience

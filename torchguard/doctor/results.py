@@ -9,7 +9,7 @@ GROUPS = ("seeds", "switches", "flags", "loaders", "children", "gpus", "freezes"
 """In the order in which they run: seeding, starting CUDA and freezing cannot be undone."""
 
 
-class Verdict(StrEnum):
+class ProbeStatus(StrEnum):
     BEGUN = "begun"
     WORKS = "works"
     FAILS = "FAILS"
@@ -17,23 +17,23 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Result:
+class ProbeResult:
     group: str
     name: str
-    verdict: Verdict
+    status: ProbeStatus
     reason: str = ""
 
 
-END = Result("", "", Verdict.BEGUN)
+END = ProbeResult("", "", ProbeStatus.BEGUN)
 """The last line, once every probe has run. An exit status of 0 would not prove that."""
 
 
-def append(path: Path, result: Result) -> None:
+def append(path: Path, result: ProbeResult) -> None:
     with path.open("a") as file:
         file.write(json.dumps(asdict(result)) + "\n")
 
 
-def read(path: Path) -> list[Result]:
+def read(path: Path) -> list[ProbeResult]:
     *whole_lines, _ = path.read_text().split("\n")
     rows = map(json.loads, whole_lines)
-    return [Result(**{**row, "verdict": Verdict(row["verdict"])}) for row in rows]
+    return [ProbeResult(**{**row, "status": ProbeStatus(row["status"])}) for row in rows]

@@ -14,6 +14,8 @@ class Place:
     path: str
     line: int
     message: str = ""
+    cell: int | None = None
+    """In a notebook: as in `Finding`. The message names it too."""
 
     def __str__(self) -> str:
         return f"{display_path(self.path)}:{self.line}" if self.line else display_path(self.path)

@@ -10,7 +10,8 @@ import pytest
 from torchguard.guard.testing.turns import Suite
 from torchguard.model.findings import Place
 from torchguard.model.record import Found
-from torchguard.report.printable import counted, printable
+from torchguard.report.counts import counted
+from torchguard.report.printable import printable
 
 _LEAK = "leaked-flag"
 _MESSAGES_PER_PLACE = 5

@@ -1,13 +1,14 @@
 """What one process noted about its data loading, to be compared with the others."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
+from typing import Any
 
 from torchguard.model.findings import Place
 from torchguard.records.events import field, optional_number, places
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class CreationLine:
     """The line that made a loader or split."""
 
     path: str
@@ -17,8 +18,8 @@ class Origin:
 
 
 @dataclass(slots=True)
-class Epoch:
-    origin: Origin
+class EpochSeen:
+    origin: CreationLine
     name: str
     series: str
     job: str
@@ -30,7 +31,7 @@ class Epoch:
 
 
 @dataclass(slots=True)
-class Stream:
+class StreamSeen:
     epoch: str
     worker: int | None
     generator: str
@@ -41,51 +42,46 @@ class Stream:
 
 
 @dataclass(slots=True)
-class Split:
-    origin: Origin
+class SplitSeen:
+    origin: CreationLine
     job: str
     rank: int
     data: str
     parts: str
 
 
-class Observations:
+class LoaderEvents:
     def __init__(self) -> None:
-        self.epochs: list[Epoch] = []
-        self.streams: list[Stream] = []
-        self.splits: list[Split] = []
-        self.by_id: dict[int, Epoch | Stream] = {}
+        self.epochs: list[EpochSeen] = []
+        self.streams: list[StreamSeen] = []
+        self.splits: list[SplitSeen] = []
+        self.by_id: dict[int, EpochSeen | StreamSeen] = {}
 
     def epoch(self, event: object) -> None:
-        epoch = self.by_id[field(event, "id", int)] = Epoch(
-            _origin(event),
-            field(event, "epoch", str),
-            field(event, "series", str),
-            field(event, "job", str),
-            optional_number(event, "rank"),
-            optional_number(event, "seed"),
-            field(event, "seeds_workers", bool),
-            field(event, "trains", bool),
+        epoch = EpochSeen(
+            _origin(event), field(event, "epoch", str), *_values(event, EpochSeen, after=2)
         )
+        self.by_id[field(event, "id", int)] = epoch
         self.epochs.append(epoch)
 
     def stream(self, event: object) -> None:
-        stream = self.by_id[field(event, "id", int)] = Stream(
-            field(event, "epoch", str),
-            optional_number(event, "worker"),
-            field(event, "generator", str),
-            field(event, "held", bool),
-            field(event, "state", str),
-            field(event, "items", str),
-        )
+        stream = self.by_id[field(event, "id", int)] = StreamSeen(*_values(event, StreamSeen))
         self.streams.append(stream)
 
     def split(self, event: object) -> None:
-        job, rank = field(event, "job", str), field(event, "rank", int)
-        data, parts = field(event, "data", str), field(event, "parts", str)
-        self.splits.append(Split(_origin(event), job, rank, data, parts))
+        values = _values(event, SplitSeen, after=1)
+        self.splits.append(SplitSeen(_origin(event), *values))
 
 
-def _origin(event: object) -> Origin:
+def _values(event: object, kind: Any, after: int = 0) -> list[Any]:
+    """For the required fields of a dataclass, each from the key of its name."""
+    wanted: list[Any] = [f for f in fields(kind)[after:] if f.default is MISSING]
+    return [
+        field(event, f.name, f.type) if isinstance(f.type, type) else optional_number(event, f.name)
+        for f in wanted
+    ]
+
+
+def _origin(event: object) -> CreationLine:
     path, line = field(event, "path", str), field(event, "line", int)
-    return Origin(path, line, field(event, "source", str, ""), places(event, "stack"))
+    return CreationLine(path, line, field(event, "source", str, ""), places(event, "stack"))

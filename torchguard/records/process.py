@@ -15,10 +15,22 @@ from torchguard.records.events import (
     places,
     strings,
 )
-from torchguard.records.loader_events import Observations
-from torchguard.records.states import Steps
+from torchguard.records.loader_events import LoaderEvents
+from torchguard.records.states import StateEvents
 from torchguard.records.timeline import Timeline
-from torchguard.report.result import NAMED_DAMAGE, Launch
+
+NAMED_DAMAGE = 10
+"""Damaged lines past this many are only counted."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a process was started."""
+
+    time: float
+    run: str
+    argv: tuple[str, ...]
+    mode: str
 
 
 @dataclass
@@ -49,8 +61,8 @@ class Process:
         self.switches: tuple[str, ...] = ()
         self.unguarded: tuple[str, ...] = ()
         self.sightings: list[Sighting] = []
-        self.observations = Observations()
-        self.steps = Steps()
+        self.loader_events = LoaderEvents()
+        self.state_events = StateEvents()
         self.notices: list[str] = []
         self.ended = False
         self.events = 0
@@ -65,9 +77,9 @@ class Process:
             raise ToolError(f"cannot read {display_path(path)}: {error.strerror}") from None
 
     def timeline(self) -> Timeline:
-        steps, end = self.steps.ordered(), self._last_time
-        start = self.launch.time if self.launch else min((s.time for s in steps), default=end)
-        return Timeline(self._host, self._pid, self.rank, start, end, self.ended, steps)
+        changes, end = self.state_events.ordered(), self._last_time
+        start = self.launch.time if self.launch else min((s.time for s in changes), default=end)
+        return Timeline(self._host, self._pid, self.rank, start, end, self.ended, changes)
 
     def _read_line(self, number: int, line: str) -> None:
         try:
@@ -131,10 +143,10 @@ class Process:
         id = field(event, "id", int)
         if sighting := self._by_id.get(id):
             sighting.count, sighting.undone = totals
-        elif observation := self.observations.by_id.get(id):
+        elif observation := self.loader_events.by_id.get(id):
             observation.undone = totals[1]
-        elif step := self.steps.by_id.get(id):
-            self.steps.by_id[id] = replace(step, count=totals[0])
+        elif change := self.state_events.by_id.get(id):
+            self.state_events.by_id[id] = replace(change, count=totals[0])
 
     def _notice(self, event: object) -> None:
         self.notices.append(field(event, "message", str))
@@ -147,13 +159,16 @@ _HANDLERS: dict[str, Callable[[Process, object], None]] = {
     "start": Process._start,
     "guarding": Process._guarding,
     "finding": Process._finding,
-    "change": lambda process, event: process.steps.change(event),
-    "seed": lambda process, event: process.steps.seed(event),
-    "state": lambda process, event: process.steps.state(event),
-    "epoch": lambda process, event: process.observations.epoch(event),
-    "stream": lambda process, event: process.observations.stream(event),
-    "split": lambda process, event: process.observations.split(event),
+    "change": lambda process, event: process.state_events.change(event),
+    "seed": lambda process, event: process.state_events.seed(event),
+    "state": lambda process, event: process.state_events.state(event),
+    "epoch": lambda process, event: process.loader_events.epoch(event),
+    "stream": lambda process, event: process.loader_events.stream(event),
+    "split": lambda process, event: process.loader_events.split(event),
+    "allowed": lambda process, event: None,  # What the user waived is not reported.
     "tally": Process._tally,
     "notice": Process._notice,
     "end": Process._end,
 }
+KNOWN_EVENTS = tuple(_HANDLERS)
+"""A test holds these equal to the events of `model.record`. Others are from a later release."""

@@ -3,14 +3,12 @@
 import math
 import os
 from collections.abc import Iterator
-from typing import get_args, get_type_hints
 
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
 from torchguard.records.events import Damaged, field, numbered_lines, parse
-
-_EVENTS = [get_args(get_type_hints(event)["event"])[0] for event in get_args(record.Event)]
+from torchguard.records.process import KNOWN_EVENTS
 
 
 def latest_run(folder: str) -> str:
@@ -56,7 +54,7 @@ def _started(path: str) -> float | None:
     """None for some other program's file: records may share a folder with a job's logs."""
     try:
         first = parse(next(numbered_lines(path), (0, ""))[1])
-        if not isinstance(first, dict) or first.get("event") not in _EVENTS:
+        if not isinstance(first, dict) or first.get("event") not in KNOWN_EVENTS:
             return None
         return field(first, "time", float)
     except (Damaged, OSError):

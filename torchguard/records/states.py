@@ -2,35 +2,39 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from typing import cast
+from typing import TypeAlias, cast
 
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Value
 from torchguard.records.events import Damaged, field, strings
-from torchguard.records.timeline import Setting, State, Step
+from torchguard.records.grouping import grouped
+from torchguard.records.timeline import EndState, HeldValue, TimedChange
+
+ProcessEnd: TypeAlias = tuple[float, int | None, EndState]
+"""When a process started, its rank, and how it ended."""
 
 
-class Steps:
+class StateEvents:
     """The `change`, `seed` and `state` events of one process."""
 
     def __init__(self) -> None:
-        self.by_id: dict[int, Step] = {}
-        self._final: State | None = None
+        self.by_id: dict[int, TimedChange] = {}
+        self._final: EndState | None = None
 
     def change(self, event: object) -> None:
         self._add(event, field(event, "switch", str), _value(event, "old"), _value(event, "new"))
 
     def seed(self, event: object) -> None:
-        self._add(event, f"seed {field(event, 'devices', str)}", None, _value(event, "seed"))
+        self._add(event, field(event, "devices", str), None, _value(event, "seed"), is_seed=True)
 
     def state(self, event: object) -> None:
         switches = field(event, "switches", dict)
-        self._final = State(
+        self._final = EndState(
             versions=tuple((str(k), str(v)) for k, v in field(event, "versions", dict).items()),
             devices=strings(event, "devices"),
             seeds=tuple(
-                _setting(f"seed {field(entry, 'devices', str)}", entry, "seed")
+                _setting(field(entry, "devices", str), entry, "seed")
                 for entry in field(event, "seeds", list)
             ),
             switches=tuple(_setting(name, entry, "value") for name, entry in switches.items()),
@@ -39,45 +43,42 @@ class Steps:
             initial_seed=field(event, "initial_seed", int),
         )
 
-    def ordered(self) -> tuple[Step, ...]:
-        return tuple(sorted(self.by_id.values(), key=lambda step: step.time))
+    def ordered(self) -> tuple[TimedChange, ...]:
+        return tuple(sorted(self.by_id.values(), key=lambda change: change.time))
 
-    def end_state(self, *, was_killed: bool) -> State | None:
+    def end_state(self, *, was_killed: bool) -> EndState | None:
         """None for a process, such as a loader worker, that has no state of its own to tell."""
-        steps = self.ordered()
-        if self._final is None and not (was_killed and steps):
+        changes = self.ordered()
+        if self._final is None and not (was_killed and changes):
             return None
-        scoped = (_as_setting(step) for step in steps if step.right == "scope" and not step.is_seed)
-        return replace(self._final or _pieced_together(steps), scoped=tuple(scoped))
+        scoped = (
+            _as_setting(change)
+            for change in changes
+            if change.right == "scope" and not change.is_seed
+        )
+        return replace(self._final or _pieced_together(changes), scoped=tuple(scoped))
 
-    def _add(self, event: object, subject: str, old: Value, new: Value) -> None:
+    def _add(self, event: object, name: str, old: Value, new: Value, is_seed: bool = False) -> None:
         time, right = field(event, "time", float), field(event, "right", str)
-        self.by_id[field(event, "id", int)] = Step(time, subject, old, new, right, _place(event))
+        change = TimedChange(time, name, old, new, right, _place(event), is_seed=is_seed)
+        self.by_id[field(event, "id", int)] = change
 
 
-class States:
-    """Processes that differ only in the numbers of their seeds share one entry."""
-
-    def __init__(self) -> None:
-        self._groups: dict[Hashable, list[tuple[float, int | None, State]]] = {}
-
-    def add(self, state: State, rank: int | None, start: float) -> None:
-        seeders = tuple((seed.subject, seed.place) for seed in state.seeds)
-        key = (replace(state, seeds=(), initial_seed=None), seeders)
-        self._groups.setdefault(key, []).append((start, rank, state))
-
-    def folded(self) -> tuple[State, ...]:
-        states = [_fold(group) for group in sorted(self._groups.values(), key=_earliest)]
-        # A launcher, or a helper process, that touched nothing would only distract.
-        telling = [s for s in states if s.seeds or s.switches or s.scoped or s.ranks]
-        return tuple(telling or states[:1])
+def fold_states(ends: list[ProcessEnd]) -> tuple[EndState, ...]:
+    """Processes that differ only in the numbers of their seeds share one state."""
+    groups = sorted(grouped(ends, _less_seeds), key=lambda group: min(end[0] for end in group))
+    states = list(map(_fold, groups))
+    # A launcher, or a helper process, that touched nothing would only distract.
+    telling = [s for s in states if s.seeds or s.switches or s.scoped or s.ranks]
+    return tuple(telling or states[:1])
 
 
-def _earliest(group: list[tuple[float, int | None, State]]) -> float:
-    return min(start for start, _, _ in group)
+def _less_seeds(end: ProcessEnd) -> Hashable:
+    *_, state = end
+    return replace(state, seeds=(), initial_seed=None), *((s.subject, s.place) for s in state.seeds)
 
 
-def _fold(group: list[tuple[float, int | None, State]]) -> State:
+def _fold(group: list[ProcessEnd]) -> EndState:
     _, _, first = min(group, key=lambda member: (member[1] or 0, member[0]))
     return replace(
         first,
@@ -87,30 +88,32 @@ def _fold(group: list[tuple[float, int | None, State]]) -> State:
     )
 
 
-def _pieced_together(steps: tuple[Step, ...]) -> State:
-    seeds = (_as_setting(step) for step in steps if step.is_seed and step.right != "scope")
-    return State((), (), tuple(seeds), tuple(_last_values(steps)), (), is_exact=False)
+def _pieced_together(changes: tuple[TimedChange, ...]) -> EndState:
+    seeds = (
+        _as_setting(change) for change in changes if change.is_seed and change.right != "scope"
+    )
+    return EndState((), (), tuple(seeds), tuple(_last_values(changes)), (), is_exact=False)
 
 
-def _last_values(steps: tuple[Step, ...]) -> Iterator[Setting]:
-    lasting: dict[str, list[Step]] = {}
-    for step in steps:
-        earlier = lasting.setdefault(step.subject, [])
-        if step.right == "undo":
+def _last_values(changes: tuple[TimedChange, ...]) -> Iterator[HeldValue]:
+    lasting: dict[str, list[TimedChange]] = {}
+    for change in changes:
+        earlier = lasting.setdefault(change.subject, [])
+        if change.right == "undo":
             del earlier[-1:]
-        elif not step.is_seed:
-            earlier.append(step)
+        elif not change.is_seed:
+            earlier.append(change)
     return (_as_setting(earlier[-1]) for earlier in lasting.values() if earlier)
 
 
-def _as_setting(step: Step) -> Setting:
-    default = SWITCHES[step.subject].default if step.subject in SWITCHES else None
-    return Setting(step.subject, step.new, default, step.right, step.place)
+def _as_setting(change: TimedChange) -> HeldValue:
+    default = SWITCHES[change.subject].default if change.subject in SWITCHES else None
+    return HeldValue(change.subject, change.new, default, change.right, change.place)
 
 
-def _setting(subject: str, entry: object, key: str) -> Setting:
+def _setting(subject: str, entry: object, key: str) -> HeldValue:
     right = field(entry, "right", str)
-    return Setting(subject, _value(entry, key), _value(entry, "default"), right, _place(entry))
+    return HeldValue(subject, _value(entry, key), _value(entry, "default"), right, _place(entry))
 
 
 def _place(event: object) -> Place:

@@ -8,12 +8,12 @@ from torchguard.model.pytorch.switch import Value
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TimedChange:
     """The first time that one line gave a switch one value, or set one seed."""
 
     time: float
     subject: str
-    """A switch's keyword; for a seed, ``seed`` and the devices, as in ``seed all``."""
+    """A switch's keyword; for a seed, its devices, as in ``all``."""
     old: Value
     new: Value
     """For a seed, the seed; None where a line set too many to tell apart."""
@@ -22,10 +22,7 @@ class Step:
     place: Place
     """Its path is empty where the origin is unknown."""
     count: int = 1
-
-    @property
-    def is_seed(self) -> bool:
-        return self.subject.startswith("seed ")
+    is_seed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,16 +34,16 @@ class Timeline:
     end: float
     """Of its last event, if it recorded no end."""
     ended: bool
-    steps: tuple[Step, ...]
+    changes: tuple[TimedChange, ...]
     """Oldest first."""
 
 
 @dataclass(frozen=True)
-class Setting:
+class HeldValue:
     """A switch or a seed as it stood, and who had set it."""
 
     subject: str
-    """As in `Step`."""
+    """As in `TimedChange`."""
     value: Value
     default: Value
     right: str
@@ -60,15 +57,15 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class State:
+class EndState:
     """What one or more processes had in common when they ended."""
 
     versions: tuple[tuple[str, str], ...]
     devices: tuple[str, ...]
-    seeds: tuple[Setting, ...]
-    switches: tuple[Setting, ...]
+    seeds: tuple[HeldValue, ...]
+    switches: tuple[HeldValue, ...]
     """Those that differed from torch's default, or were chosen on purpose."""
-    scoped: tuple[Setting, ...]
+    scoped: tuple[HeldValue, ...]
     """Values that held only inside a scope."""
     is_exact: bool
     """False if the processes were killed, so that it is pieced together from their changes."""
@@ -85,8 +82,7 @@ class State:
             "devices": list(self.devices),
             "initial_seed": self.initial_seed,
             "seeds": [
-                {"devices": s.subject.removeprefix("seed "), "seed": s.value, **s.origin_to_json()}
-                for s in self.seeds
+                {"devices": s.subject, "seed": s.value, **s.origin_to_json()} for s in self.seeds
             ],
             "switches": {s.subject: s.to_json() for s in self.switches},
             "scoped": [{"switch": s.subject, **s.to_json()} for s in self.scoped],

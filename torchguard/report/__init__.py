@@ -1,1 +1,1 @@
-"""Turns records into findings, and findings into text: runs -> process -> merging -> formats."""
+"""Judges and presents findings: merges a run's processes, applies baselines, and renders."""

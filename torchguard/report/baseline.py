@@ -12,17 +12,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from torchguard.model.encoding import saved_encoding
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding
 from torchguard.records.events import Damaged, field
 from torchguard.report.identity import code_of, is_fileless, portable
-from torchguard.report.result import Comparison
+from torchguard.report.result import BaselineCounts
 
 VERSION = 1
 
 
-class Key(NamedTuple):
+class BaselineKey(NamedTuple):
     path: str
     """Relative to the baseline's folder."""
     rule: str
@@ -43,11 +42,11 @@ class Coverage(NamedTuple):
 @dataclass(frozen=True)
 class Baseline:
     path: str
-    entries: Counter[Key]
+    entries: Counter[BaselineKey]
 
     def unlisted(self, findings: Sequence[Finding], coverage: Coverage) -> set[int]:
         """The indexes of the findings that it does not accept. Earlier twins are accepted first."""
-        left: Counter[Key] = Counter()
+        left: Counter[BaselineKey] = Counter()
         for key, count in self.entries.items():
             # A run's entry may outlive its line, and must not hide the line's return from `check`.
             if coverage.program or not key.program:
@@ -79,18 +78,20 @@ class Baseline:
     def _folder(self) -> str:
         return os.path.realpath(os.path.dirname(os.path.abspath(self.path)))
 
-    def _keys(self, findings: Iterable[Finding], coverage: Coverage) -> Counter[Key]:
+    def _keys(self, findings: Iterable[Finding], coverage: Coverage) -> Counter[BaselineKey]:
         return Counter(self._key(finding, coverage) for finding in findings)
 
-    def _key(self, finding: Finding, coverage: Coverage) -> Key:
+    def _key(self, finding: Finding, coverage: Coverage) -> BaselineKey:
         path = portable(finding.path) if coverage.program else finding.path
         if not is_fileless(path):
             folder, name = os.path.split(path)
             with suppress(ValueError):  # A NUL, or another drive.
                 path = os.path.relpath(os.path.join(os.path.realpath(folder), name), self._folder)
-        return Key(path.replace("\\", "/"), finding.rule, code_of(finding.source), coverage.program)
+        return BaselineKey(
+            path.replace("\\", "/"), finding.rule, code_of(finding.source), coverage.program
+        )
 
-    def _is_settled(self, key: Key, coverage: Coverage) -> bool:
+    def _is_settled(self, key: BaselineKey, coverage: Coverage) -> bool:
         if bool(key.program) != bool(coverage.program):
             return False
         path = os.path.normpath(os.path.join(self._folder, key.path))
@@ -103,20 +104,19 @@ class Baseline:
 
 def compare(
     baselines: Sequence[Baseline], findings: Iterable[Finding], coverage: Coverage
-) -> tuple[tuple[Finding, ...], Comparison]:
+) -> tuple[tuple[Finding, ...], BaselineCounts]:
     """The findings that no baseline lists, and the count of the others."""
     ordered = sorted(findings, key=lambda f: (f.path, f.cell or 0, f.line))
     new = set(range(len(ordered))).intersection(*(b.unlisted(ordered, coverage) for b in baselines))
     fixed = sum(baseline.fixed(ordered, coverage) for baseline in baselines)
-    return tuple(ordered[i] for i in sorted(new)), Comparison(len(ordered) - len(new), fixed)
+    return tuple(ordered[i] for i in sorted(new)), BaselineCounts(len(ordered) - len(new), fixed)
 
 
 def load_baseline(path: str, *, may_be_missing: bool = False) -> Baseline:
     """Raises ToolError."""
     try:
         with open(path, "rb") as file:
-            data = file.read()
-        return Baseline(path, _entries(json.loads(data.decode(saved_encoding(data))), path))
+            return Baseline(path, _entries(json.loads(file.read()), path))
     except FileNotFoundError:
         if may_be_missing:
             return Baseline(path, Counter())
@@ -129,22 +129,24 @@ def load_baseline(path: str, *, may_be_missing: bool = False) -> Baseline:
         ) from None
 
 
-def _entries(document: object, path: str) -> Counter[Key]:
+def _entries(document: object, path: str) -> Counter[BaselineKey]:
     version = field(document, "version", int)
     if version > VERSION:
         raise ToolError(
             f"{path} is in baseline format {version}; this torchguard reads format {VERSION},"
             " so upgrade it"
         )
-    entries: Counter[Key] = Counter()
+    entries: Counter[BaselineKey] = Counter()
     for entry in field(document, "findings", list):
         file, rule, source = (field(entry, name, str) for name in ("path", "rule", "source"))
-        key = Key(file.replace("\\", "/"), rule, code_of(source), field(entry, "program", str, ""))
+        key = BaselineKey(
+            file.replace("\\", "/"), rule, code_of(source), field(entry, "program", str, "")
+        )
         entries[key] += field(entry, "count", int)
     return +entries
 
 
-def _row(key: Key, count: int) -> str:
+def _row(key: BaselineKey, count: int) -> str:
     row = key._asdict() | {"count": count}
     if not key.program:
         del row["program"]

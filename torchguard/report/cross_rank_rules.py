@@ -2,23 +2,43 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import combinations
+from itertools import chain, combinations, islice
+from typing import Literal, TypeAlias
 
 from torchguard.model.findings import Advice, Finding, Occurrence
-from torchguard.model.rules import loader_advice
-from torchguard.model.rules.loader_advice import Sharers
-from torchguard.records.loader_events import Epoch, Observations, Origin, Split, Stream
+from torchguard.records.grouping import grouped
+from torchguard.records.loader_events import (
+    CreationLine,
+    EpochSeen,
+    LoaderEvents,
+    SplitSeen,
+    StreamSeen,
+)
+
+_Sharers: TypeAlias = Literal["workers", "epochs", "ranks"]
+_Draw: TypeAlias = tuple[EpochSeen, StreamSeen]
+
+_WHO: dict[_Sharers, str] = {
+    "workers": "The workers of this loader start",
+    "epochs": "Each epoch of this loader starts",
+    "ranks": "The ranks start",
+}
+"""The gravest first."""
+_RANK_SPLIT = Advice(
+    "random_split gives the ranks different splits, so one trains on what another validates on",
+    "Pass generator=torch.Generator().manual_seed(SEED), with the same seed on every rank",
+)
 
 
 class AcrossProcesses:
     def __init__(self) -> None:
-        self._epochs: dict[str, Epoch] = {}
-        self._streams: list[Stream] = []
-        self._splits: list[Split] = []
-        self._origins: dict[Origin, Origin] = {}
+        self._epochs: dict[str, EpochSeen] = {}
+        self._streams: list[StreamSeen] = []
+        self._splits: list[SplitSeen] = []
+        self._origins: dict[CreationLine, CreationLine] = {}
 
-    def add(self, seen: Observations) -> None:
-        located: list[Epoch | Split] = [*seen.epochs, *seen.splits]
+    def add(self, seen: LoaderEvents) -> None:
+        located: list[EpochSeen | SplitSeen] = [*seen.epochs, *seen.splits]
         for item in located:
             # Thousands of ranks have the same few stacks.
             item.origin = self._origins.setdefault(item.origin, item.origin)
@@ -27,59 +47,57 @@ class AcrossProcesses:
         self._splits += seen.splits
 
     def findings(self) -> Iterator[Finding]:
-        yield from self._duplicate_streams()
-        yield from self._rank_splits()
-
-    def _duplicate_streams(self) -> Iterator[Finding]:
-        by_place: dict[tuple[str, int], list[tuple[Epoch, Stream]]] = defaultdict(list)
-        for stream in self._streams:
-            if epoch := self._epochs.get(stream.epoch):
-                by_place[epoch.origin.path, epoch.origin.line].append((epoch, stream))
-        for draws in by_place.values():
-            if finding := next(_duplicates(draws), None):
-                yield finding
-
-    def _rank_splits(self) -> Iterator[Finding]:
-        groups: dict[Hashable, list[Split]] = defaultdict(list)
-        for split in self._splits:
-            groups[split.origin.path, split.origin.line, split.job, split.data].append(split)
-        differing: dict[tuple[str, int], list[Split]] = defaultdict(list)
-        for splits in filter(_ranks_disagree, groups.values()):
-            differing[splits[0].origin.path, splits[0].origin.line] += splits
-        for splits in differing.values():
+        draws = [(self._epochs[s.epoch], s) for s in self._streams if s.epoch in self._epochs]
+        for same_line in grouped(draws, lambda draw: _line(draw[0])):
+            yield from islice(_duplicates(same_line), 1)
+        alike = grouped(self._splits, lambda split: (_line(split), split.job, split.data))
+        for splits in grouped(chain.from_iterable(filter(_ranks_disagree, alike)), _line):
             origin = min(splits, key=lambda split: split.rank).origin
             ranks = _numbers(split.rank for split in splits)
-            yield _finding("rank-split", loader_advice.rank_split(), origin, len(splits), ranks)
+            yield _finding("rank-split", _RANK_SPLIT, origin, len(splits), ranks)
 
 
-def _ranks_disagree(splits: list[Split]) -> bool:
-    """Two ranks have no split in common. One may have made more, as before a restart."""
-    by_rank: dict[int, set[str]] = defaultdict(set)
-    for split in splits:
-        by_rank[split.rank].add(split.parts)
-    return _some_disjoint(by_rank.values())
+def _line(made: EpochSeen | SplitSeen) -> tuple[str, int]:
+    return made.origin.path, made.origin.line
 
 
-def _duplicates(draws: list[tuple[Epoch, Stream]]) -> Iterator[Finding]:
+def _ranks_disagree(splits: list[SplitSeen]) -> bool:
+    """One rank may have made more, as before a restart."""
+    return _some_disjoint((split.rank, split.parts) for split in splits)
+
+
+def _duplicates(draws: list[_Draw]) -> Iterator[Finding]:
     """For the loaders of one line, the gravest kind first."""
-    sharers: Sharers
-    for sharers in ("workers", "epochs", "ranks"):
-        groups: dict[Hashable, list[tuple[Epoch, Stream]]] = defaultdict(list)
+    for sharers in _WHO:
+        groups: dict[Hashable, list[_Draw]] = defaultdict(list)
         for epoch, stream in draws:
             if (scope := _scope(sharers, epoch, stream)) is not None:
                 groups[scope, stream.generator, stream.state].append((epoch, stream))
         shared = [draw for group in groups.values() if _is_shared(sharers, group) for draw in group]
         if shared:
             epoch, stream = min(shared, key=lambda d: (d[1].generator, d[0].rank or 0))
-            words = loader_advice.duplicate_stream(
-                sharers, stream.generator, held=stream.held, in_worker=stream.worker is not None
-            )
+            words = _stream_advice(sharers, stream)
             ranks = _numbers(epoch.rank for epoch, _ in shared)
             workers = _numbers(stream.worker for _, stream in shared)
             yield _finding("duplicate-stream", words, epoch.origin, len(shared), ranks, workers)
 
 
-def _scope(sharers: Sharers, epoch: Epoch, stream: Stream) -> str | None:
+def _stream_advice(sharers: _Sharers, stream: StreamSeen) -> Advice:
+    if stream.worker is None:
+        fix = "Add the rank to its seed"
+    elif stream.held:
+        fix = "Make it anew in a worker_init_fn, from torch.utils.data.get_worker_info().seed"
+    else:
+        fix = "Seed it from torch.initial_seed() in worker_init_fn, or leave the seeding to torch"
+    if stream.worker is not None and sharers == "ranks":
+        fix += ", and give each rank its own seed"
+    if sharers == "epochs":
+        fix += "; seed the loader's own generator only once"
+    start = f"{_WHO[sharers]} {stream.generator} from the same state"
+    return Advice(f"{start}, so the same random numbers repeat", fix)
+
+
+def _scope(sharers: _Sharers, epoch: EpochSeen, stream: StreamSeen) -> str | None:
     """Within what the streams should all differ; None where this one may repeat."""
     if sharers == "workers":
         return epoch.name
@@ -90,7 +108,7 @@ def _scope(sharers: Sharers, epoch: Epoch, stream: Stream) -> str | None:
     return None if epoch.rank is None or not stream.items else epoch.job
 
 
-def _is_shared(sharers: Sharers, group: list[tuple[Epoch, Stream]]) -> bool:
+def _is_shared(sharers: _Sharers, group: list[_Draw]) -> bool:
     if len(group) < 2:
         return False
     if sharers == "workers":
@@ -98,19 +116,16 @@ def _is_shared(sharers: Sharers, group: list[tuple[Epoch, Stream]]) -> bool:
     if sharers == "epochs":
         return len({epoch.name for epoch, _ in group}) > 1
     # Ranks that are given the same items, as in tensor parallelism, need the same numbers.
-    items: dict[int | None, set[str]] = defaultdict(set)
-    for epoch, stream in group:
-        items[epoch.rank].add(stream.items)
+    if not _some_disjoint((epoch.rank, stream.items) for epoch, stream in group):
+        return False
     # What follows from torch's own worker seeds is no worse than a default loader.
-    seeds: dict[int | None, set[int | None]] = defaultdict(set)
-    for epoch, _ in group:
-        seeds[epoch.rank].add(epoch.seed)
     is_own = all(s.held and (e.seed is None or not e.seeds_workers) for e, s in group)
-    return _some_disjoint(items.values()) and (is_own or _some_disjoint(seeds.values()))
+    return is_own or _some_disjoint((epoch.rank, epoch.seed) for epoch, _ in group)
 
 
-def _some_disjoint(sets: Iterable[Iterable[Hashable]]) -> bool:
-    distinct = set(map(frozenset, sets))
+def _some_disjoint(by_rank: Iterable[tuple[int | None, Hashable]]) -> bool:
+    """Whether two ranks have no value in common."""
+    distinct = {frozenset(v for _, v in own) for own in grouped(by_rank, lambda pair: pair[0])}
     return any(one.isdisjoint(other) for one, other in combinations(distinct, 2))
 
 
@@ -121,7 +136,7 @@ def _numbers(numbers: Iterable[int | None]) -> tuple[int, ...]:
 def _finding(
     rule: str,
     words: Advice,
-    origin: Origin,
+    origin: CreationLine,
     count: int,
     ranks: tuple[int, ...],
     workers: tuple[int, ...] = (),

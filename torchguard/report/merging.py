@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Place, display_path
-from torchguard.records.process import Process, Sighting
+from torchguard.records.process import NAMED_DAMAGE, Launch, Process, Sighting
 from torchguard.records.runs import record_files
-from torchguard.records.states import States
+from torchguard.records.states import ProcessEnd, fold_states
 from torchguard.records.timeline import Timeline
 from torchguard.report.cross_rank_rules import AcrossProcesses
-from torchguard.report.result import NAMED_DAMAGE, Launch, Report, Run
+from torchguard.report.result import Report, Run
 
 OTHER_MESSAGES = 5
 """A line can do several things, as in a loop over switches. So many more are named."""
@@ -73,7 +73,7 @@ class _Totals:
     def __init__(self) -> None:
         self.merged: dict[tuple[str, str, int], _Merged] = {}
         self.across = AcrossProcesses()
-        self.states = States()
+        self.ends: list[ProcessEnd] = []
         self.timelines: list[Timeline] = []
         self.launch: Launch | None = None
         self.processes = self.unfinished = self.damaged_count = 0
@@ -90,12 +90,12 @@ class _Totals:
             if key not in self.merged:
                 self.merged[key] = _Merged(sighting)
             self.merged[key].add(sighting, process.rank)
-        self.across.add(process.observations)
+        self.across.add(process.loader_events)
         timeline = process.timeline()
-        if timeline.steps:
+        if timeline.changes:
             self.timelines.append(timeline)
-        if state := process.steps.end_state(was_killed=not process.ended):
-            self.states.add(state, process.rank, timeline.start)
+        if state := process.state_events.end_state(was_killed=not process.ended):
+            self.ends.append((timeline.start, process.rank, state))
         if process.launch and (not self.launch or process.launch.time < self.launch.time):
             self.launch = process.launch
         self.processes += 1
@@ -123,7 +123,7 @@ class _Totals:
             notices=tuple(self.notices),
             damaged=tuple(self.damaged),
             damaged_count=self.damaged_count,
-            states=self.states.folded(),
+            states=fold_states(self.ends),
             timelines=tuple(sorted(self.timelines, key=lambda t: (t.rank or 0, t.start))),
         )
         standing = (merged for merged in self.merged.values() if not merged.leading.lapsed)

@@ -4,21 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchguard.model.findings import Finding, Place, display_path
-from torchguard.records.timeline import State, Timeline
-from torchguard.report.printable import counted
-
-NAMED_DAMAGE = 10
-"""Damaged lines past this many are only counted."""
-
-
-@dataclass(frozen=True)
-class Launch:
-    """How a process was started."""
-
-    time: float
-    run: str
-    argv: tuple[str, ...]
-    mode: str
+from torchguard.records.process import Launch
+from torchguard.records.timeline import EndState, Timeline
+from torchguard.report.counts import counted
 
 
 @dataclass(frozen=True)
@@ -40,7 +28,7 @@ class Run:
     damaged: tuple[Place, ...]
     """The first lines that could not be read; each message says why."""
     damaged_count: int
-    states: tuple[State, ...] = ()
+    states: tuple[EndState, ...] = ()
     """The distinct states that the processes ended in, that of the first process first."""
     timelines: tuple[Timeline, ...] = ()
     """Of each process that changed a switch or set a seed, by rank and then by start."""
@@ -48,11 +36,6 @@ class Run:
     @property
     def guarded(self) -> bool:
         return bool(self.torch_versions)
-
-    @property
-    def guard_failed(self) -> bool:
-        """Unguarded through a fault, and not because the program never imported torch."""
-        return not self.guarded and bool(self.notices or self.damaged_count)
 
     def caveats(self) -> list[str]:
         """The reasons why the findings may not be the whole story."""
@@ -88,7 +71,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BaselineCounts:
     """What a baseline took away."""
 
     known: int
@@ -105,11 +88,21 @@ class Report:
     """How many source files were checked."""
     problems: tuple[Place, ...] = ()
     """Source files that could not be checked; each message says why."""
-    baseline: Comparison | None = None
+    baseline: BaselineCounts | None = None
+
+    @property
+    def checked_nothing(self) -> bool:
+        return self.files == 0 or bool(self.run and not self.run.guarded)
+
+    @property
+    def guard_failed(self) -> bool:
+        """Unguarded through a fault, and not because the program never imported torch."""
+        run = self.run
+        return bool(run and not run.guarded and (run.notices or run.damaged_count))
 
     def caveats(self) -> list[str]:
         """The reasons why the findings may not be the whole story."""
-        unchecked = [f"Could not check {place}: {place.message}" for place in self.problems]
+        unchecked = list(map(could_not_check, self.problems))
         nothing = ["There is no Python file to check"] if self.files == 0 and not unchecked else []
         return [*unchecked, *nothing, *(self.run.caveats() if self.run else ())]
 
@@ -118,6 +111,10 @@ class Report:
         return sorted(
             self.findings, key=lambda f: (not was_blocked(f), f.path, f.cell or 0, f.line, f.rule)
         )
+
+
+def could_not_check(problem: Place) -> str:
+    return f"Could not check {problem}: {problem.message}"
 
 
 def was_blocked(finding: Finding) -> bool:

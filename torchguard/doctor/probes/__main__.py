@@ -6,9 +6,9 @@ from importlib import import_module
 from pathlib import Path
 
 from torchguard.doctor import results
-from torchguard.doctor.results import Result, Verdict
+from torchguard.doctor.results import ProbeResult, ProbeStatus
 
-from .expectations import Failure, NotTried
+from .expectations import NotTried, ProbeFailure
 
 
 def main(log: Path, groups: list[str]) -> None:
@@ -17,22 +17,22 @@ def main(log: Path, groups: list[str]) -> None:
     for group in groups:
         for name, probe in import_module(f"{__package__}.{group}").probes():
             if (group, name) not in begun:
-                results.append(log, Result(group, name, Verdict.BEGUN))
-                results.append(log, Result(group, name, *_judge(probe)))
+                results.append(log, ProbeResult(group, name, ProbeStatus.BEGUN))
+                results.append(log, ProbeResult(group, name, *_judge(probe)))
     results.append(log, results.END)
 
 
-def _judge(probe: Callable[[], None]) -> tuple[Verdict, str]:
+def _judge(probe: Callable[[], None]) -> tuple[ProbeStatus, str]:
     try:
         probe()
     except NotTried as reason:
-        return Verdict.NOT_TRIED, str(reason)
-    except Failure as reason:
-        return Verdict.FAILS, str(reason)
+        return ProbeStatus.NOT_TRIED, str(reason)
+    except ProbeFailure as reason:
+        return ProbeStatus.FAILS, str(reason)
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
-        return Verdict.FAILS, f"{type(error).__name__}: {first_line}"
-    return Verdict.WORKS, ""
+        return ProbeStatus.FAILS, f"{type(error).__name__}: {first_line}"
+    return ProbeStatus.WORKS, ""
 
 
 if __name__ == "__main__":

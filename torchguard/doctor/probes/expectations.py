@@ -11,7 +11,7 @@ from torchguard.model.errors import Violation
 Probes: TypeAlias = Iterator[tuple[str, Callable[[], None]]]
 
 
-class Failure(Exception):
+class ProbeFailure(Exception):
     pass
 
 
@@ -21,7 +21,7 @@ class NotTried(Exception):
 
 def expect(condition: object, otherwise: str) -> None:
     if not condition:
-        raise Failure(otherwise)
+        raise ProbeFailure(otherwise)
 
 
 def expect_block(rule: str, action: Callable[[], object]) -> None:
@@ -30,7 +30,7 @@ def expect_block(rule: str, action: Callable[[], object]) -> None:
     except Violation as violation:
         expect(violation.rule == rule, f"blocked as {violation.rule}, not as {rule}")
     else:
-        raise Failure("it was not blocked")
+        raise ProbeFailure("it was not blocked")
 
 
 def expect_finding(rule: str, action: Callable[[], object]) -> None:

@@ -2,7 +2,7 @@
 
 import torch
 
-from .expectations import Failure, Probes, expect, expect_finding
+from .expectations import ProbeFailure, Probes, expect, expect_finding
 
 
 def probes() -> Probes:
@@ -21,4 +21,4 @@ def _write() -> None:
         notes = "".join(getattr(error, "__notes__", ()))
         expect("freezes.py:" in notes, "torch's error does not say who froze the flags")
     else:
-        raise Failure("torch accepted the write")
+        raise ProbeFailure("torch accepted the write")

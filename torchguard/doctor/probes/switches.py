@@ -12,7 +12,7 @@ from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Switch
 from torchguard.model.pytorch.values import as_plain
 
-from .expectations import Failure, NotTried, Probes, expect, expect_block
+from .expectations import NotTried, ProbeFailure, Probes, expect, expect_block
 
 _OWN_ARGUMENTS: dict[str, Callable[[], object]] = {
     "torch.set_default_dtype": lambda: torch.float64,
@@ -43,7 +43,7 @@ def _try_to_write(switch: Switch, spelling: str) -> None:
     try:
         expect_block("unscoped-flag", partial(write, argument))
         expect(_read(switch) == before, "it was blocked, and changed all the same")
-    except Failure:
+    except ProbeFailure:
         # One broken hook must not fail the probes after it.
         with suppress(ValueError):
             original: Any = next((choice for choice in switch.choices if choice == before), before)

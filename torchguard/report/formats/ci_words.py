@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torchguard.model.findings import Finding
-from torchguard.report.printable import counted
+from torchguard.report.counts import counted
 from torchguard.report.result import Report
 
 
@@ -42,16 +42,8 @@ def other_caveats(report: Report) -> list[str]:
     return replace(report, problems=(), files=None if report.problems else report.files).caveats()
 
 
-def guard_failed(report: Report) -> bool:
-    return bool(report.run and report.run.guard_failed)
-
-
-def checked_nothing(report: Report) -> bool:
-    return report.files == 0 or bool(report.run and not report.run.guarded)
-
-
 def summary(report: Report) -> str:
-    if checked_nothing(report) and not report.findings:
+    if report.checked_nothing and not report.findings:
         return "Nothing was checked"
     total = counted(len(report.findings), "new finding" if report.baseline else "finding")
     if report.files:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from torchguard.report.formats import ci_words
 from torchguard.report.formats.repository import Repository, Spot
 from torchguard.report.printable import printable
-from torchguard.report.result import Report
+from torchguard.report.result import Report, could_not_check
 
 _IN_MESSAGE = re.compile(r"[%\r\n]")
 _IN_PROPERTY = re.compile(r"[%\r\n:,]")
@@ -24,12 +24,9 @@ def _lines(report: Report) -> Iterator[str]:
         words = "\n".join([f"{finding.where}: {finding.message}", *ci_words.details(finding)])
         yield _command(ci_words.level(finding), f"torchguard ({finding.rule})", words, spot)
     for place in report.problems:
-        words = f"Could not check {place}: {place.message}"
-        yield _command("error", "torchguard", words, repository.spot(place))
+        yield _command("error", "torchguard", could_not_check(place), repository.spot(place))
     for caveat in ci_words.other_caveats(report):
-        yield _command(
-            "error" if ci_words.guard_failed(report) else "warning", "torchguard", caveat
-        )
+        yield _command("error" if report.guard_failed else "warning", "torchguard", caveat)
     yield f"torchguard: {ci_words.summary(report)}"
 
 

@@ -47,11 +47,11 @@ def _cases(report: Report) -> Iterator[Element]:
         _outcome(case, "error", "unchecked", place.message, [f"{place}: {place.message}"])
         yield case
     whole = Element("testcase", classname="torchguard", name=_suite_name(report))
-    if ci_words.guard_failed(report):
+    if report.guard_failed:
         _outcome(whole, "error", "unguarded", "The guard could not start", report.caveats())
     elif report.findings:
         return
-    elif ci_words.checked_nothing(report):
+    elif report.checked_nothing:
         SubElement(whole, "skipped", message=ci_words.summary(report))
     yield whole
 

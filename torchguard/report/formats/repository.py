@@ -1,7 +1,6 @@
 """Places as a code host knows them: from the repository's root, at a line of the file on disk."""
 
 import os
-import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,8 +10,6 @@ from torchguard.model.encoding import saved_encoding
 from torchguard.model.findings import Finding, Place, Span
 from torchguard.report.formats.notebook_lines import lines_in_file
 from torchguard.report.identity import is_fileless, portable
-
-_IN_CELL = re.compile(r"cell (\d+): ")
 
 
 class Spot(NamedTuple):
@@ -46,9 +43,9 @@ class Repository:
         return absolute.removeprefix(root).replace(os.sep, "/")
 
     def spot(self, place: Place) -> Spot:
-        cell = _IN_CELL.match(place.message) if place.path.endswith(".ipynb") else None
-        if cell:
-            return self._in_notebook(place.path, int(cell[1]), place.line)
+        if place.cell is not None:
+            found = self._cells(place.path).get((place.cell, place.line), (0, None))
+            return Spot(self.name(place.path), *found)
         return Spot(self.name(place.path), max(place.line, 0))
 
     def anchor(self, finding: Finding) -> tuple[Spot, str]:
@@ -56,18 +53,14 @@ class Repository:
 
         One in installed code is shown at the project's nearest calling line.
         """
+        own = self.spot(Place(finding.path, finding.line, cell=finding.cell))
         if finding.cell is not None:
-            where = f"cell {finding.cell}, line {finding.line}"
-            return self._in_notebook(finding.path, finding.cell, finding.line), where
-        own = self.spot(Place(finding.path, finding.line))
+            return own, f"cell {finding.cell}, line {finding.line}"
         if not own.is_own and finding.occurrence:
             callers = map(self.spot, reversed(finding.occurrence.stack))
             if caller := next((spot for spot in callers if spot.is_own), None):
                 return caller, str(Place(portable(own.path), own.line))
         return own._replace(span=finding.span or self._recorded_span(finding)), ""
-
-    def _in_notebook(self, path: str, cell: int, line: int) -> Spot:
-        return Spot(self.name(path), *self._cells(path).get((cell, line), (0, None)))
 
     def _recorded_span(self, finding: Finding) -> Span | None:
         """A run records no columns. The file has them, if it still has the recorded line."""

@@ -12,13 +12,13 @@ from urllib.parse import quote
 
 from torchguard import __version__
 from torchguard.model.findings import Finding, Place
+from torchguard.model.rules.explanations import explanation, where_found
 from torchguard.model.rules.registry import RULES
 from torchguard.report.formats import ci_words
 from torchguard.report.formats.repository import Repository, Spot
-from torchguard.report.formats.sarif_rules import descriptor
 from torchguard.report.identity import code_of, is_fileless, portable
 from torchguard.report.printable import printable
-from torchguard.report.result import Report
+from torchguard.report.result import Report, could_not_check
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _ROOT = "%SRCROOT%"
@@ -28,20 +28,15 @@ _Json: TypeAlias = dict[str, Any]
 def render(report: Report, *, colour: bool) -> str:
     repository, findings = Repository(), report.ordered()
     rules = list(dict.fromkeys([*RULES, *(finding.rule for finding in findings)]))
-    fingerprints = _fingerprints(findings, repository)
+    hashes = _line_hashes(findings, repository)
+    driver = {"name": "torchguard", "version": __version__, "rules": list(map(_descriptor, rules))}
     run: _Json = {
-        "tool": {
-            "driver": {
-                "name": "torchguard",
-                "version": __version__,
-                "rules": [descriptor(rule) for rule in rules],
-            }
-        },
+        "tool": {"driver": driver},
         "originalUriBaseIds": {_ROOT: {"uri": _file_uri(os.path.join(repository.root, ""))}},
         "columnKind": "unicodeCodePoints",
         "invocations": [
             {
-                "executionSuccessful": not (report.problems or ci_words.guard_failed(report)),
+                "executionSuccessful": not (report.problems or report.guard_failed),
                 "toolExecutionNotifications": list(_notifications(report, repository)),
             }
         ],
@@ -51,7 +46,7 @@ def render(report: Report, *, colour: bool) -> str:
                 "ruleIndex": rules.index(finding.rule),
                 **_result(finding, repository),
                 # Code scanning reads no other key.
-                "partialFingerprints": {"primaryLocationLineHash": fingerprints[index]},
+                "partialFingerprints": {"primaryLocationLineHash": hashes[index]},
             }
             for index, finding in enumerate(findings)
         ],
@@ -59,6 +54,41 @@ def render(report: Report, *, colour: bool) -> str:
     if report.baseline:
         run["properties"] = {"baseline": asdict(report.baseline)}
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _descriptor(rule_id: str) -> _Json:
+    if rule_id not in RULES:
+        words = {"text": "A rule that this version of torchguard does not know"}
+        texts = dict.fromkeys(("shortDescription", "fullDescription", "help"), words)
+        return {"id": printable(rule_id), **texts}
+    rule = RULES[rule_id]
+    only_warns = rule.static is None and rule.runtime == "warn"
+    return {
+        "id": rule.id,
+        "name": rule.id.title().replace("-", ""),
+        "shortDescription": {"text": rule.summary},
+        "fullDescription": {"text": explanation(rule.id).what},
+        "help": {
+            "text": "\n\n".join(_help(rule.id, markdown=False)),
+            "markdown": "\n\n".join(_help(rule.id, markdown=True)),
+        },
+        "defaultConfiguration": {"level": "warning" if only_warns else "error"},
+        "properties": {"tags": ["correctness", "pytorch"]},
+    }
+
+
+def _help(rule_id: str, *, markdown: bool) -> Iterator[str]:
+    text = explanation(rule_id)
+    heading = "## {}" if markdown else "{}:"
+    yield from (text.what, text.why, where_found(RULES[rule_id]))
+    if text.leaves_alone:
+        yield heading.format("Left alone")
+        yield "\n".join(f"- {case}" for case in text.leaves_alone)
+    for title, example in (("Wrong", text.bad), ("Right", text.good)):
+        yield heading.format(title)
+        for name, source in example.items():
+            code = f"# {name}\n{source.strip()}"
+            yield f"```python\n{code}\n```" if markdown else code
 
 
 def _result(finding: Finding, repository: Repository) -> _Json:
@@ -92,26 +122,26 @@ def _result(finding: Finding, repository: Repository) -> _Json:
     return result
 
 
-def _fingerprints(findings: Sequence[Finding], repository: Repository) -> dict[int, str]:
+def _line_hashes(findings: Sequence[Finding], repository: Repository) -> dict[int, str]:
     """By index. Twins, which have one file, rule and line of code, count from the top."""
     twins: Counter[str] = Counter()
-    fingerprints = {}
+    hashes = {}
     for index, finding in sorted(enumerate(findings), key=lambda p: (p[1].cell or 0, p[1].line)):
         key = portable(repository.name(finding.path)), finding.rule, code_of(finding.source)
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
         twins[digest] += 1
-        fingerprints[index] = f"{digest}:{twins[digest]}"
-    return fingerprints
+        hashes[index] = f"{digest}:{twins[digest]}"
+    return hashes
 
 
 def _notifications(report: Report, repository: Repository) -> Iterator[_Json]:
     for place in report.problems:
         yield {
             "level": "error",
-            "message": {"text": _text(f"Could not check {place}: {place.message}")},
+            "message": {"text": _text(could_not_check(place))},
             "locations": [_location(repository.spot(place))],
         }
-    level = "error" if ci_words.guard_failed(report) else "warning"
+    level = "error" if report.guard_failed else "warning"
     for caveat in ci_words.other_caveats(report):
         yield {"level": level, "message": {"text": _text(caveat)}}
 

@@ -9,13 +9,16 @@ from rich.console import Console
 from rich.text import Text
 
 from torchguard.model.findings import Finding, Occurrence, Place
+from torchguard.records.timeline import EndState, HeldValue
+from torchguard.report.counts import counted, ranges
 from torchguard.report.formats import words
-from torchguard.report.formats.text_state import state_rows
-from torchguard.report.printable import counted, printable, ranges
+from torchguard.report.printable import printable
 from torchguard.report.result import Report, Run, was_blocked
 
 CALLERS = 3
 COMMAND_WIDTH = 100
+STATES_SHOWN = 4
+ROWS_SHOWN = 12
 
 
 def render(report: Report, *, colour: bool) -> str:
@@ -44,7 +47,7 @@ def _lines(report: Report) -> Iterator[Text]:
     for finding in findings:
         yield from _finding(finding)
         yield _line()
-    yield from map(_line, state_rows(report.run.states if report.run else ()))
+    yield from _states(report.run.states if report.run else ())
     for caveat in report.caveats():
         yield _line(("warning: ", "bold yellow"), caveat)
     if report.baseline:
@@ -111,10 +114,59 @@ def _spread(seen: Occurrence) -> str:
     return "; ".join(facts)
 
 
+def _states(states: tuple[EndState, ...]) -> Iterator[Text]:
+    for state in states[:STATES_SHOWN]:
+        yield _line((_state_title(state, among_several=len(states) > 1), "bold"))
+        if state.versions:
+            versions = ", ".join(f"{name} {version}" for name, version in state.versions)
+            yield _line((f"  {versions}; {', '.join(state.devices)}", "dim"))
+        yield from (_line(f"  {row}") for row in _state_rows(state))
+        yield _line()
+    if more := len(states[STATES_SHOWN:]):
+        yield _line((f"{counted(more, 'more state')}: see --format json or html.", "dim"))
+        yield _line()
+
+
+def _state_title(state: EndState, *, among_several: bool) -> str:
+    title = "State at the end" if state.is_exact else "State as far as it was recorded"
+    if state.ranks:
+        return f"{title}, {'ranks' if state.ranks[1:] else 'rank'} {ranges(state.ranks)}"
+    return f"{title}, in {counted(state.processes, 'process')}" if among_several else title
+
+
+def _state_rows(state: EndState) -> Iterator[str]:
+    varies = " (differs between processes)" if state.seeds_differ else ""
+    for seed in state.seeds[:ROWS_SHOWN]:
+        devices = seed.subject.replace("all", "every device")
+        number = "of many values" if seed.value is None else seed.value
+        yield f"seed {number}{varies} on {devices}, {_origin(seed)}"
+    if state.is_exact and not state.seeds:
+        yield f"not seeded: torch picked {state.initial_seed}"
+    for switch in state.switches:
+        default = words.value(switch.default, switch.subject)
+        usual = " (the default)" if switch.value == switch.default else f" (default {default})"
+        yield f"{_assignment(switch)}{'' if switch.default is None else usual}, {_origin(switch)}"
+    if state.is_exact:
+        yield f"every {'other ' if state.switches else ''}switch at torch's default"
+    for switch in state.scoped[:ROWS_SHOWN]:
+        yield f"for a while: {_assignment(switch)}, {_origin(switch)}"
+    if more := len(state.scoped[ROWS_SHOWN:]):
+        yield f"and {counted(more, 'more scope')}"
+
+
+def _assignment(switch: HeldValue) -> str:
+    return f"{switch.subject} = {words.value(switch.value, switch.subject)}"
+
+
+def _origin(setting: HeldValue) -> str:
+    ground = words.ground(setting.right)
+    return f"set {ground} at {setting.place}" if setting.place.path else ground
+
+
 def _summary(findings: Sequence[Finding], report: Report) -> Iterator[Text]:
     run = report.run
     if not findings:
-        text, tone = words.verdict(report)
+        text, tone = words.headline(report)
         scope = f" in {counted(report.files, 'file')}" if report.files else ""
         yield _line((f"{text}{scope}.", "bold green" if tone == "clean" else "bold yellow"))
         return

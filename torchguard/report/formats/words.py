@@ -7,35 +7,31 @@ from typing import Literal, NamedTuple
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import GROUNDS
-from torchguard.report.printable import counted
+from torchguard.report.counts import counted
 from torchguard.report.result import Report
 
 NAMED_SEEDS = 3
-_DEVICES = {
-    "seed all": "seed",
-    "seed cuda": "seed, GPUs only",
-    "seed cuda:current": "seed, one GPU",
-}
+_SEEDINGS = {"all": "seed", "cuda": "seed, GPUs only", "cuda:current": "seed, one GPU"}
 
 
-class Verdict(NamedTuple):
+class Headline(NamedTuple):
     text: str
     tone: Literal["found", "unsure", "clean"]
 
 
-def verdict(report: Report) -> Verdict:
+def headline(report: Report) -> Headline:
     run, new = report.run, "new " if report.baseline else ""
     if report.findings:
-        return Verdict(counted(len(report.findings), f"{new}finding"), "found")
-    if report.files == 0 or (run and not run.guarded):
-        return Verdict("Nothing was checked", "unsure")
+        return Headline(counted(len(report.findings), f"{new}finding"), "found")
+    if report.checked_nothing:
+        return Headline("Nothing was checked", "unsure")
     if run and run.damaged_count:
-        return Verdict("No findings in the lines that could be read", "unsure")
-    return Verdict(f"No {new}findings", "unsure" if report.problems else "clean")
+        return Headline("No findings in the lines that could be read", "unsure")
+    return Headline(f"No {new}findings", "unsure" if report.problems else "clean")
 
 
-def subject(name: str) -> str:
-    return _DEVICES.get(name, name)
+def seeding(devices: str) -> str:
+    return _SEEDINGS.get(devices, f"seed {devices}")
 
 
 def ground(right: str) -> str:

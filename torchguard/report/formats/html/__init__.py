@@ -12,9 +12,10 @@ from markupsafe import Markup
 from torchguard.model.findings import display_path
 from torchguard.model.rules.explanations import explanations
 from torchguard.model.rules.registry import RULES
+from torchguard.report.counts import counted, ranges
 from torchguard.report.formats import words
 from torchguard.report.formats.html import folding
-from torchguard.report.printable import counted, printable, ranges
+from torchguard.report.printable import printable
 from torchguard.report.result import Report, was_blocked
 
 PAGE = 25
@@ -30,7 +31,7 @@ def render(report: Report, *, colour: bool) -> str:
     page = template.render(
         report=report,
         run=run,
-        verdict=words.verdict(report),
+        headline=words.headline(report),
         findings=findings,
         blocked=sum(map(was_blocked, findings)),
         rules=sorted(Counter(finding.rule for finding in findings).items()),
@@ -69,7 +70,7 @@ def _environment() -> Environment:
         ground=words.ground,
         path=display_path,
         ranges=ranges,
-        subject=words.subject,
+        seeding=words.seeding,
         value=words.value,
     )
     environment.globals.update(PAGE=PAGE, RULES=RULES, explanations=explanations())
