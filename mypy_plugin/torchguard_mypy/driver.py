@@ -7,20 +7,21 @@ from mypy.options import Options
 from mypy.plugin import CheckerPluginInterface
 from mypy.util import decode_python_encoding
 
+from torchguard.analysis.checks import WATCHED, may_matter
 from torchguard.analysis.diagnostics import Diagnostic
 from torchguard.analysis.project.graph import Project
 from torchguard.analysis.project.summarize import summarize
-from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.run import check_module
 from torchguard.analysis.silencing import silencing_line
 from torchguard.analysis.tree.imports import dependencies
 from torchguard.analysis.tree.node_kinds import require_known
 from torchguard.analysis.tree.outline import Outline
-from torchguard.analysis.tree.prefilter import may_matter
+from torchguard.analysis.tree.syntax import MARKER
 from torchguard.analysis.tree.walk import outline_module
 from torchguard.model.rules.ignores import inline_ignores
 from torchguard_mypy import codes, faults, internals
-from torchguard_mypy.cache_keys import Surroundings, is_installed
+from torchguard_mypy.cache_keys import CacheKeys, is_installed
 from torchguard_mypy.reach_digests import ReachDigests
 
 
@@ -35,14 +36,14 @@ class Driver:
         analyzer: internals.Analyzer,
         trees: dict[str, MypyFile],
         options: Options,
-        surroundings: Surroundings,
+        keys: CacheKeys,
     ) -> None:
         self._analyzer = analyzer
         self._trees = trees
         self._options = options
-        self._surroundings = surroundings
+        self._keys = keys
         self._outlines: dict[str, Outline] = {}
-        self._unread: dict[str, Summary] = {}
+        self._unread: dict[str, ModuleSummary] = {}
         """The summaries made in this run, by their text, which then need not be parsed."""
         self._faults: dict[str, str] = {}
         self._is_silent: dict[str, bool] = {}
@@ -50,13 +51,13 @@ class Driver:
         self.forget()
 
     def forget(self) -> None:
-        self._project = Project(self._read_summary, self._trees)
+        self._project = Project(self._read_summary, self._trees, WATCHED)
         self._digests = ReachDigests(self._project)
 
     def begin_module(self) -> None:
         """Outline the module that mypy is analysing, unless that is done."""
         tree = self._analyzer.current_module()
-        if not (tree is None or tree is self._passed_over or internals.MARKER in tree.names):
+        if not (tree is None or tree is self._passed_over or MARKER in tree.names):
             self._begin(tree)
 
     def _begin(self, tree: MypyFile) -> None:
@@ -92,7 +93,7 @@ class Driver:
         try:
             digest = self._digests.of(name)
             if outline:
-                found = check_module(outline, self._project, self._surroundings.config(tree.path))
+                found = check_module(outline, self._project, self._keys.config(tree.path))
                 diagnostics = _not_ignored(found, outline) if found else []
                 _release(outline)
         except Exception as error:
@@ -118,7 +119,7 @@ class Driver:
             return
         if self._is_silent[tree.fullname]:
             self._analyzer.store(tree, internals.FAULT, fault)
-        elif self._surroundings.config(tree.path).static_rules_for(tree.path):
+        elif self._keys.config(tree.path).static_rules_for(tree.path):
             advice = 'To go on without checking this file, add it to "exclude" in [tool.torchguard]'
             internals.report(checker, (1, 0, 1, 1), [1], codes.UNCHECKED, fault, [advice])
 
@@ -131,7 +132,7 @@ class Driver:
             statements = internals.parse_in_full(tree, source, self._options)
         require_known(statements or tree.defs)
         outline = outline_module(tree, source or "", complete=complete, statements=statements)
-        parents = self._surroundings.loaded_parents(tree.fullname, tree.path)
+        parents = self._keys.loaded_parents(tree.fullname, tree.path)
         summary = summarize(outline, installed=installed, loaded_parents=parents)
         if silent:
             _release(outline)
@@ -140,10 +141,10 @@ class Driver:
         self._unread[text := summary.to_json()] = summary
         return text
 
-    def _read_summary(self, module: str) -> Summary | None:
+    def _read_summary(self, module: str) -> ModuleSummary | None:
         tree = self._trees.get(module)
         text = tree and internals.stored(tree, internals.SUMMARY)
-        return (self._unread.pop(text, None) or Summary.from_json(text)) if text else None
+        return (self._unread.pop(text, None) or ModuleSummary.from_json(text)) if text else None
 
     def _source(self, path: str) -> str | None:
         """None where there is no file, as with ``mypy -c``."""

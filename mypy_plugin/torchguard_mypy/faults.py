@@ -6,9 +6,7 @@ import traceback
 import mypy.version
 from mypy.errors import CompileError
 
-
-class UnknownSyntax(Exception):
-    """A file holds a kind of node that the walk would pass over."""
+from torchguard.analysis.tree.node_kinds import UnknownSyntax
 
 
 def cause(error: Exception) -> str:

@@ -11,8 +11,9 @@ from mypy.errors import Errors
 from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface
 
+from torchguard.analysis.tree.syntax import MARKER, own_statements
+
 # No Python name has a hyphen, so these cannot clash with a user's.
-MARKER = "torchguard-check"
 SUMMARY = "torchguard-summary"
 DIGEST = "torchguard-digest"
 FAULT = "torchguard-fault"
@@ -64,14 +65,6 @@ def stored(tree: n.MypyFile, name: str) -> str | None:
     return str(literal.value) if isinstance(literal, t.LiteralType) else None
 
 
-def own_statements(tree: n.MypyFile) -> list[n.Statement]:
-    """The module's statements without the marker."""
-    match tree.defs[:1]:
-        case [n.ExpressionStmt(expr=n.CallExpr(callee=n.NameExpr(name=name)))] if name == MARKER:
-            return tree.defs[1:]
-    return tree.defs
-
-
 def is_wholly_ignored(tree: n.MypyFile) -> bool:
     """Whether the file begins with ``# type: ignore``, or is empty: one parser drops it all."""
     return all(isinstance(statement, n.Block) for statement in own_statements(tree))
@@ -96,7 +89,7 @@ def recheck_on_change(tree: n.MypyFile, modules: Iterable[str]) -> None:
 
 
 def recheck_on_hash_change(tree: n.MypyFile, stub: n.MypyFile) -> None:
-    """The same for what `declared_hashing` reads in `stub`, which has nothing stored."""
+    """The same for what `Project.declared_hashing` reads in `stub`, which has nothing stored."""
     classes = (s.node for s in stub.names.values() if isinstance(s.node, n.TypeInfo))
     hashes = (f"<{base.fullname}.__hash__>" for class_ in classes for base in class_.mro[:-1])
     for trigger in (f"<{stub.fullname}[wildcard]>", *hashes):
@@ -124,36 +117,3 @@ def report(
             end_line=end_line,
             end_column=end_column,
         )
-
-
-def base_expressions(node: n.ClassDef) -> list[n.Expression]:
-    return [*node.base_type_exprs, *node.removed_base_type_exprs]
-
-
-def return_annotation(node: n.FuncItem) -> str | None:
-    """The dotted name that the annotation starts with, as written."""
-    signature = node.unanalyzed_type
-    return _written(signature.ret_type) if isinstance(signature, t.CallableType) else None
-
-
-def variable_annotation(node: n.AssignmentStmt) -> str | None:
-    return _written(node.unanalyzed_type)
-
-
-def _written(annotation: t.Type | None) -> str | None:
-    return annotation.name if isinstance(annotation, t.UnboundType) else None
-
-
-def declared_hashing(module: n.MypyFile, path: str) -> str | None:
-    """What the symbol table of a stub says about the hash of its class `path`."""
-    node: n.SymbolNode | None = module
-    for part in path.split("."):
-        symbol = node.names.get(part) if isinstance(node, n.MypyFile | n.TypeInfo) else None
-        node = symbol.node if symbol else None
-    if not isinstance(node, n.TypeInfo) or node.is_protocol or node.fallback_to_any:
-        return None
-    for base in node.mro[:-1]:
-        if symbol := base.names.get("__hash__"):
-            cleared = isinstance(t.get_proper_type(symbol.type), t.NoneType)
-            return "unhashable" if cleared else "hashable"
-    return "inherited"

@@ -21,7 +21,7 @@ class Parents:
     def __init__(self) -> None:
         self._files: dict[str, tuple[bool, list[str]]] = {}
         self._answers: dict[tuple[str, str, bool], list[str]] = {}
-        self._verdicts: dict[str, bool] = {}
+        self._outcomes: dict[str, bool] = {}
         self._listings: dict[str, set[str]] = {}
         self._descents: dict[tuple[str, bytes], tuple[list[str], str]] = {}
 
@@ -46,18 +46,18 @@ class Parents:
         ]
 
     def _leads_to_sign(self, start: str, root: str) -> bool:
-        if start not in self._verdicts:
+        if start not in self._outcomes:
             pending, seen, found = [start], {start}, False
             while pending and not found:
                 path = pending.pop()
                 if path not in self._files:
                     self._files[path] = self._read(path, root)
                 found, imported = self._files[path]
-                new = {name for name in imported if self._verdicts.get(name, True)} - seen
+                new = {name for name in imported if self._outcomes.get(name, True)} - seen
                 seen |= new
                 pending += new
-            self._verdicts.update({start: True} if found else dict.fromkeys(seen, False))
-        return self._verdicts[start]
+            self._outcomes.update({start: True} if found else dict.fromkeys(seen, False))
+        return self._outcomes[start]
 
     def _read(self, path: str, root: str) -> tuple[bool, list[str]]:
         try:

@@ -4,6 +4,7 @@ No hook fires for a write to a module's variable, or inside an unannotated funct
 is outlined as its semantic analysis starts, and gets a marker call whose hook runs the checks.
 """
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,15 @@ from mypy.plugin import AnalyzeTypeContext, FunctionContext, Plugin, ReportConfi
 from mypy.types import Type
 
 import torchguard_mypy.codes  # noqa: F401 (for --disable-error-code)
+from torchguard.analysis.tree.syntax import MARKER
+from torchguard.model.cache_inputs import source_digest
 from torchguard_mypy import daemon, faults, internals
-from torchguard_mypy.cache_keys import Surroundings, is_checked, rules_digest
+from torchguard_mypy.cache_keys import CacheKeys, is_checked
 
 if TYPE_CHECKING:
     from torchguard_mypy.driver import Driver
 
+_FOLDER = os.path.dirname(__file__)  # Of a plugin's source, mypy watches only the entry file.
 _LOW_PRIORITY = 20  # That of an import inside a function.
 
 
@@ -27,7 +31,7 @@ class TorchguardPlugin(Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._trees: dict[str, MypyFile] = {}
-        self._surroundings = Surroundings()
+        self._keys = CacheKeys()
         self._driver: Driver | None = None
         self._breakage: str | None = None
         """What failed in mypy's internals. Raised from a hook, it would be an INTERNAL ERROR."""
@@ -45,16 +49,16 @@ class TorchguardPlugin(Plugin):
         if not ctx.is_check:
             self._require_checked(ctx.id, ctx.path)
         if not is_checked(ctx.id, ctx.path):
-            return rules_digest()
-        return [rules_digest(), self._surroundings.key(ctx.id, ctx.path)]
+            return source_digest(_FOLDER)
+        return [source_digest(_FOLDER), self._keys.key(ctx.id, ctx.path)]
 
     def get_additional_deps(self, file: MypyFile) -> list[tuple[int, str, int]]:
         name, path = file.fullname, file.path
         if not is_checked(name, path):
             return []
-        if isinstance(problem := self._surroundings.key(name, path), str):
+        if isinstance(problem := self._keys.key(name, path), str):
             raise CompileError([f"torchguard: error: {problem}"], module_with_blocker=name)
-        return [(_LOW_PRIORITY, p, -1) for p in self._surroundings.loaded_parents(name, path)]
+        return [(_LOW_PRIORITY, p, -1) for p in self._keys.loaded_parents(name, path)]
 
     def get_additional_indirect_deps(self, file: MypyFile) -> set[str]:
         """mypy 2.4 and later call this after checking a module, even if they write no cache."""
@@ -74,7 +78,7 @@ class TorchguardPlugin(Plugin):
         return None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
-        return self._check if fullname.endswith(internals.MARKER) else None
+        return self._check if fullname.endswith(MARKER) else None
 
     def _reach_analyzer(self, ctx: AnalyzeTypeContext) -> Type:
         try:
@@ -84,7 +88,7 @@ class TorchguardPlugin(Plugin):
             if not self._trees:
                 raise LookupError("no table of modules was handed over")
             analyzer = internals.Analyzer(ctx)
-            self._driver = Driver(analyzer, self._trees, self.options, self._surroundings)
+            self._driver = Driver(analyzer, self._trees, self.options, self._keys)
             self._driver.begin_module()
         except Exception as error:
             self._breakage = faults.cause(error)
@@ -110,4 +114,4 @@ class TorchguardPlugin(Plugin):
     def _is_current(self) -> bool:
         if self._driver:
             self._driver.forget()  # No hook tells of a deleted module.
-        return not self._breakage and self._surroundings.refresh()
+        return not self._breakage and self._keys.refresh()

@@ -1,17 +1,28 @@
 """Digests that tell mypy's cache when a finding may have changed."""
 
 import hashlib
+from collections.abc import Set
 from functools import lru_cache
 
+from torchguard.analysis.checks import WATCHED
 from torchguard.analysis.project.graph import Project
 from torchguard.analysis.project.hashability import DATACLASS_DECORATORS
-from torchguard.analysis.project.held_state import Holdings
+from torchguard.analysis.project.held_state import HeldState
 from torchguard.analysis.project.lookup import Lookup
-from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.state.changes import changed_by
-from torchguard.analysis.tree.constants import CONSTANT
-from torchguard.analysis.tree.prefilter import ENFORCE, WATCHED, sounds_relevant
+from torchguard.analysis.tree.names import CONSTANT
+from torchguard.analysis.tree.prefilter import ENFORCE, sounds_relevant
 from torchguard.model.pytorch.names import STREAM_SCOPES
+
+_SUMMED_UP = """acts class_ closing_acts follow function hashing home lineage resolve split
+    unhashable_class"""
+_ASKED_AS_THEY_ARE = [
+    question
+    for name, question in vars(Lookup).items()
+    if not name.startswith("_") and name not in _SUMMED_UP.split()
+]
+"""Every question that is not known to be covered, so that a new one cannot be forgotten."""
 
 
 class ReachDigests:
@@ -41,11 +52,11 @@ class ReachDigests:
             self._sums[reach] = sum(map(self._own.__getitem__, reach))
         return f"{self._sums[reach]:x}"
 
-    def _facts(self, module: str, summary: Summary) -> list[object]:
+    def _facts(self, module: str, summary: ModuleSummary) -> list[object]:
         if summary.installed:
             return [summary.to_json()]
         lookup = self._lookup(module)
-        holdings = Holdings(lookup)
+        held = HeldState(lookup)
         facts: list[object] = []
         if not self._sources.isdisjoint(self._project.reach(module)):
             facts += [summary.path, summary.runs, summary.freeze_line]
@@ -56,14 +67,10 @@ class ReachDigests:
             if name and any(meaning := self._meaning(name, lookup)):
                 facts.append((short, meaning))
             # The arguments of a call decide what it holds, and a resolved name has lost them.
-            if (not name or name.endswith("()")) and (
-                kind := holdings.state_in(f"{module}.{short}")
-            ):
+            if (not name or name.endswith("()")) and (kind := held.state_in(f"{module}.{short}")):
                 facts.append((short, kind))
         facts += [
-            (short, kind)
-            for short in summary.parts
-            if (kind := holdings.state_in(f"{module}.{short}"))
+            (short, kind) for short in summary.parts if (kind := held.state_in(f"{module}.{short}"))
         ]
         return facts
 
@@ -82,7 +89,7 @@ class ReachDigests:
         return self._lookups[module]
 
 
-def _is_source(summary: Summary | None) -> bool:
+def _is_source(summary: ModuleSummary | None) -> bool:
     return bool(summary and (summary.freeze_line or ENFORCE in summary.runs))
 
 
@@ -111,31 +118,18 @@ def _result_alone(lookup: Lookup, name: str) -> str | None:
 
 
 def _meaning(lookup: Lookup, name: str) -> tuple[object, ...]:
-    """All that a check can learn about `name`. A check that asks something new adds it here."""
+    """All that a check can learn about `name`."""
+    answers = (question(lookup, name) for question in _ASKED_AS_THEY_ARE)
+    plain = [sorted(answer) if isinstance(answer, Set) else answer for answer in answers]
     if name.endswith("()"):
-        return (lookup.unhashable_class(name), name.removesuffix("()") in WATCHED and name)
-    held = Holdings(lookup).state_in(f"{name}()")
+        return (*plain, lookup.unhashable_class(name), name.removesuffix("()") in WATCHED and name)
+    plain.append(HeldState(lookup).state_in(f"{name}()"))
     if lookup.class_(name):
-        hashing = lookup.hashing(name)
-        return (
-            hashing.kind != "inherited" and hashing,
-            _relevant(lookup.closing_acts(name)),
-            held,
-            lookup.drawer(name),
-            lookup.is_test_case(name),
-        )
-    made = lookup.unhashable_class(f"{name}()")
+        hashing, closing = lookup.hashing(name), _relevant(lookup.closing_acts(name))
+        return (*plain, hashing.kind != "inherited" and hashing, closing)
+    plain.append(lookup.unhashable_class(f"{name}()"))
     if lookup.function(name) is None:
-        return (
-            made,
-            held,
-            name == CONSTANT,
-            (name in WATCHED or name in DATACLASS_DECORATORS or sounds_relevant(name)) and name,
-        )
-    return (
-        made,
-        held,
-        _relevant(lookup.acts(name)),
-        _relevant(lookup.acts(name, forwarded=True) - {name}),
-        _relevant(lookup.closing_acts(name)),
-    )
+        known = name in WATCHED or name in DATACLASS_DECORATORS or sounds_relevant(name)
+        return (*plain, name == CONSTANT, known and name)
+    forwarded = lookup.acts(name, forwarded=True) - {name}
+    return (*plain, *map(_relevant, (lookup.acts(name), forwarded, lookup.closing_acts(name))))

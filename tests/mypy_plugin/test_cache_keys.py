@@ -5,7 +5,7 @@ import os
 import pytest
 
 from torchguard.model.config_file import find_config
-from torchguard_mypy.cache_keys import Surroundings, is_installed
+from torchguard_mypy.cache_keys import CacheKeys, is_installed
 from torchguard_mypy.parent_packages import Parents
 
 
@@ -22,9 +22,9 @@ def test_each_folder_gets_its_own_settings(project, monkeypatch):
     }
     project.write(files)
     monkeypatch.chdir(project.root)
-    surroundings = Surroundings()
+    keys = CacheKeys()
     for path in files:
-        assert surroundings.config(path) == find_config(os.path.dirname(path)), path
+        assert keys.config(path) == find_config(os.path.dirname(path)), path
 
 
 @pytest.mark.parametrize(

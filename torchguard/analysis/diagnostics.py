@@ -1,5 +1,6 @@
-"""What a check finds."""
+"""What a check finds, and what it needs for that."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from torchguard.analysis.tree.outline import Site
@@ -17,13 +18,8 @@ class Diagnostic:
     end_column: int
     statement: tuple[int, int]
     """The first and last line on which an inline ignore applies."""
-    related: tuple[Place, ...] = ()
-
-
-def diagnose(rule: str, site: Site, advice: Advice, related: tuple[Place, ...] = ()) -> Diagnostic:
-    node = site.node
-    end = (node.end_line or node.line, node.end_column or node.column)
-    return Diagnostic(rule, advice, node.line, node.column, *end, site.span, related)
+    related: tuple[Place, ...]
+    repairable: bool
 
 
 @dataclass(frozen=True)
@@ -33,3 +29,25 @@ class Hit:
     site: Site
     advice: Advice
     related: tuple[Place, ...] = ()
+    repairable: bool = True
+
+    def diagnose(self, rule: str) -> Diagnostic:
+        node, span = self.site.node, self.site.span
+        at = (node.line, node.column, node.end_line or node.line, node.end_column or node.column)
+        return Diagnostic(rule, self.advice, *at, span, self.related, self.repairable)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a check needs beyond the switches, seeds and freezes of tree/prefilter.py."""
+
+    calls: Collection[str] = ()
+    """What it looks for in function bodies. They are walked where one is named, even by alias."""
+    holders: Collection[str] = ()
+    """Modules and objects of which every alias has bodies walked."""
+    names: Collection[str] = ()
+    """Other names that it must know through an alias."""
+    in_text: Callable[[str], bool] | None = None
+    """Whether a text's bodies must be walked. By default: if it has the last word of a call."""
+    outranked_by: tuple[str, ...] = ()
+    """A site gets one finding for one mistake: the rule gives way to these."""

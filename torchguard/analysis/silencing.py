@@ -6,7 +6,7 @@ from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Diagnostic
 from torchguard.analysis.state.module import Module
-from torchguard.analysis.tree.outline import Scope, Site
+from torchguard.analysis.tree.outline import Namespace, Site
 from torchguard.analysis.tree.prefilter import API_ALLOW
 
 
@@ -17,7 +17,7 @@ def silencing_line(diagnostic: Diagnostic, comments: Mapping[int, Collection[str
     return next((line for line in lines if diagnostic.rule in comments.get(line, ())), None)
 
 
-def allowed(module: Module, site: Site, rule: str, callers: tuple[Scope, ...] = ()) -> bool:
+def allowed(module: Module, site: Site, rule: str, callers: tuple[Namespace, ...] = ()) -> bool:
     """Whether `site` runs only inside a ``torchguard.allow`` for `rule`."""
     for manager in _managers(site):
         if (
@@ -33,7 +33,7 @@ def allowed(module: Module, site: Site, rule: str, callers: tuple[Scope, ...] = 
 
 def _managers(site: Site) -> Iterator[n.Expression]:
     yield from site.context.managers
-    scope: Scope | None = site.context.scope
+    scope: Namespace | None = site.context.scope
     while scope:
         yield from scope.decorators
         scope = scope.parent

@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from torchguard.model.cache_inputs import source_digest
+
 FOLDER = ".torchguard_cache"
 
 
@@ -31,11 +33,8 @@ def package_folder(name: str) -> Path:
 @cache
 def _tool_digest() -> bytes:
     """Changes with the checks, with mypy and with Python."""
-    own = package_folder("torchguard")
-    folders = (own / "check", own / "model", own / "analysis")
-    files = sorted(path for folder in folders for path in folder.rglob("*.py"))
-    files.append(package_folder("mypy") / "version.py")
-    return digest(b"".join([sys.version.encode(), *map(Path.read_bytes, files)])).encode()
+    mypy = (package_folder("mypy") / "version.py").read_bytes()
+    return digest(f"{sys.version}{source_digest()}".encode() + mypy).encode()
 
 
 class Cache:

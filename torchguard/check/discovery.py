@@ -141,6 +141,6 @@ def _read_ignores(folder: str, name: str) -> _Ignores:
 def _is_ignored(path: str, ignores: _Ignores) -> bool:
     """The nearest file that speaks of `path` decides."""
     for folder, patterns in ignores:
-        if (verdict := patterns.check_file(path[len(folder) :]).include) is not None:
-            return verdict
+        if (outcome := patterns.check_file(path[len(folder) :]).include) is not None:
+            return outcome
     return False

@@ -1,4 +1,4 @@
-"""Runs the plugin's checks over files, but for those whose cached verdict still holds."""
+"""Runs the plugin's checks over files, but for those whose cached outcome still holds."""
 
 import os
 from collections.abc import Callable
@@ -11,15 +11,14 @@ from torchguard.analysis.diagnostics import Diagnostic
 from torchguard.analysis.project.graph import SuiteFreeze
 from torchguard.analysis.run import check_module
 from torchguard.analysis.tree.parsing import TOO_DEEP
-from torchguard.check import memory
 from torchguard.check.cache import Cache, digest_of
 from torchguard.check.decoding import BadSource
 from torchguard.check.findings import findings_in, problem_in
 from torchguard.check.module_names import Layout
-from torchguard.check.outlines import Sources, Unit
+from torchguard.check.outlines import Outlines, Unit, collecting_by_hand
 from torchguard.check.search_paths import Inquiry, View
-from torchguard.check.suite_freeze import Suite
-from torchguard.check.workspace import Verdict, Workspace
+from torchguard.check.suite_freeze import SuiteImports
+from torchguard.check.workspace import CheckedFile, Workspace
 from torchguard.model.idioms import is_test_file
 
 
@@ -29,32 +28,32 @@ def check_files(
     paths: list[str],
     store: Cache,
     advance: Callable[[], None],
-) -> Verdict:
-    with memory.collecting_by_hand():
+) -> CheckedFile:
+    with collecting_by_hand():
         stored = store.load("files")
-        summaries, verdicts = (
+        summaries, outcomes = (
             {path: entry for path, entry in stored.get(part, {}).items() if path in layout.files}
-            for part in ("summaries", "verdicts")
+            for part in ("summaries", "outcomes")
         )
-        engine = _Engine(workspace, layout, Sources(workspace, summaries), verdicts)
+        engine = _Engine(workspace, layout, Outlines(workspace, summaries), outcomes)
         total = engine.run(paths, advance)
-        store.save("files", {"summaries": summaries, "verdicts": verdicts})
+        store.save("files", {"summaries": summaries, "outcomes": outcomes})
     return total
 
 
 class _Engine:
     def __init__(
-        self, workspace: Workspace, layout: Layout, sources: Sources, verdicts: dict[str, Any]
+        self, workspace: Workspace, layout: Layout, outlines: Outlines, outcomes: dict[str, Any]
     ) -> None:
         self._workspace = workspace
         self._layout = layout
-        self._sources = sources
-        self._verdicts = verdicts
+        self._outlines = outlines
+        self._outcomes = outcomes
         self._view = cache(self._make_view)
         self._locate = cache(self._find_view)
         self._suite = cache(self._load_suite)
 
-    def run(self, paths: list[str], advance: Callable[[], None]) -> Verdict:
+    def run(self, paths: list[str], advance: Callable[[], None]) -> CheckedFile:
         units = [Unit(path, self._locate(path)[1]) for path in paths]
         counted: set[Unit] = set()
 
@@ -64,27 +63,27 @@ class _Engine:
                 counted.add(unit)
                 advance()
 
-        self._sources.expect(units, count)
-        total = Verdict()
+        self._outlines.expect(units, count)
+        total = CheckedFile()
         for unit in units:
-            total.add(self._verdict(unit))
-            self._sources.release(unit)
+            total.add(self._outcome(unit))
+            self._outlines.release(unit)
             count(unit)
         return total
 
-    def _verdict(self, unit: Unit) -> Verdict:
-        entry = self._verdicts.get(unit.path)
+    def _outcome(self, unit: Unit) -> CheckedFile:
+        entry = self._outcomes.get(unit.path)
         if entry and entry["key"] == self._key(unit, entry["questions"]):
-            return Verdict.from_json(entry["verdict"])
+            return CheckedFile.from_json(entry["outcome"])
         view = self._locate(unit.path)[0]
         inquiry = Inquiry(view, unit.module, partial(self._suite_freeze, unit.path))
-        verdict, questions = self._check(unit, inquiry), inquiry.questions()
+        outcome, questions = self._check(unit, inquiry), inquiry.questions()
         key = self._key(unit, questions)
-        self._verdicts[unit.path] = {"key": key, "questions": questions, "verdict": asdict(verdict)}
-        return verdict
+        self._outcomes[unit.path] = {"key": key, "questions": questions, "outcome": asdict(outcome)}
+        return outcome
 
     def _key(self, unit: Unit, questions: list[str]) -> str:
-        """All that a verdict rests on."""
+        """All that an outcome rests on."""
         (path, module), workspace = unit, self._workspace
         view, suite_freeze = self._locate(path)[0], partial(self._suite_freeze, path)
         return digest_of(
@@ -102,7 +101,7 @@ class _Engine:
             return any(word in code for word in words)
         return False
 
-    def _check(self, unit: Unit, inquiry: Inquiry) -> Verdict:
+    def _check(self, unit: Unit, inquiry: Inquiry) -> CheckedFile:
         path, source = unit.path, None
         rules = self._workspace.config(path).static_rules_for(path)
         try:
@@ -114,11 +113,11 @@ class _Engine:
                 with suppress(BadSource):
                     found = self._diagnose(unit, inquiry, native=False)
         except BadSource as error:
-            return Verdict(problems=[problem_in(path, source, error)])
-        return Verdict(findings_in(path, source, found, rules))
+            return CheckedFile(problems=[problem_in(path, source, error)])
+        return CheckedFile(findings_in(path, source, found, rules))
 
     def _diagnose(self, unit: Unit, inquiry: Inquiry, *, native: bool = True) -> list[Diagnostic]:
-        outline = self._sources.outline(unit, inquiry.alias_words, native=native)
+        outline = self._outlines.outline(unit, inquiry.alias_words, native=native)
         try:
             return check_module(outline, inquiry, self._workspace.config(unit.path))
         except RecursionError:
@@ -126,7 +125,7 @@ class _Engine:
 
     def _make_view(self, search_path: tuple[str, ...]) -> View:
         outer = self._view(search_path[1:]) if len(search_path) > 1 else None
-        return View(search_path, outer, self._layout, self._sources)
+        return View(search_path, outer, self._layout, self._outlines)
 
     def _find_view(self, path: str) -> tuple[View, str]:
         module, search_path = self._layout.identify(path, self._workspace.config(path))
@@ -135,16 +134,16 @@ class _Engine:
     def _suite_freeze(self, path: str) -> SuiteFreeze | None:
         return self._suite(self._layout.project_of(os.path.dirname(path))).freeze_for(path)
 
-    def _load_suite(self, project: str) -> Suite:
+    def _load_suite(self, project: str) -> SuiteImports:
         tests = [
             path
             for path in filter(is_test_file, self._layout.files)
             if self._layout.project_of(os.path.dirname(path)) == project
             and not self._workspace.config(path).excludes(path)
         ]
-        return Suite(tests, self._locate, self._import_line)
+        return SuiteImports(tests, self._locate, self._import_line)
 
     def _import_line(self, path: str, module: str) -> int:
         """The first line, where it is the file's own package that is imported."""
-        outline = self._sources.outline(Unit(path, self._locate(path)[1]))
+        outline = self._outlines.outline(Unit(path, self._locate(path)[1]))
         return next((site.line for site in outline.imports if module in site.modules), 1)

@@ -3,22 +3,20 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from torchguard.analysis.checks import CHECKS
+from torchguard.analysis.checks import CHECKS, UNUSED_IGNORE
 from torchguard.analysis.diagnostics import Diagnostic
 from torchguard.analysis.silencing import silencing_line
 from torchguard.check.decoding import BadSource
-from torchguard.check.notebooks import Source
+from torchguard.check.notebooks import SourceFile
 from torchguard.model.findings import Finding, Place, Span
-from torchguard.model.rules.ignores import inline_ignores
+from torchguard.model.rules.ignores import ignore_comment, inline_ignores
 from torchguard.model.rules.registry import RULES
 
-UNUSED_IGNORE = "unused-ignore"
-_COMMENT = re.compile(r"#\s*torchguard:\s*ignore\b(\s*\[[^\]]*\])?")
 _SILENCES_THE_FILE = re.compile(r"(?:[ \t]*(?:#.*)?\n)*?[ \t]*#\s*type:\s*ignore\b(?!\s*\[)")
 
 
 def findings_in(
-    path: str, source: Source, diagnostics: list[Diagnostic], rules: frozenset[str]
+    path: str, source: SourceFile, diagnostics: list[Diagnostic], rules: frozenset[str]
 ) -> list[Finding]:
     if (not diagnostics and UNUSED_IGNORE not in rules) or _SILENCES_THE_FILE.match(source.code):
         return []
@@ -35,11 +33,11 @@ def findings_in(
     return found
 
 
-def problem_in(path: str, source: Source | None, error: BadSource) -> Place:
+def problem_in(path: str, source: SourceFile | None, error: BadSource) -> Place:
     return _place(Place(path, error.line, str(error)), source)
 
 
-def _finding(path: str, source: Source, lines: list[str], found: Diagnostic) -> Finding:
+def _finding(path: str, source: SourceFile, lines: list[str], found: Diagnostic) -> Finding:
     cell, line = source.locate(found.line)
     code = source.code.split("\n") if source.cells else lines
     start = _characters(code[found.line - 1], found.column)
@@ -54,6 +52,7 @@ def _finding(path: str, source: Source, lines: list[str], found: Diagnostic) -> 
         related=tuple(_place(p, source if p.path == path else None) for p in found.related),
         span=Span(start + 1, line + found.end_line - found.line, end + 1),
         cell=cell,
+        repairable=found.repairable,
     )
 
 
@@ -61,14 +60,14 @@ def _characters(line: str, offset: int) -> int:
     return len(line.encode(errors="replace")[: max(offset, 0)].decode(errors="ignore"))
 
 
-def _place(place: Place, source: Source | None) -> Place:
+def _place(place: Place, source: SourceFile | None) -> Place:
     cell, line = source.locate(place.line) if source else (None, 0)
     return Place(place.path, line, f"cell {cell}: {place.message}", cell) if cell else place
 
 
 def _unused_ignores(
     path: str,
-    source: Source,
+    source: SourceFile,
     lines: list[str],
     comments: Mapping[int, frozenset[str]],
     diagnostics: list[Diagnostic],
@@ -76,7 +75,7 @@ def _unused_ignores(
 ) -> Iterator[Finding]:
     """Only a static rule that ran can be known to have found nothing."""
     for number, named in comments.items():
-        *_, comment = _COMMENT.finditer(lines[number - 1])
+        *_, comment = ignore_comment().finditer(lines[number - 1])
         used = {d.rule for d in diagnostics if silencing_line(d, {number: named})}
         unused = sorted((named & rules & CHECKS.keys()) - used) + sorted(named - RULES.keys())
         # A comment that names no rule may be there for the guard.

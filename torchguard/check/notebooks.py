@@ -8,7 +8,6 @@ from bisect import bisect_right
 from typing import Any, NamedTuple
 
 from torchguard.check.decoding import BadSource, check_size, decode_source, with_plain_line_ends
-from torchguard.model.encoding import saved_encoding
 
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)")
 _RUN_THEIR_BODY = frozenset({"time", "timeit", "capture", "prun", "debug"})
@@ -25,7 +24,7 @@ _MAGIC = re.compile(
 )
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     code: str
     """What is parsed."""
     written: str
@@ -41,11 +40,11 @@ class Source(NamedTuple):
         return cell, line - first + 1
 
 
-def read_source(path: str, data: bytes) -> Source:
+def read_source(path: str, data: bytes) -> SourceFile:
     """Raises BadSource."""
     if not path.endswith(".ipynb"):
         text = with_plain_line_ends(decode_source(data)[0])
-        return Source(text, text)
+        return SourceFile(text, text)
     code: list[str] = []
     written: list[str] = []
     cells = []
@@ -56,13 +55,16 @@ def read_source(path: str, data: bytes) -> Source:
         lines = with_plain_line_ends(text).split("\n")
         written += lines
         code += _without_magics(lines)
-    return Source("\n".join(code), "\n".join(written), tuple(cells))
+    return SourceFile("\n".join(code), "\n".join(written), tuple(cells))
 
 
 def _code_cells(data: bytes) -> dict[int, str]:
     try:
-        # Jupyter itself takes an empty file for a new notebook.
-        document = json.loads(data.decode(saved_encoding(data)).strip() or '{"cells": []}')
+        try:
+            document = json.loads(data)
+        except json.JSONDecodeError as error:
+            # Jupyter itself takes an empty file for a new notebook.
+            document = json.loads(error.doc.strip() or '{"cells": []}')
     except (ValueError, RecursionError) as error:
         raise BadSource(f"not a notebook: invalid JSON: {error}") from None
     try:

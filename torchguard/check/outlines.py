@@ -1,20 +1,24 @@
 """Parses files into outlines and summaries, and keeps no more of their trees than is useful."""
 
-from collections.abc import Callable, Collection, Iterable
+import gc
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from mypy.nodes import FuncDef
 
+from torchguard.analysis.checks import may_matter
 from torchguard.analysis.project.summarize import summarize
-from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.tree.outline import Outline
 from torchguard.analysis.tree.parsing import TOO_DEEP, parse_module
 from torchguard.analysis.tree.walk import outline_module
-from torchguard.check import memory
 from torchguard.check.cache import digest
 from torchguard.check.decoding import BadSource
 from torchguard.check.workspace import Workspace
+from torchguard.model.gc_pause import collector_paused
 
+_WORTH_HIDING = 20_000  # Fewer new objects than this are left for the next collection.
 _KEPT_CHARACTERS = 36_000_000
 """How much source may wait for its check as a tree, which takes some 25 times as much memory.
 
@@ -29,7 +33,7 @@ class Unit(NamedTuple):
     module: str
 
 
-class Sources:
+class Outlines:
     def __init__(self, workspace: Workspace, stored: dict[str, dict[str, list[str]]]) -> None:
         """`stored` has, by path and module, a file's digest, its summary's digest and the JSON."""
         self._workspace = workspace
@@ -38,7 +42,7 @@ class Sources:
         self._on_read: Callable[[Unit], None] = lambda unit: None
         self._kept: dict[Unit, Outline] = {}
         self._kept_characters = 0
-        self._summaries: dict[Unit, Summary | None] = {}
+        self._summaries: dict[Unit, ModuleSummary | None] = {}
 
     def expect(self, units: Iterable[Unit], on_read: Callable[[Unit], None]) -> None:
         """These will be checked, so their trees are worth keeping."""
@@ -47,14 +51,14 @@ class Sources:
     def release(self, unit: Unit) -> None:
         self._awaited.discard(unit)
         self._kept.pop(unit, None)
-        memory.drop_recent()
+        gc.collect(0)
 
-    def summary(self, unit: Unit) -> Summary | None:
+    def summary(self, unit: Unit) -> ModuleSummary | None:
         """None for a file that cannot be parsed."""
         if unit not in self._summaries:
             text = self._entry(unit)[2]
             if unit not in self._summaries:
-                self._summaries[unit] = Summary.from_json(text) if text else None
+                self._summaries[unit] = ModuleSummary.from_json(text) if text else None
         return self._summaries[unit]
 
     def summary_digest(self, unit: Unit) -> str:
@@ -70,7 +74,8 @@ class Sources:
             return kept
         code = self._workspace.source(unit.path).code
         try:
-            outline = outline_module(parse_module(code, *unit, native=native), code)
+            tree = parse_module(code, *unit, native=native)
+            outline = outline_module(tree, code, complete=may_matter(code))
             if self._current_entry(unit) is None:
                 self._record(unit, summarize(outline))
         except SyntaxError as error:
@@ -86,7 +91,10 @@ class Sources:
     def _entry(self, unit: Unit) -> list[str]:
         if self._current_entry(unit) is None:
             self._read(unit)
-            (memory.keep_recent if unit in self._kept else memory.drop_recent)()
+            if unit not in self._kept:
+                gc.collect(0)
+            elif gc.get_count()[0] > _WORTH_HIDING:
+                gc.freeze()  # What was just made will stay, so no collection need scan it.
         return self.stored[unit.path][unit.module]
 
     def _read(self, unit: Unit) -> None:
@@ -105,8 +113,20 @@ class Sources:
         entry = self.stored.get(unit.path, {}).get(unit.module)
         return entry if entry and entry[0] == self._workspace.digest(unit.path) else None
 
-    def _record(self, unit: Unit, summary: Summary | None) -> None:
+    def _record(self, unit: Unit, summary: ModuleSummary | None) -> None:
         self._summaries[unit] = summary
         text = summary.to_json() if summary else ""
         entry = [self._workspace.digest(unit.path), digest(text.encode()), text]
         self.stored.setdefault(unit.path, {})[unit.module] = entry
+
+
+@contextmanager
+def collecting_by_hand() -> Iterator[None]:
+    """Left alone, the garbage collector scans the waiting trees again and again."""
+    with collector_paused():
+        # What an earlier run hid is garbage by now. After the last run, freeing it would only
+        # delay the end of the process.
+        if gc.get_freeze_count():
+            gc.unfreeze()
+            gc.collect()
+        yield

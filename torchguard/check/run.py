@@ -10,7 +10,7 @@ from itertools import count
 from torchguard.check.cache import Cache, digest_of
 from torchguard.check.discovery import Listing, find_workspace
 from torchguard.check.module_names import Layout
-from torchguard.check.workspace import Verdict, Workspace
+from torchguard.check.workspace import CheckedFile, Workspace
 from torchguard.model.config import Config
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Place, display_path
@@ -36,7 +36,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     findings: tuple[Finding, ...]
     problems: tuple[Place, ...]
     """What could not be read, decoded or parsed, with the cause. The line is 0 if there is none."""
@@ -44,15 +44,15 @@ class Result:
     """The files that were checked, which those among `problems` were not."""
 
 
-def check(request: Request, progress: Callable[[int, int], None] | None = None) -> Result:
+def check(request: Request, progress: Callable[[int, int], None] | None = None) -> CheckResult:
     """Raises ToolError for a missing path or bad settings."""
-    verdict, jobs = Verdict(), []
+    outcome, jobs = CheckedFile(), []
     for root, paths in _by_workspace(request.paths or (".",)).items():
         listing = Listing(root, paths)
         workspace = Workspace(root, listing.files, request.adjust)
         for folder, cause in sorted(listing.unreadable.items()):
             if not workspace.config(folder).excludes(os.path.join(folder, "")):
-                verdict.problems.append(Place(folder, 0, cause))
+                outcome.problems.append(Place(folder, 0, cause))
         jobs.append((workspace, [p for p in listing.asked if not workspace.config(p).excludes(p)]))
     total, done = sum(len(paths) for _, paths in jobs), count(1)
 
@@ -62,11 +62,11 @@ def check(request: Request, progress: Callable[[int, int], None] | None = None) 
 
     for workspace, paths in jobs:
         store = Cache(workspace.root, enabled=request.use_cache and bool(paths))
-        verdict.add(_check_workspace(workspace, paths, store, advance))
-    checked = {path for _, paths in jobs for path in paths} - {p.path for p in verdict.problems}
-    return Result(
-        tuple(sorted(dict.fromkeys(verdict.findings), key=lambda f: (f.path, f.cell or 0, f.line))),
-        tuple(sorted(dict.fromkeys(verdict.problems), key=lambda place: place.path)),
+        outcome.add(_check_workspace(workspace, paths, store, advance))
+    checked = {path for _, paths in jobs for path in paths} - {p.path for p in outcome.problems}
+    return CheckResult(
+        tuple(sorted(dict.fromkeys(outcome.findings), key=lambda f: (f.path, f.cell or 0, f.line))),
+        tuple(sorted(dict.fromkeys(outcome.problems), key=lambda place: place.path)),
         tuple(sorted(checked)),
     )
 
@@ -82,7 +82,7 @@ def _by_workspace(paths: tuple[str, ...]) -> dict[str, list[str]]:
 
 def _check_workspace(
     workspace: Workspace, paths: list[str], store: Cache, advance: Callable[[], None]
-) -> Verdict:
+) -> CheckedFile:
     layout = Layout(workspace.root, workspace.files)
     one_per_folder = {os.path.dirname(path): path for path in sorted(workspace.files)}
     settings = [
@@ -94,10 +94,10 @@ def _check_workspace(
     if last.get("key") == key and all(workspace.digest(p) == d for p, d in last["read"].items()):
         for _ in paths:
             advance()
-        return Verdict.from_json(last["verdict"])
+        return CheckedFile.from_json(last["outcome"])
 
     from torchguard.check.engine import check_files
 
-    verdict = check_files(workspace, layout, paths, store, advance)
-    store.save("last-run", {"key": key, "read": workspace.digests, "verdict": asdict(verdict)})
-    return verdict
+    outcome = check_files(workspace, layout, paths, store, advance)
+    store.save("last-run", {"key": key, "read": workspace.digests, "outcome": asdict(outcome)})
+    return outcome

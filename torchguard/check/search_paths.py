@@ -1,19 +1,20 @@
 """The project as a search path shows it, and a record of what one file's check asked of it.
 
-A cached verdict holds while its file, its settings and the answers to its questions are the same.
+A cached outcome holds while its file, its settings and the answers to its questions are the same.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import cache
 from typing import cast
 
+from torchguard.analysis.checks import WATCHED
 from torchguard.analysis.project.graph import Project, SuiteFreeze
-from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.run import alias_words
 from torchguard.check import typeshed
 from torchguard.check.cache import digest_of
 from torchguard.check.module_names import Layout
-from torchguard.check.outlines import Sources, Unit
+from torchguard.check.outlines import Outlines, Unit
 
 # A question is one of these letters, followed by what it is about.
 _SUMMARY, _IN_REACH, _ALL_IN_REACH, _SUITE = "mras"
@@ -27,10 +28,10 @@ class View(Project):
     """
 
     def __init__(
-        self, search_path: tuple[str, ...], outer: "View | None", layout: Layout, sources: Sources
+        self, search_path: tuple[str, ...], outer: "View | None", layout: Layout, outlines: Outlines
     ) -> None:
-        super().__init__(self._read, {})
-        self._sources = sources
+        super().__init__(self._read, {}, WATCHED)
+        self._outlines = outlines
         self._outer = outer
         self._own_names = layout.names_in(search_path[0])
         self._find = cache(lambda module: layout.find(module, search_path))
@@ -62,9 +63,9 @@ class View(Project):
             return self._reach_digest(self.reach(subject))
         return repr(suite_freeze())
 
-    def _read(self, module: str) -> Summary | None:
+    def _read(self, module: str) -> ModuleSummary | None:
         path = self.path_of(module)
-        summary = self._sources.summary(Unit(path, module)) if path else None
+        summary = self._outlines.summary(Unit(path, module)) if path else None
         for name in summary.uses if summary and module not in self._inherited else ():
             self._inherit(name)
         return summary
@@ -98,7 +99,7 @@ class View(Project):
 
     def _summary_digest(self, module: str) -> str | None:
         path = self.path_of(module)
-        return path and self._sources.summary_digest(Unit(path, module))
+        return path and self._outlines.summary_digest(Unit(path, module))
 
     def _digest_all(self, reach: frozenset[str]) -> str:
         return digest_of([(name, self._summary_digest(name)) for name in sorted(reach)])
@@ -117,7 +118,7 @@ class Inquiry(Project):
     def __init__(
         self, view: View, module: str, suite_freeze: Callable[[], SuiteFreeze | None]
     ) -> None:
-        super().__init__(view.summary, {})
+        super().__init__(view.summary, {}, WATCHED)
         self._view = view
         self._suite_freeze = suite_freeze
         self._asked: set[str] = set()
@@ -129,7 +130,7 @@ class Inquiry(Project):
         covered = {_SUMMARY + name for reach in wholes for name in reach}
         return sorted(self._asked - covered)
 
-    def summary(self, module: str) -> Summary | None:
+    def summary(self, module: str) -> ModuleSummary | None:
         self._asked.add(_SUMMARY + module)
         return self._view.summary(module)
 
@@ -139,7 +140,7 @@ class Inquiry(Project):
             self._reach[module] = cast(frozenset[str], watched)
         return self._reach[module]
 
-    def unsurveyed(self, module: str) -> Iterable[tuple[str, Summary]]:
+    def unsurveyed(self, module: str) -> Iterable[tuple[str, ModuleSummary]]:
         return ()
 
     def declared_hashing(self, module: str, path: str) -> str | None:

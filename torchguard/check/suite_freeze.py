@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 
 from torchguard.analysis.project.graph import SuiteFreeze
 from torchguard.analysis.project.summarize import is_freeze
+from torchguard.analysis.state.freezes import frozen_by, in_words
 from torchguard.check.search_paths import View
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest
-from torchguard.model.pytorch.names import FREEZE
 
 
-class Suite:
+class SuiteImports:
     def __init__(
         self,
         tests: list[str],
@@ -49,15 +49,11 @@ class Suite:
     ) -> tuple[Place, ...]:
         last = view.summary(chain[-1] if chain else module)
         assert last
-        final = f"calls {FREEZE}()" if freeze == FREEZE else f"imports {freeze}"
-        start = "flags are frozen for the whole test suite by this line, which "
-        steps = ", which ".join([*(f"imports {name}" for name in chain), final])
+        words = frozen_by([*map(in_words, (*chain, freeze))], " for the whole test suite")
         if not chain:
-            return (Place(test, last.freeze_line, start + steps),)
-        return (
-            Place(test, self._import_line(test, chain[0]), start + steps),
-            Place(last.path, last.freeze_line, f"flags are frozen by this line, which {final}"),
-        )
+            return (Place(test, last.freeze_line, words),)
+        final = Place(last.path, last.freeze_line, frozen_by([in_words(freeze)]))
+        return Place(test, self._import_line(test, chain[0]), words), final
 
 
 def _collection_order(path: str) -> list[str]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from torchguard.check.cache import digest
 from torchguard.check.decoding import BadSource, read_bytes
-from torchguard.check.notebooks import Source, read_source
+from torchguard.check.notebooks import SourceFile, read_source
+from torchguard.model.cache_inputs import configs_by_folder
 from torchguard.model.config import Config
-from torchguard.model.config_file import find_config
 from torchguard.model.findings import Finding, Place, Span
 
 
@@ -19,20 +19,12 @@ class Workspace:
         self.files = files
         self.digests: dict[str, str] = {}
         """Of the files that have been read."""
-        self._adjust = adjust
         self._contents: dict[str, bytes | BadSource] = {}
-        self._configs: dict[str, Config] = {}
+        self._configs = configs_by_folder(root, adjust)
 
     def config(self, path: str) -> Config:
         """The settings for a file. Raises ConfigError."""
-        folder = os.path.dirname(path)
-        if folder not in self._configs:
-            own = any(os.path.exists(os.path.join(folder, n)) for n in ("pyproject.toml", ".git"))
-            if own or folder in (self.root, path):
-                self._configs[folder] = self._adjust(find_config(folder))
-            else:
-                self._configs[folder] = self.config(folder)
-        return self._configs[folder]
+        return self._configs(os.path.dirname(path))
 
     def digest(self, path: str) -> str:
         if path not in self.digests:
@@ -43,7 +35,7 @@ class Workspace:
                 self._contents[path], self.digests[path] = error, str(error)
         return self.digests[path]
 
-    def source(self, path: str) -> Source:
+    def source(self, path: str) -> SourceFile:
         """Raises BadSource."""
         self.digest(path)
         data = self._contents[path]
@@ -53,18 +45,18 @@ class Workspace:
 
 
 @dataclass
-class Verdict:
+class CheckedFile:
     """What was found in one file or in many."""
 
     findings: list[Finding] = field(default_factory=list)
     problems: list[Place] = field(default_factory=list)
 
-    def add(self, other: "Verdict") -> None:
+    def add(self, other: "CheckedFile") -> None:
         self.findings += other.findings
         self.problems += other.problems
 
     @staticmethod
-    def from_json(data: dict[str, Any]) -> "Verdict":
+    def from_json(data: dict[str, Any]) -> "CheckedFile":
         """The reverse of `dataclasses.asdict`."""
         findings = [
             found
@@ -74,4 +66,4 @@ class Verdict:
             }
             for found in data["findings"]
         ]
-        return Verdict([Finding(**f) for f in findings], [Place(**p) for p in data["problems"]])
+        return CheckedFile([Finding(**f) for f in findings], [Place(**p) for p in data["problems"]])

@@ -5,7 +5,7 @@ import os
 from functools import cache
 from typing import TYPE_CHECKING
 
-from torchguard.check.run import Request, Result, check
+from torchguard.check.run import CheckResult, Request, check
 from torchguard.cli.baselines import add_baseline_arguments, against_baselines, chosen_baselines
 from torchguard.cli.formats import add_output_arguments, publish
 from torchguard.cli.output import complain, save_bytes, show_bytes
@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
     return publish(report, options)
 
 
-def _check(request: Request) -> Result:
+def _check(request: Request) -> CheckResult:
     with progress_bar("Checking") as progress:
         return check(request, progress)
 
@@ -78,7 +78,7 @@ def _mend(findings: tuple[Finding, ...], options: argparse.Namespace) -> "list[R
     return changed
 
 
-def _coverage(request: Request, result: Result) -> Coverage:
+def _coverage(request: Request, result: CheckResult) -> Coverage:
     checked = cache(lambda: set(map(os.path.realpath, result.checked)))
     config_in = cache(lambda folder: request.adjust(find_config(folder)))
 

@@ -83,6 +83,8 @@ class Finding:
     span: Span | None = None
     cell: int | None = None
     """In a notebook: the cell, counting every cell from 1. Lines then count within it."""
+    repairable: bool = True
+    """False where the advice rests on a guess, so that `--fix` must leave the code alone."""
 
     @property
     def where(self) -> str:

@@ -1,45 +1,31 @@
-"""The registry of checks. A rule is one file here, with a `check(module)` that yields hits."""
+"""The checks. A static rule is the file named after it: `check(module)`, and its `NEEDS` if any."""
 
 from collections.abc import Callable, Iterable
+from importlib import import_module
 
-from torchguard.analysis.checks import (
-    dataclass_default,
-    flags_disables_backend,
-    flags_resets_others,
-    frozen_flag,
-    global_reseed,
-    import_side_effect,
-    inert_context,
-    missing_generator,
-    partial_seed,
-    shared_default,
-    tf32_api_mix,
-    unknown_flag,
-    unscoped_flag,
-)
-from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.imports import with_parents
+from torchguard.analysis.tree.prefilter import STATE_NAMES, last_words, may_change_state, shortest
+from torchguard.model.rules.registry import RULES
 
-CHECKS: dict[str, Callable[[Module], Iterable[Hit]]] = {
-    "frozen-flag": frozen_flag.check,
-    "unscoped-flag": unscoped_flag.check,
-    "import-side-effect": import_side_effect.check,
-    "flags-disables-backend": flags_disables_backend.check,
-    "dataclass-default": dataclass_default.check,
-    "partial-seed": partial_seed.check,
-    "flags-resets-others": flags_resets_others.check,
-    "global-reseed": global_reseed.check,
-    "inert-context": inert_context.check,
-    "missing-generator": missing_generator.check,
-    "shared-default": shared_default.check,
-    "tf32-api-mix": tf32_api_mix.check,
-    "unknown-flag": unknown_flag.check,
+UNUSED_IGNORE = "unused-ignore"  # It judges what the others found, so `check` runs it after them.
+_FILES = {
+    rule.id: import_module(f"{__name__}.{rule.id.replace('-', '_')}")
+    for rule in RULES.values()
+    if rule.static and rule.id != UNUSED_IGNORE
 }
+CHECKS: dict[str, Callable[[Module], Iterable[Hit]]] = {r: f.check for r, f in _FILES.items()}
+NEEDS: dict[str, Needs] = {rule: getattr(file, "NEEDS", Needs()) for rule, file in _FILES.items()}
 
-OUTRANKED_BY = {
-    "import-side-effect": ("frozen-flag", "partial-seed"),
-    "unscoped-flag": ("frozen-flag", "import-side-effect"),
-    "global-reseed": ("import-side-effect", "partial-seed"),
-    "flags-resets-others": ("flags-disables-backend",),
-}
-"""A site gets one finding for one mistake: each rule gives way to these."""
+CALLS = {name for needs in NEEDS.values() for name in needs.calls}
+HOLDERS = {name for needs in NEEDS.values() for name in needs.holders}
+_NAMES = STATE_NAMES.union(CALLS, HOLDERS, *(needs.names for needs in NEEDS.values()))
+WATCHED = frozenset(parent for name in _NAMES for parent in with_parents(name))
+_WORDS = shortest(last_words(c for n in NEEDS.values() if not n.in_text for c in n.calls))
+_TESTS = [may_change_state, *(needs.in_text for needs in NEEDS.values() if needs.in_text)]
+
+
+def may_matter(source: str) -> bool:
+    """Whether function bodies may hold a finding, other than through another module's alias."""
+    return any(word in source for word in _WORDS) or any(test(source) for test in _TESTS)

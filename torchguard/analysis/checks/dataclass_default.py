@@ -1,16 +1,28 @@
 """A dataclass default of unhashable type, which Python 3.11+ refuses."""
 
+import re
 from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.project.hashability import DATACLASS_DECORATORS
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Field
-from torchguard.analysis.tree.syntax import LITERAL_TYPES, UNKNOWN, argument, as_code
+from torchguard.analysis.tree.syntax import (
+    LITERAL_TYPES,
+    UNKNOWN,
+    argument,
+    as_code,
+    variable_annotation,
+)
 from torchguard.model.findings import Advice
-from torchguard_mypy import internals
+
+_NESTED_CLASS = re.compile(r"\n[ \t]+class\s")
+NEEDS = Needs(
+    names=("dataclasses.dataclass", "dataclasses.field"),
+    in_text=lambda source: "dataclass" in source and bool(_NESTED_CLASS.search(source)),
+)
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -31,7 +43,7 @@ def field_defaults(module: Module) -> Iterator[tuple[Field, n.Expression]]:
         decorators = (module.name_of(d, scope.parent or scope) for d in scope.decorators)
         if not any(name.removesuffix("()") in DATACLASS_DECORATORS for name in decorators):
             continue
-        written = internals.variable_annotation(field.node) or ""
+        written = variable_annotation(field.node) or ""
         annotation = module.names.of_written(written, scope, field.line) or written
         if annotation.endswith(("ClassVar", "InitVar")):
             continue

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, DISABLED_BY_BARE_FLAGS
@@ -12,6 +12,7 @@ _BACKENDS = {f"{backend}.flags": backend for backend in DISABLED_BY_BARE_FLAGS}
 
 # Older versions of torch refuse the other keywords, so portable code cannot name them.
 _EVERYDAY = ("enabled", "benchmark", "deterministic", "allow_tf32")
+NEEDS = Needs(outranked_by=("flags-disables-backend",))
 
 
 def check(module: Module) -> Iterator[Hit]:

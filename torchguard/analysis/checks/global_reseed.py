@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.changes import STREAMS
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
-from torchguard.analysis.tree.constants import CONSTANT, settled
-from torchguard.analysis.tree.outline import Call, Scope
+from torchguard.analysis.tree.names import CONSTANT, settled
+from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.idioms import RESTORING_METHODS, is_test_file
 from torchguard.model.pytorch import names as known
@@ -19,6 +19,7 @@ from torchguard.model.rules import advice
 _WORKER_SETUP = re.compile(r"worker.*(init|seed)|(init|seed).*worker", re.I)
 _REPEATABILITY = re.compile(r"(?<!non)(?<!non_)(determinis|reproduc)", re.I)
 _TEST_CLASS = re.compile(r"Tests?(?![a-z])")
+NEEDS = Needs(outranked_by=("import-side-effect", "partial-seed"))
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -33,7 +34,7 @@ def check(module: Module) -> Iterator[Hit]:
             function = call.function
             if _is_test(module, function) or _sets_up_workers(module, function):
                 continue
-            if not module.scopes.covers(call, STREAMS):
+            if not module.restores.covers(call, STREAMS):
                 yield Hit(call, advice.global_reseed(when, as_code(next(iter(_seeds(call)), None))))
 
 
@@ -60,14 +61,14 @@ def _rewinds(module: Module, call: Call) -> str | None:
     return "for every caller" if role is Role.OTHER and not _is_asked_for(module, call) else None
 
 
-def _runs_in_forward(module: Module, function: Scope) -> bool:
+def _runs_in_forward(module: Module, function: Namespace) -> bool:
     """Whether it is ``forward``, or a method that its class's ``forward`` calls, at any depth."""
     owner = function.owner_class
     if owner is None or function.name == "forward":
         return owner is not None
     forward = module.functions.get(f"{module.names.of_definition(owner)}.forward")
     calls = module.calls_in[forward] if forward else ()
-    return function in module.run_by(c for c in calls if not module.scopes.covers(c, STREAMS))
+    return function in module.run_by(c for c in calls if not module.restores.covers(c, STREAMS))
 
 
 def _is_asked_for(module: Module, call: Call) -> bool:
@@ -86,7 +87,9 @@ def _seeds(call: Call) -> list[n.Expression]:
     return [value for value in call.node.args if as_code(value) not in ("True", "False")]
 
 
-def _is_constant(module: Module, expr: n.Expression | None, scope: Scope, depth: int = 0) -> bool:
+def _is_constant(
+    module: Module, expr: n.Expression | None, scope: Namespace, depth: int = 0
+) -> bool:
     expr = settled(expr, scope, module.outline)
     if isinstance(expr, n.OpExpr | n.UnaryExpr) and depth < 8:
         operands = (expr.left, expr.right) if isinstance(expr, n.OpExpr) else (expr.expr,)
@@ -99,8 +102,8 @@ def _is_constant(module: Module, expr: n.Expression | None, scope: Scope, depth:
     return isinstance(expr, n.IntExpr)
 
 
-def _is_test(module: Module, function: Scope) -> bool:
-    scope: Scope | None = function
+def _is_test(module: Module, function: Namespace) -> bool:
+    scope: Namespace | None = function
     while scope:
         if any(last_name(decorator) == "fixture" for decorator in scope.decorators):
             return True
@@ -114,7 +117,7 @@ def _is_test(module: Module, function: Scope) -> bool:
     return False
 
 
-def _sets_up_workers(module: Module, function: Scope) -> bool:
+def _sets_up_workers(module: Module, function: Namespace) -> bool:
     name = module.names.of_definition(function)
     return bool(_WORKER_SETUP.search(function.name)) or any(
         module.name_of(argument(call.node, None, "worker_init_fn", "initializer"), call) == name

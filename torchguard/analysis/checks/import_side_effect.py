@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.changes import GRAD_MODE, STREAMS, switch_values
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
@@ -14,6 +14,7 @@ _GRAD_MODE = Advice(
     "Importing this module changes grad mode for every importer",
     'Use "with torch.no_grad():" or "with torch.enable_grad():" where it is needed',
 )
+NEEDS = Needs(outranked_by=("frozen-flag", "partial-seed"))
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -21,7 +22,7 @@ def check(module: Module) -> Iterator[Hit]:
 
 
 def _candidates(module: Module) -> Iterator[Hit]:
-    lasting = module.scopes.lasting
+    lasting = module.restores.lasting
     for site, values in switch_values(lasting).items():
         yield Hit(site, advice.switch_on_import(values))
     for change in lasting:
@@ -35,7 +36,7 @@ def _candidates(module: Module) -> Iterator[Hit]:
     for call, callee in module.callees.items():
         if callee not in helpers or call in direct or _is_listed(module, callee):
             continue
-        if not module.scopes.covers(call, STREAMS):
+        if not module.restores.covers(call, STREAMS):
             yield Hit(call, advice.seed_on_import(as_code(next(iter(call.node.args), None))))
 
 

@@ -4,14 +4,22 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Call, Joined
+from torchguard.analysis.tree.prefilter import FUNCTION_WORDS, is_suspect, last_words
 from torchguard.analysis.tree.syntax import last_name
 from torchguard.model.findings import Advice
 from torchguard.model.pytorch.contexts import CONTEXTS, INERT_UNTIL_ENTERED, SELF_UNDOING
 
 _EXPECTING = ("raises", "warns", "assertRaises", "assertWarns")
+# Where a name is too common to look for, the ways in which it gets into a module stand for it.
+_WORDS = last_words(CONTEXTS) - {"device", "stream", "allow"} - FUNCTION_WORDS
+_WORDS |= {"cuda.device", "cuda.stream", "cuda as"}
+NEEDS = Needs(
+    calls=CONTEXTS,
+    in_text=lambda text: "torch.cuda import" in text or any(is_suspect(w, text) for w in _WORDS),
+)
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -24,8 +32,8 @@ def check(module: Module) -> Iterator[Hit]:
             message = f"{entered}() ends at once here: nothing keeps the context alive"
             yield Hit(call, Advice(message, _use_with(entered, made)))
     for joined in module.outline.joined if module.outline.complete else ():
-        if advice := _passed_over(module, joined):
-            yield Hit(joined, advice)
+        if hit := _passed_over(module, joined):
+            yield hit
 
 
 def _is_dropped(call: Call) -> bool:
@@ -44,7 +52,7 @@ def _use_with(context: str, call: n.CallExpr) -> str:
     return f'Put the code that it is meant for inside "with {context}({"..." * bool(call.args)}):"'
 
 
-def _passed_over(module: Module, joined: Joined) -> Advice | None:
+def _passed_over(module: Module, joined: Joined) -> Hit | None:
     op, operands = joined.node.op, [joined.node.left, joined.node.right]
     while isinstance(last := operands[-1], n.OpExpr) and last.op == op:
         operands[-1:] = [last.left, last.right]
@@ -53,15 +61,13 @@ def _passed_over(module: Module, joined: Joined) -> Advice | None:
         context = module.name_of(operand, joined).removesuffix("()")
         if context in CONTEXTS and (op == "and" or isinstance(operand, n.CallExpr)):
             lost = f"{context}() is" if op == "and" else f"what follows {context}() is"
-            return Advice(
-                f'"with a {op} b" enters only {"b" if op == "and" else "a"}: {lost} never entered',
-                'Separate the contexts with commas: "with a, b:"',
-            )
+            only = f'"with a {op} b" enters only {"b" if op == "and" else "a"}'
+            fix = 'Separate the contexts with commas: "with a, b:"'
+            return Hit(joined, Advice(f"{only}: {lost} never entered", fix))
     # With a call for a condition, the statement would fail whenever that is false.
     entered = module.name_of(operands[-1], joined).removesuffix("()")
     if op == "and" and entered in CONTEXTS and isinstance(first := operands[0], n.CallExpr):
-        return Advice(
-            f'"with a and b" enters only b: the result of {last_name(first)}() is never entered',
-            'If it is a context, separate the two with a comma: "with a, b:"',
-        )
+        lost = f"the result of {last_name(first)}() is never entered"
+        fix = 'If it is a context, separate the two with a comma: "with a, b:"'
+        return Hit(joined, Advice(f'"with a and b" enters only b: {lost}', fix), repairable=False)
     return None

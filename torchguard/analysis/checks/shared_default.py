@@ -5,14 +5,23 @@ from collections.abc import Iterator
 from mypy import nodes as n
 
 from torchguard.analysis.checks.dataclass_default import factory, field_defaults
-from torchguard.analysis.diagnostics import Hit
-from torchguard.analysis.project.held_parts import parts_of
-from torchguard.analysis.project.held_state import Holdings
+from torchguard.analysis.diagnostics import Hit, Needs
+from torchguard.analysis.project.held_state import HeldState, parts_of
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Default, Site
 from torchguard.analysis.tree.syntax import argument, as_code
 from torchguard.model.findings import Advice
 from torchguard.model.pytorch import layers
+
+_IN_WORDS = {
+    layers.TENSOR: "a tensor",
+    layers.PARAMETER: "a parameter",
+    layers.GENERATOR: "a generator",
+    layers.MODULE: "a module with parameters or buffers",
+    layers.RECORD: "a mutable dataclass",
+}
+_LAYERS = (f"torch.nn.{name}" for name in (*layers.NORMS, *layers.CONTAINERS, "Module"))
+NEEDS = Needs(names=(*layers.MAKERS, *_LAYERS))
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -42,8 +51,9 @@ def _is_harmless(module: Module, site: Default) -> bool:
 
 def _state_in(module: Module, default: n.Expression, site: Site) -> str | None:
     parts = parts_of(default, site.context.scope, module.names)
-    return next(filter(None, map(Holdings(module.lookup).state_in, parts)), None)
+    return next(filter(None, map(HeldState(module.lookup).state_in, parts)), None)
 
 
 def _message(name: str, kind: str, sharer: str) -> str:
-    return f'The default of "{name}" is {kind}, made once: every {sharer} shares it and its changes'
+    what = _IN_WORDS[kind]
+    return f'The default of "{name}" is {what}, made once: every {sharer} shares it and its changes'

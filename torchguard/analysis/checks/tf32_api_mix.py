@@ -12,8 +12,8 @@ from mypy import nodes as n
 from torchguard.analysis.diagnostics import Hit
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.version_tests import conditions, leaves, probes_torch
-from torchguard.analysis.tree.constants import settled
-from torchguard.analysis.tree.outline import Call, Scope, Site
+from torchguard.analysis.tree.names import settled
+from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.syntax import as_code
 from torchguard.model.findings import Place
 from torchguard.model.pytorch import tf32
@@ -43,7 +43,7 @@ class _Use(NamedTuple):
 def check(module: Module) -> Iterator[Hit]:
     if not any(change.switch.cell for change in module.changes):
         return
-    uses: dict[Scope, list[_Use]] = defaultdict(list)
+    uses: dict[Namespace, list[_Use]] = defaultdict(list)
     for use in _uses(module):
         uses[use.site.function].append(use)
     program = _in_order(module, uses, module.outline.top)
@@ -62,7 +62,7 @@ def _uses(module: Module) -> Iterator[_Use]:
         if switch.cell or switch in tf32.LEGACY:
             code = as_code(settled(change.value, site.context.scope, module.outline))
             values = tuple(value for value in switch.choices if switch.as_code(value) == code)
-            restores = not values and change not in module.scopes.lasting
+            restores = not values and change not in module.restores.lasting
             yield _Use(site, switch, values or switch.choices, restores)
     for read in module.outline.reads:
         legacy = BY_ATTRIBUTE.get(module.name_of(read.node, read))
@@ -73,10 +73,10 @@ def _uses(module: Module) -> Iterator[_Use]:
             yield _Use(call, _READERS[callee])
 
 
-def _in_order(module: Module, uses: dict[Scope, list[_Use]], root: Scope) -> list[_Use]:
+def _in_order(module: Module, uses: dict[Namespace, list[_Use]], root: Namespace) -> list[_Use]:
     """The uses in `root` and in the functions of this module that it calls, as they run."""
 
-    def visit(function: Scope, callers: tuple[Call, ...]) -> Iterator[_Use]:
+    def visit(function: Namespace, callers: tuple[Call, ...]) -> Iterator[_Use]:
         entered.add(function)
         steps: list[tuple[Site, _Use | None]] = [(use.site, use) for use in uses[function]]
         steps += [(call, None) for call in module.calls_in[function]]
@@ -89,7 +89,7 @@ def _in_order(module: Module, uses: dict[Scope, list[_Use]], root: Scope) -> lis
                 if callee and callee not in entered:
                     yield from visit(callee, (*callers, site))
 
-    entered: set[Scope] = set()
+    entered: set[Namespace] = set()
     return list(visit(root, ()))[:_MAX_USES]
 
 

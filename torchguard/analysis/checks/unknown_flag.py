@@ -1,20 +1,29 @@
 """An assignment that looks like a change of a switch, and changes none."""
 
+import re
 from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.version_tests import asks_for, conditions, probes_torch
 from torchguard.analysis.tree.names import origins
 from torchguard.analysis.tree.outline import Site
+from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, FUNCTION_WORDS, is_suspect
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.idioms import CLOSERS
-from torchguard.model.pytorch.misspellings import Slip, slip
+from torchguard.model.pytorch.misspellings import HOLDERS, SETTERS, STRAY_WORDS, Slip, slip
 from torchguard.model.rules import advice
 
 _CALLABLE_MAKERS = ("functools.", "unittest.mock.", "mock.")
+_STRAYS = sorted({*STRAY_WORDS, "set_num_threads"} - ATTRIBUTE_WORDS - FUNCTION_WORDS)
+_STRAY_ASSIGNMENT = re.compile(rf"\.({'|'.join(_STRAYS)})\s*=(?!=)")
+NEEDS = Needs(
+    holders=HOLDERS,
+    names=SETTERS,
+    in_text=lambda text: is_suspect("backends", text) or bool(_STRAY_ASSIGNMENT.search(text)),
+)
 
 
 def check(module: Module) -> Iterator[Hit]:

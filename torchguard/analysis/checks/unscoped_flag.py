@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 
-from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.changes import switch_values
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
 from torchguard.model.rules import advice
 
+NEEDS = Needs(outranked_by=("frozen-flag", "import-side-effect"))
+
 
 def check(module: Module) -> Iterator[Hit]:
-    for site, values in switch_values(module.scopes.lasting).items():
+    for site, values in switch_values(module.restores.lasting).items():
         role = module.ownership.role(site)
         if role is Role.OTHER:
             yield Hit(site, advice.unscoped_flag(values))

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from mypy.nodes import MypyFile
+from mypy import nodes as n
+from mypy import types as t
 
-from torchguard.analysis.project.summary import Summary
+from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.model.findings import Place
-from torchguard_mypy import internals
 
 
 class SuiteFreeze(NamedTuple):
@@ -22,19 +22,24 @@ class Project:
     """Remembers its answers: make a new one when a module that it has read changes."""
 
     def __init__(
-        self, read_summary: Callable[[str], Summary | None], modules: Mapping[str, MypyFile]
+        self,
+        read_summary: Callable[[str], ModuleSummary | None],
+        modules: Mapping[str, n.MypyFile],
+        watched: frozenset[str],
     ) -> None:
         """`modules` has mypy's symbol tables, which answer for stubs: they have no summary."""
         self.modules = modules
+        self.watched = watched
+        """The names that the checks know as they are, and of which an alias matters."""
         self._read_summary = read_summary
-        self._summaries: dict[str, Summary | None] = {}
+        self._summaries: dict[str, ModuleSummary | None] = {}
         self._reach: dict[str, frozenset[str]] = {}
         self._shared: dict[frozenset[str], frozenset[str]] = {}
         self._surveyed: set[str] = set()
         self.alias_words: set[str] = set()
         """Other names under which surveyed modules offer something that the checks look for."""
 
-    def summary(self, module: str) -> Summary | None:
+    def summary(self, module: str) -> ModuleSummary | None:
         if module not in self._summaries:
             self._summaries[module] = self._read_summary(module)
         return self._summaries[module]
@@ -45,7 +50,7 @@ class Project:
     def declared_hashing(self, module: str, path: str) -> str | None:
         """What a stub says about the hash of its class `path`."""
         table = self.modules.get(module) if not self.summary(module) else None
-        return internals.declared_hashing(table, path) if table else None
+        return _declared_hashing(table, path) if table else None
 
     def suite_freeze(self) -> SuiteFreeze | None:
         """For the module being checked. The plugin sees no other test files, so it knows none."""
@@ -76,7 +81,7 @@ class Project:
             self._reach[module] = self._shared.setdefault(reach, reach)
         return self._reach[module]
 
-    def unsurveyed(self, module: str) -> Iterable[tuple[str, Summary]]:
+    def unsurveyed(self, module: str) -> Iterable[tuple[str, ModuleSummary]]:
         """The modules in reach of `module` that no earlier call has given."""
         pending = [module]
         while pending:
@@ -107,3 +112,18 @@ class Project:
                     seen.add(name)
                     chains.append([*chain, name])
         return None
+
+
+def _declared_hashing(module: n.MypyFile, path: str) -> str | None:
+    """What the symbol table of a stub says about the hash of its class `path`."""
+    node: n.SymbolNode | None = module
+    for part in path.split("."):
+        symbol = node.names.get(part) if isinstance(node, n.MypyFile | n.TypeInfo) else None
+        node = symbol.node if symbol else None
+    if not isinstance(node, n.TypeInfo) or node.is_protocol or node.fallback_to_any:
+        return None
+    for base in node.mro[:-1]:
+        if symbol := base.names.get("__hash__"):
+            cleared = isinstance(t.get_proper_type(symbol.type), t.NoneType)
+            return "unhashable" if cleared else "hashable"
+    return "inherited"

@@ -3,7 +3,7 @@
 from mypy import nodes as n
 
 from torchguard.analysis.tree.names import Names
-from torchguard.analysis.tree.outline import Scope
+from torchguard.analysis.tree.outline import Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking, last_name
 
 DATACLASS_DECORATORS = frozenset({"dataclasses.dataclass", "pydantic.dataclasses.dataclass"})
@@ -32,7 +32,7 @@ UNHASHABLE = {
 PLAIN_BASES = frozenset({"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"})
 
 
-def class_hashing(scope: Scope, names: Names) -> str:
+def class_hashing(scope: Namespace, names: Names) -> str:
     """What the class itself does about hashing: see `ClassFacts.hashing`."""
     assert isinstance(scope.node, n.ClassDef) and scope.parent
     if bindings := scope.bindings.get("__hash__"):
@@ -45,8 +45,8 @@ def class_hashing(scope: Scope, names: Names) -> str:
     for decorator in scope.decorators:
         name = (names.of(decorator, scope.parent) or "").removesuffix("()")
         if name in DATACLASS_DECORATORS or name in _ATTRS_DECORATORS:
-            if verdict := _generated_hashing(decorator):
-                return verdict
+            if outcome := _generated_hashing(decorator):
+                return outcome
             break
     else:
         if any(last_name(d) not in _HARMLESS_DECORATORS for d in scope.decorators):

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from torchguard.analysis.project.graph import Project
 from torchguard.analysis.project.hashability import PLAIN_BASES, UNHASHABLE
-from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, Summary
-from torchguard.analysis.tree.prefilter import WATCHED
+from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, ModuleSummary
 from torchguard.model.idioms import CLOSERS
 from torchguard.model.pytorch.loaders import GENERATOR_POSITIONS
 
@@ -20,7 +19,7 @@ class Hashing(NamedTuple):
 
 
 class Lookup:
-    """The project as one module sees it."""
+    """The project as one module sees it. Each public method is a question about a name."""
 
     def __init__(self, project: Project, module: str) -> None:
         self._project = project
@@ -74,7 +73,7 @@ class Lookup:
         found, pending = {name}, [name]
         while pending:
             current = pending.pop()
-            if current not in WATCHED and (facts := self.function(current)):
+            if current not in self._project.watched and (facts := self.function(current)):
                 new = set(map(self.resolve, facts.forwards if forwarded else facts.acts)) - found
                 found |= new
                 pending += new
@@ -153,7 +152,7 @@ class Lookup:
 
     def follow(self, name: str) -> str:
         """`name` with one alias replaced."""
-        if name.removesuffix("()") in WATCHED or name.startswith("builtins."):
+        if name.removesuffix("()") in self._project.watched or name.startswith("builtins."):
             return name
         stem, call, after = name.partition("()")
         summary, path = self.split(stem)
@@ -175,7 +174,7 @@ class Lookup:
 
     def _offers(self, module: str, name: str, seen: set[str]) -> bool:
         """Whether ``from module import *`` binds `name`."""
-        if f"{module}.{name}" in WATCHED or f"{module}.{name}" in UNHASHABLE:
+        if f"{module}.{name}" in self._project.watched or f"{module}.{name}" in UNHASHABLE:
             return True
         summary = self._visible(module)
         if summary is None or module in seen:
@@ -185,7 +184,7 @@ class Lookup:
             name in table for table in (summary.aliases, summary.functions, summary.classes)
         ) or any(self._offers(star, name, seen) for star in summary.stars)
 
-    def _visible(self, module: str) -> Summary | None:
+    def _visible(self, module: str) -> ModuleSummary | None:
         return (
             self._project.summary(module) if module in self._project.reach(self._module) else None
         )
@@ -198,7 +197,7 @@ class Lookup:
             self._homes[name] = parent if in_reach else self.home(parent)
         return self._homes[name]
 
-    def split(self, name: str) -> tuple[Summary | None, str]:
+    def split(self, name: str) -> tuple[ModuleSummary | None, str]:
         """The summary of the module that `name` lies in, and the rest of the name."""
         module = self.home(name)
         return self._project.summary(module) if module else None, name[len(module) + 1 :]

@@ -7,22 +7,20 @@ from collections.abc import Iterator
 from mypy import nodes as n
 
 from torchguard.analysis.project.hashability import class_hashing
-from torchguard.analysis.project.held_parts import parts_by_name
-from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, Summary
+from torchguard.analysis.project.held_state import parts_by_name
+from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, ModuleSummary
 from torchguard.analysis.tree import imports
-from torchguard.analysis.tree.constants import CONSTANT, is_fixed_seed
-from torchguard.analysis.tree.names import Names, find_binding, origins
-from torchguard.analysis.tree.outline import Call, Outline, Scope, Site
+from torchguard.analysis.tree.names import CONSTANT, Names, find_binding, is_fixed_seed, origins
+from torchguard.analysis.tree.outline import Call, Namespace, Outline, Site
 from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, sounds_relevant
-from torchguard.analysis.tree.syntax import argument, last_name
+from torchguard.analysis.tree.syntax import argument, base_expressions, last_name, return_annotation
 from torchguard.model.idioms import CLEANUP_REGISTRARS, CLOSERS, CONTEXT_STACKERS
 from torchguard.model.pytorch.names import FREEZE, freezes_on_import
-from torchguard_mypy import internals
 
 
 def summarize(
     outline: Outline, *, installed: bool = False, loaded_parents: list[str] | None = None
-) -> Summary:
+) -> ModuleSummary:
     """`loaded_parents`: the parent packages whose summaries will be there; by default all."""
     tree, names = outline.tree, Names(outline)
     parents = imports.with_parents(outline.name)[:-1]
@@ -30,7 +28,7 @@ def summarize(
     steps = sorted(_import_steps(outline, names), key=lambda step: step[0])
     uses = imports.dependencies(tree).union(parents if loaded_parents is None else loaded_parents)
     classes = [scope for scope in outline.definitions if scope.kind == "class"]
-    return Summary(
+    return ModuleSummary(
         path=tree.path,
         installed=installed,
         uses=tuple(sorted(uses)),
@@ -57,7 +55,7 @@ def deferred_act(call: Call, names: Names) -> str | None:
     return set_attribute(node, 1, scope, names) if function == "builtins.setattr" else function
 
 
-def set_attribute(call: n.CallExpr, first: int, scope: Scope, names: Names) -> str | None:
+def set_attribute(call: n.CallExpr, first: int, scope: Namespace, names: Names) -> str | None:
     """The attribute named by the arguments from `first` on: an object and a name, or one path."""
     target, name = argument(call, first), argument(call, first + 1)
     if isinstance(target, n.StrExpr):
@@ -69,7 +67,7 @@ def set_attribute(call: n.CallExpr, first: int, scope: Scope, names: Names) -> s
 def _import_steps(outline: Outline, names: Names) -> Iterator[tuple[int, str]]:
     """What importing the module loads and whether it freezes, through its own functions too."""
     own = {names.of_definition(scope): scope for scope in outline.definitions}
-    sites: dict[Scope, list[Site]] = defaultdict(list)
+    sites: dict[Namespace, list[Site]] = defaultdict(list)
     for site in (*outline.imports, *outline.calls):
         sites[site.function].append(site)
     loaded: dict[Site, list[str]] = {site: site.modules for site in outline.imports}
@@ -83,24 +81,24 @@ def _import_steps(outline: Outline, names: Names) -> Iterator[tuple[int, str]]:
             pending += [(line, inner) for inner in sites.pop(own[callee], [])]
 
 
-def _aliases(scopes: list[Scope], outline: Outline, names: Names) -> Iterator[tuple[str, str]]:
+def _aliases(scopes: list[Namespace], outline: Outline, names: Names) -> Iterator[tuple[str, str]]:
     for scope in scopes:
         # A base class or its metaclass may replace what a class body assigns, as Enum does.
-        if isinstance(scope.node, n.ClassDef) and internals.base_expressions(scope.node):
+        if isinstance(scope.node, n.ClassDef) and base_expressions(scope.node):
             continue
         for name in scope.bindings:
             binding = find_binding(name, scope, sys.maxsize)
-            if binding and not isinstance(binding.value, Scope):
+            if binding and not isinstance(binding.value, Namespace):
                 fixed = is_fixed_seed(name, scope, outline)
                 target = CONSTANT if fixed else names.of_binding(binding)
                 yield f"{scope.qualname}.{name}".lstrip("."), target or ""
 
 
-def _class(scope: Scope, names: Names) -> ClassFacts:
+def _class(scope: Namespace, names: Names) -> ClassFacts:
     assert isinstance(scope.node, n.ClassDef) and scope.parent
     bases = (
         names.of(base.base if isinstance(base, n.IndexExpr) else base, scope.parent) or ""
-        for base in internals.base_expressions(scope.node)
+        for base in base_expressions(scope.node)
     )
     return ClassFacts(
         tuple(sorted(bases, key="typing.Generic".__eq__)), class_hashing(scope, names)
@@ -108,9 +106,9 @@ def _class(scope: Scope, names: Names) -> ClassFacts:
 
 
 def _functions(outline: Outline, names: Names) -> dict[str, FunctionFacts]:
-    acts: dict[Scope, dict[str, None]] = defaultdict(dict)
-    closes: dict[Scope, dict[str, None]] = defaultdict(dict)
-    forwards: dict[Scope, dict[str, None]] = defaultdict(dict)
+    acts: dict[Namespace, dict[str, None]] = defaultdict(dict)
+    closes: dict[Namespace, dict[str, None]] = defaultdict(dict)
+    forwards: dict[Namespace, dict[str, None]] = defaultdict(dict)
     for site, name, deferred in _acts(outline, names) if outline.complete else ():
         function = site.function
         if not deferred:
@@ -177,13 +175,13 @@ def _takes_parameter(call: Call) -> bool:
     )
 
 
-def _returned(scope: Scope, names: Names) -> str | None:
+def _returned(scope: Namespace, names: Names) -> str | None:
     node = scope.node
     assert isinstance(node, n.FuncItem) and scope.parent
     harmless = ("staticmethod", "classmethod", "cache", "lru_cache")
     if node.is_coroutine or any(last_name(d) not in harmless for d in scope.decorators):
         return None
-    if annotation := internals.return_annotation(node):
+    if annotation := return_annotation(node):
         name = names.of_written(annotation, scope.parent, sys.maxsize)
         return name and f"{name}()"
     returned = {names.of(value, scope) for value in scope.returns}

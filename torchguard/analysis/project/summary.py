@@ -24,7 +24,7 @@ class ClassFacts(NamedTuple):
     """One of "hashable", "unhashable", "inherited" and "unknown"."""
 
 
-class Summary(NamedTuple):
+class ModuleSummary(NamedTuple):
     path: str
     installed: bool
     uses: tuple[str, ...]
@@ -39,16 +39,16 @@ class Summary(NamedTuple):
     functions: dict[str, FunctionFacts]
     classes: dict[str, ClassFacts]
     parts: dict[str, tuple[str, ...]]
-    """What state its variables, factories and classes hold: see sharing.py."""
+    """What state its variables, factories and classes hold: see held_state.py."""
 
     def to_json(self) -> str:
         return json.dumps(self, separators=(",", ":"))
 
     @staticmethod
-    def from_json(text: str) -> "Summary":
+    def from_json(text: str) -> "ModuleSummary":
         path, installed, uses, runs, line, stars, *tables = json.loads(text)
         aliases, functions, classes, parts = tables
-        return Summary(
+        return ModuleSummary(
             path,
             installed,
             tuple(uses),

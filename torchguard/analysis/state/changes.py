@@ -2,26 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from mypy import nodes as n
 
 from torchguard.analysis.project.summarize import set_attribute
+from torchguard.analysis.state.resolved import SEEDERS, ResolvedModule
 from torchguard.analysis.tree.outline import Call, Site
-from torchguard.analysis.tree.prefilter import API_SEED
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
 from torchguard.model.pytorch.switch import Switch
 
-if TYPE_CHECKING:
-    from torchguard.analysis.state.module import Module
-
 # These two are no switches, but they are scoped and put back in the same ways.
 GRAD_MODE = Switch("grad_mode", "grad mode", True, setters=("torch.set_grad_enabled",))
 STREAMS = Switch("streams", "the global random streams", None, setters=("torch.manual_seed",))
 
-SEEDERS = known.GLOBAL_SEEDERS | known.CPU_SEEDERS | {API_SEED}
 _CHANGED_BY = {
     **BY_ATTRIBUTE,
     **BY_SETTER,
@@ -64,7 +59,7 @@ def changed_by(acts: Iterable[str]) -> set[Switch]:
     return switches
 
 
-def find_changes(module: "Module") -> Iterator[Change]:
+def find_changes(module: ResolvedModule) -> Iterator[Change]:
     for store in module.outline.stores:
         base = module.name_of(store.node.expr, store)
         if switch := BY_ATTRIBUTE.get(attribute := f"{base}.{store.node.name}"):
@@ -86,7 +81,7 @@ def find_changes(module: "Module") -> Iterator[Change]:
             yield Change(call, switch, value, callee, is_context and not call.discarded)
 
 
-def _set_by_name(module: "Module", call: Call, *, undoes_itself: bool) -> Iterator[Change]:
+def _set_by_name(module: ResolvedModule, call: Call, *, undoes_itself: bool) -> Iterator[Change]:
     written = set_attribute(call.node, 0, call.context.scope, module.names) or ""
     base, _, name = written.rpartition(".")
     attribute = f"{module.lookup.resolve(base)}.{name}"

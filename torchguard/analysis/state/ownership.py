@@ -4,18 +4,15 @@ import os
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from mypy import nodes as n
 
+from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.names import find_binding
-from torchguard.analysis.tree.outline import Scope, Site
+from torchguard.analysis.tree.outline import Namespace, Site
 from torchguard.analysis.tree.prefilter import ENFORCE
 from torchguard.analysis.tree.syntax import subexpressions
 from torchguard.model.idioms import is_conftest, is_test_file
-
-if TYPE_CHECKING:
-    from torchguard.analysis.state.module import Module
 
 _PARSING_METHODS = frozenset(
     {"parse_args", "parse_known_args", "parse_intermixed_args", "parse_args_into_dataclasses"}
@@ -43,7 +40,7 @@ def in_package(path: str) -> bool:
 
 
 class Ownership:
-    def __init__(self, module: "Module") -> None:
+    def __init__(self, module: ResolvedModule) -> None:
         self._module = module
         self._outline = module.outline
 
@@ -72,14 +69,14 @@ class Ownership:
     @cached_property
     def _enforcing_imports(self) -> list[Site | None]:
         """None stands for the import of a parent package."""
-        return [site for site, _ in self._module.freezes.imports_reaching(ENFORCE.__eq__)]
+        return [site for site, _ in self._module.imports_reaching(ENFORCE.__eq__)]
 
-    def _in_seeding_helper(self, function: Scope) -> bool:
+    def _in_seeding_helper(self, function: Namespace) -> bool:
         module = self._module
         return module.seeds_from_argument(module.names.of_definition(function))
 
     @cached_property
-    def _run_on_import(self) -> set[Scope]:
+    def _run_on_import(self) -> set[Namespace]:
         module = self._module
         calls = [c for c in module.calls_in[self._outline.top] if not c.context.in_main_guard]
         return {function for function in module.run_by(calls) if function.is_plain_function}
@@ -117,7 +114,7 @@ class Ownership:
         )
 
     @cached_property
-    def _entry_functions(self) -> set[Scope]:
+    def _entry_functions(self) -> set[Namespace]:
         outline, top = self._outline, self._outline.top
         plain = [scope for scope in outline.definitions if scope.is_plain_function]
         if self._is_main_file:
@@ -127,7 +124,7 @@ class Ownership:
             module, _, qualname = target.partition(":")
             if module == outline.name:
                 names.add(qualname.partition(".")[0])
-        found: set[Scope] = set()
+        found: set[Namespace] = set()
         pending = [(name, top) for name in names]
         seen = set(pending)
         while pending:
@@ -140,13 +137,15 @@ class Ownership:
             return {function for function in found if not function.name.startswith("test")}
         return found
 
-    def _referred_to(self, name: str, scope: Scope, plain: list[Scope]) -> Iterable[Scope]:
+    def _referred_to(
+        self, name: str, scope: Namespace, plain: list[Namespace]
+    ) -> Iterable[Namespace]:
         binding = find_binding(name, scope, 1 << 30)
         if binding is None or isinstance(binding.value, str):
             return
         home = binding.scope
         for other in home.bindings.get(name, ()):
-            if isinstance(other.value, Scope) and other.value.is_plain_function:
+            if isinstance(other.value, Namespace) and other.value.is_plain_function:
                 yield other.value
         # ``app()`` runs the functions under ``@app.command()``.
         for function in plain if home is self._outline.top else ():

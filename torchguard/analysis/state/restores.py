@@ -2,24 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from mypy import nodes as n
 
 from torchguard.analysis.project.summarize import deferred_act
 from torchguard.analysis.state.changes import GRAD_MODE, STREAMS, Change, changed_by
-from torchguard.analysis.state.saved_values import writes_saved_value
-from torchguard.analysis.tree.names import find_binding
-from torchguard.analysis.tree.outline import Call, Scope, Site
+from torchguard.analysis.state.resolved import ResolvedModule
+from torchguard.analysis.tree.names import find_binding, origins
+from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.prefilter import API_FLAGS
 from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking, last_name
 from torchguard.model.idioms import CLOSERS, CONTEXT_STACKERS, RESTORING_METHODS
 from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, SWITCHES
 from torchguard.model.pytorch.switch import Switch
-
-if TYPE_CHECKING:
-    from torchguard.analysis.state.module import Module
 
 _RESTORED_BY: dict[str, set[Switch]] = {
     **{f"{backend}.flags": {*flags.values()} for backend, flags in BACKEND_FLAGS.items()},
@@ -33,20 +29,20 @@ _RESTORED_BY: dict[str, set[Switch]] = {
 }
 
 
-class Scopes:
-    def __init__(self, module: "Module") -> None:
-        self._module = module
+class Restores:
+    def __init__(self, module: ResolvedModule, changes: list[Change]) -> None:
+        self._module, self._changes = module, changes
 
     @cached_property
     def lasting(self) -> list[Change]:
         """The changes that no scope puts back, and that do not put back an earlier one."""
         found: list[Change] = []
         pending: list[Change] = []
-        for change in self._module.changes:
+        for change in self._changes:
             if change.undoes_itself or self.covers(change.site, change.switch):
                 continue
             undone = [earlier for earlier in pending if _undoes(change, earlier)]
-            saved = writes_saved_value(self._module, change)
+            saved = _writes_saved_value(self._module, change)
             if undone or saved or self._undoes_other_method(change):
                 pending = [earlier for earlier in pending if earlier not in undone]
             else:
@@ -54,7 +50,7 @@ class Scopes:
                 pending.append(change)
         return found
 
-    def covers(self, site: Site, switch: Switch, callers: tuple[Scope, ...] = ()) -> bool:
+    def covers(self, site: Site, switch: Switch, callers: tuple[Namespace, ...] = ()) -> bool:
         """Whether a change of `switch` at `site` lies in a scope, or ends one."""
         function = site.function
         if site.closes_scope or function.name in CLOSERS or function in self._cleanups:
@@ -72,7 +68,7 @@ class Scopes:
         module, function = self._module, site.function
         for manager in site.context.managers:
             yield from self._restored_by(manager, site.context.scope)
-        for change in module.changes:
+        for change in self._changes:
             other = change.site
             if other.function is function:
                 patched = change.undoes_itself and isinstance(other, Call) and other.discarded
@@ -98,7 +94,7 @@ class Scopes:
             return self._restored_by(call.node.args[0], call.context.scope)
         return ()
 
-    def _restored_after(self, function: Scope) -> Iterator[Switch]:
+    def _restored_after(self, function: Namespace) -> Iterator[Switch]:
         """What the class, the module's teardown or a fixture puts back after `function`."""
         module, owner = self._module, function.owner_class
         if owner:
@@ -116,7 +112,7 @@ class Scopes:
             if other.name in CLOSERS or automatic or other.name in function.parameters:
                 yield from self._closed_by(name)
 
-    def _restored_by(self, manager: n.Expression, scope: Scope) -> Iterable[Switch]:
+    def _restored_by(self, manager: n.Expression, scope: Namespace) -> Iterable[Switch]:
         if isinstance(manager, n.NameExpr):
             binding = find_binding(manager.name, scope, manager.line)
             if binding and isinstance(binding.value, n.CallExpr):
@@ -133,7 +129,7 @@ class Scopes:
         return changed_by(acts).union(*entered)
 
     @cached_property
-    def _cleanups(self) -> set[Scope]:
+    def _cleanups(self) -> set[Namespace]:
         """The functions that are handed to ``addCleanup`` and its like."""
         module = self._module
         acts = (deferred_act(call, module.names) for call in module.callees)
@@ -151,7 +147,7 @@ class Scopes:
                 and other.code != change.code
                 and other.site.function is not function
                 and other.site.function.owner_class is function.owner_class
-                for other in self._module.changes
+                for other in self._changes
             )
         )
 
@@ -177,3 +173,45 @@ def _undoes(change: Change, earlier: Change) -> bool:
         )
         and (change.code != earlier.code or change.code == "...")
     )
+
+
+def _writes_saved_value(module: ResolvedModule, change: Change) -> bool:
+    """Whether it was read from the same switch, and kept in a variable or on an object."""
+    if change.through in known.STREAM_RESTORERS:
+        return True
+    if not isinstance(change.value, n.NameExpr | n.MemberExpr | n.IndexExpr):
+        return False
+    switch = change.switch
+    readers = {switch.attribute, switch.getter, known.OTHER_GETTERS.get(switch.name)} - {None}
+
+    def was_read(value: n.Expression | None, scope: Namespace) -> bool:
+        parts = list(origins(value, scope))
+        computed = any(isinstance(part, n.UnaryExpr | n.OpExpr) for part, _ in parts)
+        return not computed and any(module.name_of(*part) in readers for part in parts)
+
+    scope = change.site.context.scope
+    given = list(_given_to_constructor(module, change.value, scope))
+    return was_read(change.value, scope) or (bool(given) and all(was_read(*g) for g in given))
+
+
+def _given_to_constructor(
+    module: ResolvedModule, value: n.Expression, scope: Namespace
+) -> Iterator[tuple[n.Expression | None, Namespace]]:
+    """For ``self.name``: what the module passes for it, wherever it makes an instance."""
+    owner = scope.owner_class
+    if not (owner and isinstance(value, n.MemberExpr) and as_code(value.expr) == "self"):
+        return
+    name = value.name
+    body = owner.node.defs.body if isinstance(owner.node, n.ClassDef) else ()
+    fields = (s for s in body if isinstance(s, n.AssignmentStmt) and s.new_syntax)
+    parameters = [as_code(field.lvalues[0]) for field in fields]
+    if assigned := owner.attributes.get(name):
+        _, stored, method, _ = assigned[0]
+        if len(assigned) > 1 or method.name != "__init__" or not isinstance(stored, n.NameExpr):
+            return
+        name, parameters = stored.name, list(method.parameters[1:])
+    if name in parameters:
+        class_ = module.names.of_definition(owner)
+        for call, callee in module.callees.items():
+            if callee == class_:
+                yield argument(call.node, parameters.index(name), name), call.context.scope

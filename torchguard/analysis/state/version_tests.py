@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from mypy import nodes as n
 
 from torchguard.analysis.tree.names import origins
-from torchguard.analysis.tree.outline import Scope, Site
+from torchguard.analysis.tree.outline import Namespace, Site
 from torchguard.analysis.tree.syntax import last_name
 
 _PROBE = re.compile(r"^(has|get)attr$|version|(^|_)torch_(\d|g[te]|l[te]|less|at_least)", re.I)
@@ -32,11 +32,11 @@ def conditions(site: Site) -> Iterator[n.Expression]:
             yield statement.expr[0]
 
 
-def probes_torch(tests: Iterable[n.Expression], scope: Scope) -> bool:
+def probes_torch(tests: Iterable[n.Expression], scope: Namespace) -> bool:
     return any(_PROBE.search(last_name(part)) for t in tests for part, _ in origins(t, scope))
 
 
-def asks_for(name: str, tests: Iterable[n.Expression], scope: Scope) -> bool:
+def asks_for(name: str, tests: Iterable[n.Expression], scope: Namespace) -> bool:
     """Whether a test looks `name` up, as ``hasattr(cudnn, "name")`` does."""
     parts = (part for test in tests for part, _ in origins(test, scope))
     return any(isinstance(part, n.StrExpr) and part.value == name for part in parts)

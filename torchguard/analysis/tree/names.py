@@ -9,16 +9,18 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.analysis.tree.outline import Binding, Outline, Scope
+from torchguard.analysis.tree.outline import Binding, Namespace, Outline
 from torchguard.analysis.tree.syntax import LITERAL_TYPES, argument, as_code, subexpressions
 from torchguard.analysis.tree.walk_expressions import lambda_name
 
+CONSTANT = "<constant>"
+"""What a summary gives as the target of a variable that holds a fixed seed."""
 _MAX_DEPTH = 40
 
 
-def find_binding(name: str, scope: Scope, line: int) -> Binding | None:
+def find_binding(name: str, scope: Namespace, line: int) -> Binding | None:
     """The binding that a read of `name` on `line` most likely sees."""
-    current: Scope | None = scope
+    current: Namespace | None = scope
     runs_now = True
     while current:
         bindings = current.bindings.get(name)
@@ -38,7 +40,7 @@ def _is_stand_in(binding: Binding) -> bool:
     return binding.fallback or (isinstance(value, n.NameExpr) and value.name == "None")
 
 
-def own_attribute(expr: n.Expression, scope: Scope) -> list[Binding]:
+def own_attribute(expr: n.Expression, scope: Namespace) -> list[Binding]:
     """What the methods of the class around `scope` assign to `expr`, if it is ``self.name``."""
     if isinstance(expr, n.MemberExpr) and as_code(expr.expr) in ("self", "cls"):
         owner = scope.owner_class
@@ -46,7 +48,9 @@ def own_attribute(expr: n.Expression, scope: Scope) -> list[Binding]:
     return []
 
 
-def origins(expr: n.Expression | None, scope: Scope) -> Iterator[tuple[n.Expression, Scope]]:
+def origins(
+    expr: n.Expression | None, scope: Namespace
+) -> Iterator[tuple[n.Expression, Namespace]]:
     """Every expression that the value of `expr` may be computed from, through assignments."""
     pending, seen = [(expr, scope)], set()
     while pending:
@@ -67,7 +71,7 @@ class Names:
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
 
-    def of(self, expr: n.Expression | None, scope: Scope, depth: int = 0) -> str | None:
+    def of(self, expr: n.Expression | None, scope: Namespace, depth: int = 0) -> str | None:
         if depth > _MAX_DEPTH:
             return None
         if isinstance(expr, n.NameExpr):
@@ -90,7 +94,7 @@ class Names:
         literal = LITERAL_TYPES.get(type(expr))
         return literal and f"{literal}()"
 
-    def of_written(self, written: str, scope: Scope, line: int, depth: int = 0) -> str | None:
+    def of_written(self, written: str, scope: Namespace, line: int, depth: int = 0) -> str | None:
         """The same for a dotted name given as text, as annotations are."""
         root, dot, rest = written.partition(".")
         binding = find_binding(root, scope, line)
@@ -105,14 +109,14 @@ class Names:
 
     def of_binding(self, binding: Binding, depth: int = 0) -> str | None:
         value = binding.value
-        if isinstance(value, Scope):
+        if isinstance(value, Namespace):
             return self.of_definition(value)
         return value if isinstance(value, str) else self.of(value, binding.scope, depth)
 
-    def of_definition(self, scope: Scope) -> str:
+    def of_definition(self, scope: Namespace) -> str:
         return f"{self._outline.name}.{scope.qualname}"
 
-    def _of_call(self, call: n.CallExpr, scope: Scope, depth: int) -> str | None:
+    def _of_call(self, call: n.CallExpr, scope: Namespace, depth: int) -> str | None:
         callee = self.of(call.callee, scope, depth)
         if callee == "builtins.getattr" and isinstance(name := argument(call, 1), n.StrExpr):
             base = self.of(call.args[0], scope, depth)
@@ -127,3 +131,29 @@ class Names:
 _CONTAINERS = {f"{name}()" for name in LITERAL_TYPES.values()}
 _CASTS = {"typing.cast", "typing_extensions.cast"}
 _IMPORTERS = {"importlib.import_module", "pytest.importorskip"}
+
+
+def settled(expr: n.Expression | None, scope: Namespace, outline: Outline) -> n.Expression | None:
+    """The expression behind `expr`, through variables that are assigned only once."""
+    for _ in range(_MAX_DEPTH // 2):
+        if not isinstance(expr, n.NameExpr) or expr.name in outline.varying:
+            break
+        binding = find_binding(expr.name, scope, expr.line)
+        if binding is None or not isinstance(binding.value, n.Expression):
+            break
+        if len(binding.scope.bindings.get(expr.name, ())) != 1:
+            break
+        expr, scope = binding.value, binding.scope
+    return expr
+
+
+def is_fixed_seed(name: str, scope: Namespace, outline: Outline) -> bool:
+    """Only names that speak of a seed count, so that other numbers stay out of summaries."""
+    bindings = scope.bindings[name]
+    return (
+        isinstance(bindings[0].value, n.IntExpr)
+        and len(bindings) == 1
+        and "seed" in name.lower()
+        and name not in outline.varying
+        and (outline.complete or "global " not in outline.source)
+    )

@@ -5,8 +5,6 @@ from functools import cache
 
 from mypy import nodes as n
 
-from torchguard_mypy.faults import UnknownSyntax
-
 # By name, since no one release has them all. Teach the walk a kind before adding it here.
 _STATEMENTS = """
     AssertStmt AssignmentStmt Block BreakStmt ClassDef ContinueStmt Decorator DelStmt ExpressionStmt
@@ -24,6 +22,10 @@ _EXPRESSIONS = """
     TypeVarTupleExpr TypedDictExpr UnaryExpr YieldExpr YieldFromExpr
 """
 KNOWN = {*_STATEMENTS.split(), *_EXPRESSIONS.split()}
+
+
+class UnknownSyntax(Exception):
+    """A file holds a kind of node that the walk would pass over."""
 
 
 @cache

@@ -1,4 +1,4 @@
-"""What one walk over a module gathers: its scopes, and the sites where things happen."""
+"""What one walk over a module gathers: its namespaces, and the sites where things happen."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
@@ -8,31 +8,31 @@ from mypy import nodes as n
 from torchguard.analysis.tree.syntax import last_name
 from torchguard.model.idioms import YIELD_SCOPES
 
-Bound: TypeAlias = "str | n.Expression | Scope | None"
+Bound: TypeAlias = "str | n.Expression | Namespace | None"
 """A dotted name that was imported, an assigned expression, a definition, or something unknown."""
 
 
 class Binding(NamedTuple):
     line: int
     value: Bound
-    scope: "Scope"
+    scope: "Namespace"
     """Where the names in `value` are looked up."""
     fallback: bool = False
     """Made in an ``except`` clause, as a stand-in for a failed import is."""
 
 
 @dataclass(eq=False)
-class Scope:
+class Namespace:
     kind: Literal["module", "class", "function", "comprehension"]
     qualname: str = ""
-    parent: "Scope | None" = None
+    parent: "Namespace | None" = None
     node: n.ClassDef | n.FuncItem | None = None
     decorators: list[n.Expression] = field(default_factory=list)
     parameters: tuple[str, ...] = ()
     bindings: dict[str, list[Binding]] = field(default_factory=dict)
     attributes: dict[str, list[Binding]] = field(default_factory=dict)
     """Of a class: what its methods assign to ``self.name``."""
-    outer_names: dict[str, "Scope"] = field(default_factory=dict)
+    outer_names: dict[str, "Namespace"] = field(default_factory=dict)
     """Where ``global`` and ``nonlocal`` names live."""
     mentions: set[str] = field(default_factory=set)
     """The names that its code reads."""
@@ -44,7 +44,7 @@ class Scope:
         return self.qualname.rpartition(".")[2]
 
     @property
-    def owner_class(self) -> "Scope | None":
+    def owner_class(self) -> "Namespace | None":
         """The class of a method, or of the method around a nested function."""
         scope = self.parent
         while scope and scope.kind != "class":
@@ -63,8 +63,8 @@ class Scope:
 class Context(NamedTuple):
     """What surrounds a statement."""
 
-    scope: Scope
-    function: Scope
+    scope: Namespace
+    function: Namespace
     """The function that runs it; the module's scope for code that runs on import."""
     managers: tuple[n.Expression, ...] = ()
     """The items of the ``with`` statements around it, and its function's decorators."""
@@ -97,7 +97,7 @@ class Site:
         return self.node.line
 
     @property
-    def function(self) -> Scope:
+    def function(self) -> Namespace:
         return self.context.function
 
     @property
@@ -167,8 +167,8 @@ class Outline:
     source: str
     complete: bool
     """False where function bodies were passed over, since their text could not matter."""
-    top: Scope = field(default_factory=lambda: Scope("module"))
-    definitions: list[Scope] = field(default_factory=list)
+    top: Namespace = field(default_factory=lambda: Namespace("module"))
+    definitions: list[Namespace] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
     imports: list[Import] = field(default_factory=list)

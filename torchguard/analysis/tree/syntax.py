@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from mypy import nodes as n
+from mypy import types as t
 
 _Children = Callable[[Any], Iterable[n.Expression | None]]
 
@@ -35,7 +36,10 @@ LITERAL_TYPES: dict[type, str] = {
     n.SetComprehension: "builtins.set",
 }
 
+_COPYING_OPERATORS = frozenset({"+", "-", "*", "/", "//", "%", "**", "@"})
+_LEAVES = (n.NameExpr, n.IntExpr, n.FloatExpr, n.StrExpr, n.EllipsisExpr)
 UNKNOWN = "..."
+MARKER = "torchguard-check"  # The plugin begins each module with a call of this.
 
 
 def subexpressions(expr: n.Expression | None) -> Iterator[n.Expression]:
@@ -97,3 +101,57 @@ def typing_guard(test: n.Expression) -> bool | None:
     if isinstance(test, n.OpExpr) and test.op == "and":
         return True if typing_guard(test.left) or typing_guard(test.right) else None
     return True if last_name(test) in ("TYPE_CHECKING", "MYPY") else None
+
+
+def own_statements(tree: n.MypyFile) -> list[n.Statement]:
+    """The module's statements without the marker."""
+    match tree.defs[:1]:
+        case [n.ExpressionStmt(expr=n.CallExpr(callee=n.NameExpr(name=name)))] if name == MARKER:
+            return tree.defs[1:]
+    return tree.defs
+
+
+def base_expressions(node: n.ClassDef) -> list[n.Expression]:
+    return [*node.base_type_exprs, *node.removed_base_type_exprs]
+
+
+def return_annotation(node: n.FuncItem) -> str | None:
+    """The dotted name that the annotation starts with, as written."""
+    signature = node.unanalyzed_type
+    return _written(signature.ret_type) if isinstance(signature, t.CallableType) else None
+
+
+def variable_annotation(node: n.AssignmentStmt) -> str | None:
+    return _written(node.unanalyzed_type)
+
+
+def _written(annotation: t.Type | None) -> str | None:
+    return annotation.name if isinstance(annotation, t.UnboundType) else None
+
+
+def is_only_an_operand(parameter: str, function: n.FuncItem) -> bool:
+    """Whether the function only computes with it: it is never changed, kept or handed on."""
+    parts = _all_expressions(function)
+    operands = {
+        operand
+        for part in parts
+        if isinstance(part, n.ComparisonExpr)
+        or (isinstance(part, n.OpExpr) and part.op in _COPYING_OPERATORS)
+        for operand in CHILDREN[type(part)](part)
+    }
+    uses = {part for part in parts if as_code(part) == parameter}
+    return bool(uses) and uses <= operands
+
+
+def _all_expressions(function: n.FuncItem) -> list[n.Expression]:
+    """Of a body that runs straight through; nothing, if any part of it is out of sight."""
+    roots: list[n.Expression | None] = []
+    for statement in function.body.body:
+        if isinstance(statement, n.AssignmentStmt):
+            roots += (*statement.lvalues, statement.rvalue)
+        elif isinstance(statement, n.ExpressionStmt | n.ReturnStmt):
+            roots.append(statement.expr)
+        else:
+            return []
+    parts = [part for root in roots for part in subexpressions(root)]
+    return parts if all(type(p) in CHILDREN or isinstance(p, _LEAVES) for p in parts) else []

@@ -6,32 +6,25 @@ from typing import Any
 from mypy import nodes as n
 
 from torchguard.analysis.tree import imports
-from torchguard.analysis.tree.outline import Context, Field, Import, Joined, Outline, Scope
-from torchguard.analysis.tree.prefilter import may_matter
+from torchguard.analysis.tree.outline import Context, Field, Import, Joined, Namespace, Outline
 from torchguard.analysis.tree.syntax import (
     LITERAL_TYPES,
     last_name,
     main_guard,
+    own_statements,
+    return_annotation,
     subexpressions,
     typing_guard,
 )
 from torchguard.analysis.tree.walk_expressions import ExpressionWalker
-from torchguard_mypy import internals
 
 
 def outline_module(
-    tree: n.MypyFile,
-    source: str,
-    *,
-    complete: bool | None = None,
-    statements: list[n.Statement] | None = None,
+    tree: n.MypyFile, source: str, *, complete: bool, statements: list[n.Statement] | None = None
 ) -> Outline:
-    """`complete` says whether to walk function bodies; by default the text decides.
-
-    `statements` stand in for the tree's own, where mypy has left parts out.
-    """
-    statements = statements or internals.own_statements(tree)
-    outline = Outline(tree, source, may_matter(source) if complete is None else complete)
+    """`complete`: walk function bodies. `statements` stand in where mypy has left parts out."""
+    statements = statements or own_statements(tree)
+    outline = Outline(tree, source, complete)
     _Walker(outline).block(statements, Context(outline.top, outline.top))
     return outline
 
@@ -174,12 +167,12 @@ class _Walker(ExpressionWalker):
             self.expression(decorator, context)
 
 
-def _may_be_factory(scope: Scope, node: n.FuncDef) -> bool:
+def _may_be_factory(scope: Namespace, node: n.FuncDef) -> bool:
     """Whether only its body can tell what a module's function returns."""
     last = node.body.body[-1] if node.body.body else None
     return (
         scope.is_plain_function
-        and internals.return_annotation(node) is None
+        and return_annotation(node) is None
         and isinstance(last, n.ReturnStmt)
         and isinstance(last.expr, (n.CallExpr, n.NameExpr, *LITERAL_TYPES))
     )

@@ -4,19 +4,18 @@ from typing import Literal
 
 from mypy import nodes as n
 
-from torchguard.analysis.tree.operands import is_only_an_operand
 from torchguard.analysis.tree.outline import (
     Binding,
     Bound,
     Call,
     Context,
     Default,
+    Namespace,
     Outline,
     Read,
-    Scope,
     Store,
 )
-from torchguard.analysis.tree.syntax import CHILDREN, as_code, last_name
+from torchguard.analysis.tree.syntax import CHILDREN, as_code, is_only_an_operand, last_name
 
 
 class ExpressionWalker:
@@ -64,7 +63,7 @@ class ExpressionWalker:
     def comprehension(
         self, expr: n.GeneratorExpr | n.DictionaryComprehension, context: Context
     ) -> None:
-        scope = Scope("comprehension", context.scope.qualname, context.scope)
+        scope = Namespace("comprehension", context.scope.qualname, context.scope)
         inside = context._replace(scope=scope, in_loop=True)
         for index in expr.indices:
             self.assign(index, None, inside)
@@ -104,10 +103,10 @@ class ExpressionWalker:
         node: n.ClassDef | n.FuncItem,
         decorators: list[n.Expression],
         context: Context,
-    ) -> Scope:
+    ) -> Namespace:
         parent = context.scope
         qualname = f"{parent.qualname}.{name}" if parent.qualname else name
-        scope = Scope(kind, qualname, parent, node, decorators)
+        scope = Namespace(kind, qualname, parent, node, decorators)
         self.outline.definitions.append(scope)
         return scope
 

@@ -19,6 +19,6 @@ def repaired(text: str, findings: Iterable[Finding]) -> str:
     document = Document(text)
     edits: set[Edit] = set()
     for finding in findings:
-        if finding.rule in REPAIRS and document.still_shows(finding):
+        if finding.rule in REPAIRS and finding.repairable and document.still_shows(finding):
             edits.update(REPAIRS[finding.rule](document, finding))
     return Document(document.edited(edits)).text

@@ -10,8 +10,6 @@ from torchguard.model.findings import Finding
 
 
 def repair(document: Document, finding: Finding) -> list[Edit]:
-    if finding.fix.startswith("If "):
-        return []  # The check does not know that the first operand is a context.
     edits = []
     for item in _items(document):
         chain = item.context_expr

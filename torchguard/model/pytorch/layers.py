@@ -57,12 +57,9 @@ SAME_KIND_METHODS = _words(
 )
 """Called on a tensor, module or generator, these give one again."""
 
-# What a value is, in the words of a message. No dotted name has a space, so these pass as names.
-TENSOR = "a tensor"
-PARAMETER = "a parameter"
-GENERATOR = "a generator"
-MODULE = "a module with parameters or buffers"
-RECORD = "a mutable dataclass"
+# What a value is. No dotted name starts with a bracket, so these can stand among names.
+TENSOR, PARAMETER, GENERATOR = "<tensor>", "<parameter>", "<generator>"
+MODULE, RECORD = "<module with weights>", "<mutable dataclass>"
 KINDS = frozenset({TENSOR, PARAMETER, GENERATOR, MODULE, RECORD})
 
 MAKERS = {

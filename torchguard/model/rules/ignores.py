@@ -8,9 +8,13 @@ from contextlib import suppress
 from torchguard.model.rules.registry import RULES
 
 
+def ignore_comment(tool: str = "torchguard") -> re.Pattern[str]:
+    return re.compile(rf"#\s*{tool}:\s*ignore\b(?:\s*\[([^\]]*)\])?")
+
+
 def inline_ignores(source: str, tool: str = "torchguard") -> dict[int, frozenset[str]]:
     """The rules that each line's comment silences; every rule where it names none."""
-    comment = re.compile(rf"#\s*{tool}:\s*ignore\b(?:\s*\[([^\]]*)\])?")
+    comment = ignore_comment(tool)
     found: dict[int, frozenset[str]] = {}
     if not comment.search(source):
         return found
