@@ -31,7 +31,7 @@ def publish(report: Report, options: argparse.Namespace) -> ExitStatus:
     if report.findings:
         return ExitStatus.FINDINGS
     # A guard that could not start must not pass a CI job.
-    return ExitStatus.FAILED if report.run and report.run.guard_failed else ExitStatus.CLEAN
+    return ExitStatus.FAILED if report.guard_failed else ExitStatus.CLEAN
 
 
 def _known_format(name: str) -> str:
