@@ -9,11 +9,11 @@ PYTEST_DONT_REWRITE: the guard may be imported before pytest, which would warn o
 TYPE_CHECKING = False
 
 __all__ = ["Violation", "allow", "flags", "generator", "seed", "seeded", "set_flags", "state"]
-__version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from torchguard.model.errors import Violation
     from torchguard.model.rules.waivers import allow
+    from torchguard.model.version import __version__ as __version__
     from torchguard.torch_state.flags import flags, set_flags
     from torchguard.torch_state.seeds import generator, seed, seeded
     from torchguard.torch_state.state import state
@@ -21,6 +21,7 @@ else:
     # Loaded on first use, so that `import torchguard` is quick and imports no torch.
     _HOMES = {
         "Violation": "model.errors",
+        "__version__": "model.version",
         "allow": "model.rules.waivers",
         "flags": "torch_state.flags",
         "set_flags": "torch_state.flags",
@@ -39,7 +40,7 @@ else:
         return globals()[name]
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *_HOMES})
 
 
 def plugin(version: str) -> type:

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.support.programs import enforced
 
 FIRST = """
@@ -103,3 +105,24 @@ assert cudnn.deterministic and not cudnn.enabled
     assert outcome.status == 0
     assert outcome.stderr.count("\n") == outcome.stderr.count("internal error") == 1
     assert [finding.rule for finding in outcome.findings] == ["unscoped-flag"]
+
+
+def test_a_rule_that_is_not_registered_is_a_fault_of_the_guard(forked):
+    forgotten = """
+from torchguard.guard.policy import Policy
+report = Policy.report
+Policy.report = lambda self, rule, *args, **kwargs: report(self, "new-rule", *args, **kwargs)
+cudnn.deterministic = True
+assert cudnn.deterministic
+"""
+    outcome = forked(enforced(forgotten))
+    assert outcome.status == 0 and not outcome.findings
+    (notice,) = outcome.events("notice")
+    assert "internal error" in notice["message"] and "new-rule" in notice["message"]
+    assert notice["message"] in outcome.stderr
+
+
+def test_an_unguarded_run_cannot_pass_for_a_clean_one(forked):
+    outcome = forked("import torch").check_unguarded()
+    with pytest.raises(AssertionError, match="the guard was never on"):
+        outcome.check()

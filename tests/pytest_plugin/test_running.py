@@ -34,8 +34,8 @@ def test_modes(suite, files, options, env, status):
 
 
 def test_off_restores_and_records_nothing(suite):
-    outcome = suite(LEAKY, "--torchguard-mode=off")
-    assert "4 failed" in outcome.stdout and not outcome.findings
+    outcome = suite(LEAKY, "--torchguard-mode=off").check_unguarded(1)
+    assert "4 failed" in outcome.stdout
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,16 @@ class Outcome:
     stderr: str
 
     @property
+    def was_guarded(self):
+        # Not through `events`, since some tests leave a record's last line cut short.
+        files = self.root.glob(".torchguard/*/*.jsonl")
+        return any('"event": "guarding"' in file.read_text() for file in files)
+
+    @property
     def findings(self):
-        records = self.root / ".torchguard"
-        return read_runs([latest_run(str(records))]).findings if records.exists() else ()
+        """Having none proves something only if the guard was on."""
+        assert self.was_guarded, f"the guard was never on\n{self.stderr}"
+        return read_runs([latest_run(str(self.root / ".torchguard"))]).findings
 
     def events(self, kind):
         files = sorted(self.root.glob(".torchguard/*/*.jsonl"))
@@ -46,6 +53,13 @@ class Outcome:
             for f in self.findings
         }
         assert found == expected, self.stderr
+        return self
+
+    def check_unguarded(self, status=0):
+        """The guard was off, or never came to hook torch."""
+        assert self.status == status, self.stderr
+        assert "internal error" not in self.stderr
+        assert not self.was_guarded and not self.events("finding")
         return self
 
 

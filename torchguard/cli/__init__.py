@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from torchguard import __version__
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.model.errors import ToolError, unknown
+from torchguard.model.version import __version__
 
 COMMANDS = {
     "check": "find mistakes in source code, without running it",

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from importlib import metadata
 from itertools import groupby
 
-from torchguard import __version__
 from torchguard.cli.output import ExitStatus, show
 from torchguard.doctor.examination import examine
 from torchguard.doctor.results import ProbeResult, ProbeStatus
+from torchguard.model.version import __version__
 from torchguard.report.printable import printable
 
 

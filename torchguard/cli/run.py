@@ -11,8 +11,8 @@ from typing import IO
 from torchguard.cli.formats import publish
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
-from torchguard.guard import boot
-from torchguard.guard.boot.inheritance import Inheritance
+from torchguard.guard import ROLL_VARIABLE, UNGUARDED, VARIABLE, boot
+from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.run_ids import join_run
 from torchguard.model.config_file import MODE_VARIABLE, find_config, mode_from_environment
 from torchguard.model.errors import ToolError
@@ -70,8 +70,8 @@ def _open_roll() -> IO[bytes]:
 def _environment(handed_down: Inheritance, roll: str) -> dict[str, str]:
     variables = {
         **os.environ,
-        boot.VARIABLE: handed_down.to_text(),
-        boot.ROLL_VARIABLE: roll,
+        VARIABLE: handed_down.to_text(),
+        ROLL_VARIABLE: roll,
         MODE_VARIABLE: str(handed_down.mode),
     }
     if not has_pth_file():
@@ -91,7 +91,7 @@ def _report(ours: Inheritance, signatures: list[str]) -> ExitStatus:
         # Standard output belongs to the command.
         with redirect_stdout(sys.stderr):
             outcome = publish(read_runs(runs), argparse.Namespace(format="text", output=None))
-    if boot.UNGUARDED in signatures and outcome is not ExitStatus.FINDINGS:
+    if UNGUARDED in signatures and outcome is not ExitStatus.FINDINGS:
         raise ToolError(
             "the guard could not start in every process, so this run is not known clean"
         )

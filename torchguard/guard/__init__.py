@@ -1,1 +1,30 @@
-"""The run-time guard: hooks, then who did it, then the policy, then the record. Private."""
+"""The run-time guard: hooks, then who did it, then the policy, then the record. Private.
+
+Each Python below a guarded one loads this file, so it holds only what `boot` shares with the rest.
+"""
+
+import os
+
+VARIABLE = "TORCHGUARD_INHERITED"
+"""What a child takes over from its parent, as JSON. The .pth file looks for this name."""
+
+ROLL_VARIABLE = "TORCHGUARD_ROLL"
+"""A file in which `torchguard run` learns that a Python could be guarded, and where it records."""
+
+UNGUARDED = "!"
+"""Signed in place of a run by a process whose guard could not start."""
+
+FROM_SPAWNER: dict[int, str] = {}
+"""Takes the variable's place in the process with this id, and not in its forks."""
+
+
+def sign_roll(run: str) -> None:
+    try:
+        descriptor = os.open(os.environ[ROLL_VARIABLE], os.O_WRONLY | os.O_APPEND)
+        try:
+            if run or not os.fstat(descriptor).st_size:
+                os.write(descriptor, os.fsencode(run) + b"\n")
+        finally:
+            os.close(descriptor)
+    except (KeyError, OSError):
+        pass

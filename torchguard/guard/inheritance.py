@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict, dataclass, field, replace
 from typing import TypedDict
 
-from torchguard.guard import boot
+from torchguard.guard import FROM_SPAWNER, VARIABLE
 from torchguard.model.config import Mode
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import Found
@@ -51,11 +51,11 @@ class Inheritance:
         """Put it in the environment, for every process that is started from now on."""
         global _published
         _published = replace(self, spawned=None)
-        os.environ[boot.VARIABLE] = _published.to_text()
+        os.environ[VARIABLE] = _published.to_text()
 
 
 _published: Inheritance | None = None
-_from_environment = os.environ.get(boot.VARIABLE, "{}")
+_from_environment = os.environ.get(VARIABLE, "{}")
 
 
 def published() -> Inheritance:
@@ -65,7 +65,7 @@ def published() -> Inheritance:
 def inherited() -> Inheritance:
     """What this process was handed, if it can be read."""
     try:
-        fields = json.loads(boot.FROM_SPAWNER.get(os.getpid(), _from_environment))
+        fields = json.loads(FROM_SPAWNER.get(os.getpid(), _from_environment))
         spawned = fields.pop("spawned", None)
         return Inheritance(**fields, spawned=spawned and Spawned(**spawned))
     except (ValueError, TypeError, AttributeError):

@@ -16,12 +16,13 @@ from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
 from torchguard.guard.loaders import hooks as loader_hooks
 from torchguard.guard.policy import Policy
-from torchguard.guard.recording.changes import History
+from torchguard.guard.recording.changes import ChangeLog
 from torchguard.model.errors import ConfigError
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.flags import pin
+from torchguard.torch_state.ranks import loader_worker
 
 
 def install(policy: Policy) -> None:
@@ -39,9 +40,9 @@ def install(policy: Policy) -> None:
 def _install_hooks(policy: Policy) -> None:
     recorder = policy.recorder
     patcher = Patcher(recorder)
-    history, tf32 = History(recorder), Tf32Judge(policy)
-    writes, seeds = WriteJudge(policy, history, tf32), SeedJudge(policy, history)
-    policy.writes = writes
+    log, tf32 = ChangeLog(recorder), Tf32Judge(policy)
+    writes, seeds = WriteJudge(policy, log, tf32), SeedJudge(policy, log)
+    policy.worker, policy.on_restored = loader_worker, writes.restored
     switch_hooks.install(patcher, writes, BackendJudge(policy, tf32))
     seed_hooks.install(patcher, seeds)
     loader_hooks.install(patcher, policy, seeds)
@@ -49,7 +50,7 @@ def _install_hooks(policy: Policy) -> None:
     tf32.look()
     CHOICES.listener = ApiListener(policy, writes, seeds.reseeds, tf32)
     recorder.after_fork(seeds.reseeds.forget_places)
-    recorder.at_exit(history.close)
+    recorder.at_exit(log.close)
     recorder.at_exit(writes.close)
 
     absent = [switch.spelling for switch in SWITCHES.values() if not access.exists(switch)]

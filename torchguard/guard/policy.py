@@ -1,24 +1,23 @@
 """What happens once a judge has found a mistake: waive it, warn about it or block it."""
 
 import os
-import sys
-import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from torchguard.guard.recording.recorder import Entry, Recorder, tell_user
-from torchguard.model import record
+from torchguard.guard.faults import tell_user
+from torchguard.guard.recording.events import as_text, found_at, frames, stamp
+from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model.config import Config, Mode
 from torchguard.model.errors import Violation
 from torchguard.model.findings import Advice, Place
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.record import Found
 from torchguard.model.rules.registry import RULES
 from torchguard.model.rules.waivers import waived
 
 if TYPE_CHECKING:
     from torchguard.guard.attribution.authors import Author
-    from torchguard.guard.judges.writes import WriteJudge
-    from torchguard.guard.testing.turns import Suite
 
 _OWNERS_RULES = ("unscoped-flag", "import-side-effect", "global-reseed", "leaked-flag")
 """The rules from which an entry in `owners` exempts."""
@@ -32,9 +31,9 @@ class Policy:
     recorder: Recorder
     in_test_run: bool = False
     """Under the pytest plugin, or in a child of it: bare writes and reseeds go through."""
-    suite: "Suite | None" = None
-    writes: "WriteJudge | None" = None
-    """Set once the hooks are in place."""
+    worker: Callable[[], int | None] = lambda: None
+    on_restored: Callable[[Switch, Value, Value], None] = lambda switch, old, new: None
+    """These two need torch, so they are set when the hooks are put in place."""
     _rules_by_path: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def lists(self, author: "Author") -> bool:
@@ -59,7 +58,7 @@ class Policy:
         pinned: bool = False,
         undoable: bool = False,
         blocks: bool = False,
-    ) -> Entry | None:
+    ) -> Tallied | None:
         """Record the finding, then raise Violation if it blocks. None means that it is waived.
 
         `blocks`: treat a rule that usually warns as one that blocks.
@@ -73,27 +72,25 @@ class Policy:
             self.mode == "block" and (blocks or RULES[rule].runtime == "block") and not lenient
         )
         entry = self.record(rule, author, advice, blocked=blocked, droppable=undoable and lenient)
-        if blocked:
-            raise Violation(_as_text(rule, author, advice()), rule)
-        if entry.count == 1:
-            tell_user(f"warning: {_as_text(rule, author, advice())}")
+        if blocked or entry.count == 1:
+            text = as_text(rule, _for_author(rule, advice(), author), author.site.place)
+            if blocked:
+                raise Violation(text, rule)
+            tell_user(f"warning: {text}")
         return entry
 
     def waives(self, rule: str, author: "Author") -> bool:
+        if rule not in RULES:
+            # No setting can select it, so it is waived below. That must not pass in silence.
+            with self.recorder.surviving_faults:
+                raise LookupError(f"no rule has the id {rule}")
         place = author.site.place
         if self.in_test_run and _is_seeding_for_tests(rule, author):
             return True
         if rule in waived.get():
             self.recorder.count(
                 ("allowed", rule, place),
-                lambda id: {
-                    "event": "allowed",
-                    "id": id,
-                    "time": time.time(),
-                    "rule": rule,
-                    "path": place.path,
-                    "line": place.line,
-                },
+                lambda id: {"event": "allowed", **stamp(id, place), "rule": rule},
             )
             return True
         if place.path not in self._rules_by_path:
@@ -113,51 +110,25 @@ class Policy:
         related: tuple[Place, ...] = (),
         test: str | None = None,
         topic: Hashable = None,
-    ) -> Entry:
+    ) -> Tallied:
         """`topic` keeps apart findings of one rule at one line."""
         place = author.site.place
 
-        def describe(id: int) -> record.Found:
-            words = _for_author(rule, advice(), author)
-            found = found_at(rule, words, place, author.site.text, test, id)
-            found["related"] = [_frame(other) for other in (*related, *author.related())]
-            found["stack"] = [_frame(frame) for frame in author.stack()]
+        def describe(id: int) -> Found:
+            found = found_at(rule, _for_author(rule, advice(), author), place, author.site.text, id)
+            found["related"] = frames([*related, *author.related()])
+            found["stack"] = frames(author.stack())
             found["blocked"], found["droppable"] = blocked, droppable
-            return found
+            return self.with_worker_and_test(found, test)
 
         return self.recorder.count(("finding", rule, place, blocked, topic), describe)
 
-
-def found_at(
-    rule: str, words: Advice, place: Place, source: str, test: str | None, id: int
-) -> record.Found:
-    found: record.Found = {
-        "event": "finding",
-        "id": id,
-        "time": time.time(),
-        "rule": rule,
-        "message": words.message,
-        "fix": words.fix,
-        "path": place.path,
-        "line": place.line,
-        "source": source,
-        "related": [],
-        "stack": [],
-        "blocked": False,
-        "droppable": False,
-    }
-    if (worker := loader_worker()) is not None:
-        found["worker"] = worker
-    if test := test or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]:
-        found["test"] = test
-    return found
-
-
-def loader_worker() -> int | None:
-    """The id of the DataLoader worker that this process is, if it is one."""
-    data = sys.modules.get("torch.utils.data")
-    info = data and data.get_worker_info()
-    return int(info.id) if info else None
+    def with_worker_and_test(self, found: Found, test: str | None) -> Found:
+        if (worker := self.worker()) is not None:
+            found["worker"] = worker
+        if test := test or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]:
+            found["test"] = test
+        return found
 
 
 def _is_seeding_for_tests(rule: str, author: "Author") -> bool:
@@ -178,12 +149,3 @@ def _for_author(rule: str, advice: Advice, author: "Author") -> Advice:
     else:
         fix = f'{advice.fix}. To accept it, make the call inside torchguard.allow("{rule}")'
     return Advice(f"{advice.message} (installed package {site.package}{called})", fix)
-
-
-def _as_text(rule: str, author: "Author", advice: Advice) -> str:
-    words = _for_author(rule, advice, author)
-    return f"{author.site.place}: {words.message}  [{rule}]\n  {words.fix}"
-
-
-def _frame(place: Place) -> record.Frame:
-    return {"path": place.path, "line": place.line, "message": place.message}

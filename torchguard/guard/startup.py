@@ -7,12 +7,14 @@ from types import ModuleType
 
 import wrapt
 
-from torchguard.guard import boot
+from torchguard.guard import sign_roll
 from torchguard.guard.attribution import entry_points
-from torchguard.guard.boot.inheritance import inherited, published
+from torchguard.guard.faults import tell_user
+from torchguard.guard.inheritance import inherited, published
 from torchguard.guard.policy import Policy
-from torchguard.guard.recording.recorder import Recorder, tell_user
+from torchguard.guard.recording.recorder import Recorder
 from torchguard.guard.recording.run_ids import join_run
+from torchguard.guard.testing.suite import Suite
 from torchguard.model.config import Mode
 from torchguard.model.config_file import find_config, mode_from_environment
 from torchguard.model.gc_pause import collector_paused
@@ -43,7 +45,7 @@ def start(*, enforced: bool, project: str | None = None, mode: Mode | None = Non
     if parent.enforced and (parent.spawned or not entry_points.is_installed_command()):
         enforced = True
     if _policy is not None:
-        if enforced and _policy.suite is None:
+        if enforced and Suite.running is None:
             _policy.in_test_run = in_test_run
         if enforced and not _policy.enforced:
             _policy.enforced = True
@@ -61,7 +63,7 @@ def start(*, enforced: bool, project: str | None = None, mode: Mode | None = Non
         tell_user("PyTorch is not installed, so there is nothing to guard")
     if mode != "off":
         policy.recorder.open()
-        boot.sign_roll(here.run)
+        sign_roll(here.run)
     wrapt.register_post_import_hook(_attach, "torch")
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-MARKER = "torchguard_allow"
+_MARKER = "torchguard_allow"
 _STARTED = pytest.StashKey[bool]()
 
 
@@ -26,7 +26,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{MARKER}(*rules, keep=False): waive these rules of torchguard, by default leaked-flag."
+        f"{_MARKER}(*rules, keep=False): waive these rules of torchguard, by default leaked-flag."
         " What leaks is still restored, unless keep is true.",
     )
     # Named in a conftest's `pytest_plugins`, the plugin comes too late for the hook above.
@@ -45,4 +45,4 @@ def _start_if_enabled(config: pytest.Config, options: dict[str, Any]) -> None:
         from torchguard.pytest_plugin.startup import start
 
         config.stash[_STARTED] = True
-        start(config, mode)
+        start(config, mode, _MARKER)

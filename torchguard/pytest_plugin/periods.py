@@ -7,11 +7,12 @@ from typing import Any
 
 import pytest
 
-from torchguard.guard.testing.turns import Period, Suite, Turn
+from torchguard.guard.testing.suite import Suite
+from torchguard.guard.testing.turns import Period, Turn
 from torchguard.model.errors import ConfigError
 from torchguard.model.rules.registry import known_rules
 from torchguard.model.rules.waivers import allow
-from torchguard.pytest_plugin import MARKER, actors
+from torchguard.pytest_plugin import actors
 
 __tracebackhide__ = True
 """The failures that pass through these wrappers are not theirs."""
@@ -22,8 +23,8 @@ Wrapper = Generator[None, Any, Any]
 
 
 class Periods:
-    def __init__(self, suite: Suite) -> None:
-        self._suite = suite
+    def __init__(self, suite: Suite, marker: str) -> None:
+        self._suite, self._marker = suite, marker
         self._open: dict[object, Period] = {}
         """By the node that stands for the scope: a test, class, module, package or the session."""
         self._test = ""
@@ -89,7 +90,7 @@ class Periods:
 
     def _close(self, node: Any) -> None:
         if period := self._open.pop(node, None):
-            for marker in node.iter_markers(MARKER):
+            for marker in node.iter_markers(self._marker):
                 if _LEAK in (marker.args or (_LEAK,)):
                     period.leaks = "keep" if marker.kwargs.get("keep") else "restore"
                     break
@@ -97,13 +98,15 @@ class Periods:
 
     def _apply_marker(self, item: pytest.Item) -> str | None:
         """Waive the other rules for this test. Returns what is wrong with the marker."""
-        for marker in item.iter_markers(MARKER):
+        for marker in item.iter_markers(self._marker):
             if unknown := marker.kwargs.keys() - {"keep"}:
-                return f'{MARKER}: unknown keyword "{min(unknown)}"; it takes rule ids, and keep'
+                return (
+                    f'{marker.name}: unknown keyword "{min(unknown)}"; it takes rule ids, and keep'
+                )
             try:
                 rules = known_rules(map(str, marker.args)) - {_LEAK}
             except ConfigError as error:
-                return f"{MARKER}: {error}"
+                return f"{marker.name}: {error}"
             if rules:
                 self._waivers.enter_context(allow(*rules))
         return None

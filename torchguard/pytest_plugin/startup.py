@@ -5,15 +5,15 @@ from functools import partial
 import pytest
 
 from torchguard.guard.startup import start_for_tests
-from torchguard.guard.testing.turns import Suite
+from torchguard.guard.testing.suite import Suite
 from torchguard.model.config import Mode
 from torchguard.model.config_file import checked_mode, mode_from_environment
 from torchguard.model.errors import ConfigError
 from torchguard.pytest_plugin.periods import Periods
-from torchguard.pytest_plugin.summary import Summary
+from torchguard.pytest_plugin.summary import LeakSummary
 
 
-def start(config: pytest.Config, option: Mode | None) -> None:
+def start(config: pytest.Config, option: Mode | None, marker: str) -> None:
     try:
         from_ini = _ini_mode(config)
         mode = option or mode_from_environment() or from_ini
@@ -23,10 +23,10 @@ def start(config: pytest.Config, option: Mode | None) -> None:
     if policy.mode == "off":
         return
     # A test can run pytest in its own process.
-    config.add_cleanup(partial(setattr, policy, "suite", policy.suite))
-    suite = policy.suite = Suite(policy)
-    config.pluginmanager.register(Periods(suite), "torchguard-periods")
-    config.pluginmanager.register(Summary(suite), "torchguard-summary")
+    config.add_cleanup(partial(setattr, Suite, "running", Suite.running))
+    suite = Suite.running = Suite(policy)
+    config.pluginmanager.register(Periods(suite, marker), "torchguard-periods")
+    config.pluginmanager.register(LeakSummary(suite), "torchguard-summary")
 
 
 def _ini_mode(config: pytest.Config) -> Mode | None:

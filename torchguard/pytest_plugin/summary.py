@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from torchguard.guard.testing.turns import Suite
+from torchguard.guard.testing.suite import Suite
 from torchguard.model.findings import Place
 from torchguard.model.record import Found
 from torchguard.report.counts import counted
@@ -17,12 +17,13 @@ _LEAK = "leaked-flag"
 _MESSAGES_PER_PLACE = 5
 
 
-class Summary:
+class LeakSummary:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         self._began = time.time()
         self._findings: dict[tuple[str, int, str], dict[str, Found]] = {}
-        """By place and rule, then by message: every worker collects, and finds, the same."""
+        """The lines to show, each once: every worker collects, and finds, the same."""
+        self._leaks: set[tuple[object, ...]] = set()
         self._saw_torch = False
 
     @pytest.hookimpl(optionalhook=True)
@@ -34,7 +35,8 @@ class Summary:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         recorded = self._suite.policy.recorder.findings()
         others = (f for f in recorded if f["rule"] != _LEAK and f["time"] >= self._began)
-        own = ([*self._suite.leaks, *others], self._suite.finder is not None)
+        leaks = self._suite.leaks
+        own = ([*leaks.values(), *others], list(leaks), self._suite.finder is not None)
         self._add(*own)
         if hasattr(session.config, "workeroutput"):
             # As JSON, since xdist cannot send the stand-ins for a name's non-UTF-8 bytes.
@@ -49,30 +51,28 @@ class Summary:
         for _, by_message in sorted(self._findings.items()):
             for line in _describe([found for _, found in sorted(by_message.items())]):
                 terminalreporter.line(printable(line))
-        terminalreporter.line(f"torchguard: {self._verdict()}", red=fails, bold=fails)
+        terminalreporter.line(f"torchguard: {self._last_line()}", red=fails, bold=fails)
 
-    def _add(self, findings: list[Found], saw_torch: bool) -> None:
+    def _add(self, findings: list[Found], leaks: list[Any], saw_torch: bool) -> None:
+        self._leaks.update(map(tuple, leaks))
         self._saw_torch |= saw_torch
         for found in findings:
             key = found["path"], found["line"], found["rule"]
             self._findings.setdefault(key, {}).setdefault(found["message"], found)
 
-    def _count_leaks(self) -> int:
-        return sum(len(found) for (_, _, rule), found in self._findings.items() if rule == _LEAK)
-
     def _fails_run(self) -> bool:
-        return self._suite.policy.mode == "block" and self._count_leaks() > 0
+        return self._suite.policy.mode == "block" and bool(self._leaks)
 
-    def _verdict(self) -> str:
+    def _last_line(self) -> str:
         if not self._saw_torch:
             return "nothing was guarded, since torch was never imported"
-        leaks = self._count_leaks()
-        verdict = f"{counted(leaks, 'leak')}, restored" if leaks else "no leaks"
+        leaks = len(self._leaks)
+        text = f"{counted(leaks, 'leak')}, restored" if leaks else "no leaks"
         if others := sum(rule != _LEAK for _, _, rule in self._findings):
-            verdict += f"; {counted(others, 'other finding')}"
+            text += f"; {counted(others, 'other finding')}"
         if leaks:
-            verdict += ". This fails the run" if self._fails_run() else ". The mode is warn"
-        return verdict
+            text += ". This fails the run" if self._fails_run() else ". The mode is warn"
+        return text
 
 
 def _describe(findings: list[Found]) -> Iterator[str]:

@@ -1,10 +1,41 @@
-"""Looks at torch's global generators, without drawing from one or starting a device."""
+"""The global generators: Python's, numpy's and torch's. Looking never starts a device."""
 
+import random
+import sys
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 
+from torchguard.model.undo import Undo
 from torchguard.torch_state import private
+from torchguard.torch_state.private.devices import mark_queue
+
+# Unless someone chooses one, torch draws the CPU's seed from all 64-bit numbers.
+_CHOSEN_SEED_RANGE = 2**44
+
+
+def host_generators() -> dict[str, Any]:
+    """Those of the CPU, torch's first, by the labels that records hold."""
+    found = {
+        "torch's global generator": torch.default_generator,
+        "the random module": random.random.__self__,  # type: ignore[attr-defined]
+    }
+    numpy = sys.modules.get("numpy.random")
+    return found | ({"numpy's global generator": numpy.random.__self__} if numpy else {})
+
+
+def seed_all(seed: int) -> None:
+    random.seed(seed)
+    if numpy := _numpy_random():
+        numpy.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def looks_chosen(seed: int) -> bool:
+    """Whether a person picked this seed. A negative one shows as just below 2**64."""
+    return min(seed, 2**64 - seed) < _CHOSEN_SEED_RANGE
 
 
 def cuda_has_started() -> bool:
@@ -31,3 +62,46 @@ def numbers_were_drawn() -> bool:
 
 def _gpus() -> Sequence[torch.Generator]:
     return torch.cuda.default_generators if cuda_has_started() else ()
+
+
+def capture() -> Undo:
+    """A function that puts every stream back. Neither step starts a device."""
+    steps: list[Undo] = [
+        partial(random.setstate, random.getstate()),
+        partial(torch.set_rng_state, torch.get_rng_state()),
+        *map(_capture_device, private.queueing_device_modules()),
+    ]
+    if numpy := _numpy_random():
+        steps.append(partial(numpy.set_state, numpy.get_state(legacy=False)))
+    if torch.backends.mps.is_available():
+        steps.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
+
+    def restore() -> None:
+        for step in steps:
+            step()
+
+    return restore
+
+
+def _capture_device(module: Any) -> Undo:
+    states: list[torch.Tensor] = []
+
+    def save() -> None:
+        states.extend(module.get_rng_state(index) for index in range(module.device_count()))
+
+    def restore() -> None:
+        for index, state in enumerate(states):
+            module.set_rng_state(state, index)
+
+    if module.is_initialized():
+        save()
+        return restore
+    # Saving at the start, rather than replaying the queue afterwards, gives a seed for "the
+    # current device" to the one that is current then.
+    put_back = mark_queue(module, save)
+    return lambda: restore() if module.is_initialized() else put_back()
+
+
+def _numpy_random() -> Any:
+    # torch has imported numpy if it is installed.
+    return getattr(sys.modules.get("numpy"), "random", None)

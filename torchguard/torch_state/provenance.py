@@ -4,7 +4,6 @@ import os
 import sys
 from typing import NamedTuple
 
-import torchguard
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import overlapping
 from torchguard.model.pytorch.switch import Switch, Value
@@ -14,7 +13,7 @@ from torchguard.torch_state import access
 NOWHERE = Place("", 0)
 
 _SEEDINGS_KEPT = 16
-_PACKAGE = os.path.join(os.path.dirname(torchguard.__file__), "")
+PACKAGE_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 
 class Setter(NamedTuple):
@@ -62,7 +61,7 @@ class Provenance:
 def calling_line() -> Place:
     """The line that called the API."""
     frame = sys._getframe()
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
         frame = frame.f_back
     name = frame.f_code.co_filename
     return Place(name if name.startswith("<") else os.path.abspath(name), frame.f_lineno)

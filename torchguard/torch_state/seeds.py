@@ -6,13 +6,13 @@ from typing import SupportsIndex
 
 import torch
 
-from torchguard.model.launch import launcher_rank
 from torchguard.model.record import Right
 from torchguard.model.undo import Scope, Undo
-from torchguard.torch_state import streams
+from torchguard.torch_state import generators
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.provenance import PROVENANCE, calling_line
+from torchguard.torch_state.ranks import rank
 
 _SEED_LIMIT = 2**64
 
@@ -32,7 +32,7 @@ def seeded(seed: SupportsIndex, *, per_rank: bool = False) -> Scope:
     number = _checked(seed)
 
     def apply() -> Undo:
-        restore, outer = streams.capture(), CHOICES.seed
+        restore, outer = generators.capture(), CHOICES.seed
         _apply(number, per_rank, "scope")
         CHOICES.seeded_scopes += 1
 
@@ -63,18 +63,11 @@ def generator(
     return torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little"))
 
 
-def rank() -> int | None:
-    """This process's global rank, if it is one of several."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank()
-    return launcher_rank()
-
-
 def _apply(number: int, per_rank: bool, right: Right) -> int:
     used = (number + (rank() or 0)) % _SEED_LIMIT if per_rank else number
     if CHOICES.listener:
         CHOICES.listener.about_to_set()
-    streams.seed_all(used)
+    generators.seed_all(used)
     CHOICES.seed = number
     PROVENANCE.seed_set(used, "all", right, calling_line())
     if CHOICES.listener:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import torch
 
-from torchguard import __version__
 from torchguard.model import record
 from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.version import __version__
 from torchguard.torch_state import access
 from torchguard.torch_state.generators import cuda_has_started
 from torchguard.torch_state.private.dynamo import untraced

@@ -47,7 +47,8 @@ FOLLOWING = """
 )
 def test_api_settings_follow_in_every_mode(fresh, mode, methods):
     main = enforced(FOLLOWING.replace("METHODS", str(methods)))
-    outcome = fresh(main, {"probe.py": PROBE}, {"TORCHGUARD_MODE": mode}).check()
+    outcome = fresh(main, {"probe.py": PROBE}, {"TORCHGUARD_MODE": mode})
+    outcome.check_unguarded() if mode == "off" else outcome.check()
     assert (outcome.root / ".torchguard").exists() == (mode != "off")
 
 

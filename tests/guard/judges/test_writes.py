@@ -88,7 +88,7 @@ def test_off_mode_hooks_nothing_but_keeps_the_configured_flags(forked):
         cudnn.benchmark = True
     """)
     files = settings("flags = { cudnn_deterministic = true }")
-    outcome = forked(main, files, {"TORCHGUARD_MODE": "off"}).check()
+    outcome = forked(main, files, {"TORCHGUARD_MODE": "off"}).check_unguarded()
     assert not (outcome.root / ".torchguard").exists()
 
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tests.support.programs import library
-from torchguard.guard.boot.inheritance import Inheritance
+from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.run_ids import join_run
 
 MEDDLER = library("def go():\n    cudnn.benchmark = True  # warned: unscoped-flag\n")

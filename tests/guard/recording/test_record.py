@@ -99,5 +99,5 @@ def test_a_million_repeats_keep_memory_flat_and_the_record_small(forked):
             recorder.count("key", lambda id: event)
         assert sys.getallocatedblocks() - blocks < 1000
     """
-    tallies = forked(main).check().events("tally")
+    tallies = forked(main).check_unguarded().events("tally")
     assert tallies[-1]["count"] == 1_000_000 and len(tallies) < 100

@@ -12,9 +12,9 @@ from torchguard.guard.attribution.origins import (
     origin_of,
     qualified_name,
 )
-from torchguard.guard.attribution.sites import Site, site_of
-from torchguard.guard.attribution.source.restores import Role
-from torchguard.guard.attribution.source.spellings import Subject
+from torchguard.guard.attribution.sites import CodeSite, site_of
+from torchguard.guard.attribution.source.restores import ScopePart
+from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest
 from torchguard.model.record import Right
@@ -33,17 +33,17 @@ _PROCESS_START = "multiprocessing.process.BaseProcess._bootstrap"
 class Author:
     """It holds no frame, so it can be kept for a finding that comes later."""
 
-    callers: list[Site]
+    callers: list[CodeSite]
     """The program's own part of the stack, innermost first."""
-    sites: list[Site]
+    sites: list[CodeSite]
     """The site that makes the call, then its callers' as long as a seeding helper acts for them."""
-    tool_role: Role | None = None
+    tool_role: ScopePart | None = None
     """Set if a patching or cleanup tool makes the call on the author's behalf."""
     is_callback: bool = False
     """A seeding helper of the user's, handed to other people's code to call."""
 
     @property
-    def site(self) -> Site:
+    def site(self) -> CodeSite:
         return self.sites[-1]
 
     @property
@@ -74,7 +74,7 @@ class Author:
         """For a mistake that lies in a seeding helper itself, whoever calls it."""
         return replace(self, sites=self.sites[:1])
 
-    def importing(self) -> Site | None:
+    def importing(self) -> CodeSite | None:
         """The line of the module whose import led here, unless the entry point acts in between."""
         for site in self.callers:
             if site.is_being_imported:
@@ -87,12 +87,12 @@ class Author:
         importer = self.importing()
         return importer is not None and is_conftest(importer.place.path)
 
-    def role(self, subject: Subject) -> Role | None:
+    def role(self, spellings: Spellings) -> ScopePart | None:
         """The part that the call plays in a scope, if the source on the stack shows one."""
         if self.tool_role:
             return self.tool_role
         for depth, site in enumerate(self.callers[:_SCOPE_REACH]):
-            if role := site.role(subject, is_writer=depth == 0):
+            if role := site.role(spellings, is_writer=depth == 0):
                 return role
         return None
 
@@ -117,10 +117,10 @@ def find_author(caller: FrameType) -> Author | None:
     while frame is not None:
         module = frame.f_globals.get("__name__")
         if module in _PATCHERS:
-            exits = tool_role is Role.CLOSES or frame.f_code.co_name in _PATCHER_EXITS
-            tool_role = Role.CLOSES if exits else Role.OPENS
+            exits = tool_role is ScopePart.CLOSES or frame.f_code.co_name in _PATCHER_EXITS
+            tool_role = ScopePart.CLOSES if exits else ScopePart.OPENS
         elif module in _CLEANUP_RUNNERS:
-            tool_role = tool_role or Role.CLOSES
+            tool_role = tool_role or ScopePart.CLOSES
         elif _is_program(frame):
             return _with_helpers(frame, tool_role)
         elif tool_role is None:
@@ -135,7 +135,7 @@ def nearest_author(frame: FrameType) -> Author | None:
     return Author(callers, callers[:1]) if callers else None
 
 
-def _sites_from(frame: FrameType) -> list[Site]:
+def _sites_from(frame: FrameType) -> list[CodeSite]:
     return list(map(site_of, islice(program_frames(frame), _STACK_LIMIT)))
 
 
@@ -153,7 +153,7 @@ def _is_program(frame: FrameType) -> bool:
     return origin_of(frame.f_code.co_filename) in (Origin.USER, Origin.INSTALLED)
 
 
-def _with_helpers(frame: FrameType, tool_role: Role | None) -> Author:
+def _with_helpers(frame: FrameType, tool_role: ScopePart | None) -> Author:
     author = Author(_sites_from(frame), [site_of(frame)], tool_role)
     caller = _caller(frame)
     if caller and _is_program(caller) and author.site.assists(site_of(caller)):

@@ -15,10 +15,10 @@ from torchguard.guard.attribution.origins import Origin, first_acting_frame, ori
 from torchguard.guard.attribution.source.locations import position
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE
 from torchguard.torch_state.private import dynamo
-from torchguard.torch_state.private.dynamo import Step
+from torchguard.torch_state.private.dynamo import TracedInstruction
 
 _SWITCH_ATTRIBUTES = frozenset(name.rpartition(".")[2] for name in BY_ATTRIBUTE)
-_put_off: dict[int, dict[str, list[Step]]] = {}
+_put_off: dict[int, dict[str, list[TracedInstruction]]] = {}
 """By the id of a traced function's code: where it last assigned what may be a switch."""
 
 
@@ -49,7 +49,7 @@ class _StandIn:
 
 def note_assignment(name: str) -> None:
     """Dynamo is tracing an assignment, which the compiled code will make from no line at all."""
-    if name in _SWITCH_ATTRIBUTES and (steps := list(dynamo.traced_steps())):
+    if name in _SWITCH_ATTRIBUTES and (steps := list(dynamo.traced_instructions())):
         _put_off.setdefault(id(steps[-1].code), {})[name] = steps
 
 
@@ -59,7 +59,7 @@ def as_written(frame: FrameType, args: Iterable[object]) -> FrameType:
     if actor is None:
         return frame
     if dynamo.runs_traced_call(actor):
-        return _stack(list(dynamo.traced_steps()), _outside_torch(actor)) or frame
+        return _stack(list(dynamo.traced_instructions()), _outside_torch(actor)) or frame
     if not _is_generated(actor.f_code):
         return frame
     if position(actor.f_code, actor.f_lasti)[2] is None:
@@ -76,10 +76,12 @@ def is_being_traced(frame: FrameType) -> bool:
 
 
 def _restored(frame: FrameType) -> FrameType | None:
-    return _stack([Step(frame.f_code, frame.f_globals, frame.f_lasti)], _caller_of(frame))
+    return _stack(
+        [TracedInstruction(frame.f_code, frame.f_globals, frame.f_lasti)], _caller_of(frame)
+    )
 
 
-def _stack(steps: Sequence[Step], caller: FrameType | None) -> FrameType | None:
+def _stack(steps: Sequence[TracedInstruction], caller: FrameType | None) -> FrameType | None:
     """The innermost of `steps` as a frame, with the others and then `caller` above it."""
     for code, module_globals, offset in reversed(steps):
         written = _written(code)

@@ -8,13 +8,11 @@ from types import FrameType
 import torch
 import wrapt
 
-import torchguard
 from torchguard.guard.attribution.entry_points import PACKAGE_FOLDERS, is_starter
-from torchguard.guard.attribution.entry_points import entry_package as entry_package
-from torchguard.guard.attribution.entry_points import is_entry_module as is_entry_module
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_SETTER
 from torchguard.model.pytorch.names import CUDA_SEEDERS, FREEZE, GLOBAL_SEEDERS
 from torchguard.torch_state import private
+from torchguard.torch_state.provenance import PACKAGE_FOLDER
 
 
 class Origin(enum.Enum):
@@ -38,14 +36,14 @@ _RELAYS = frozenset(
 )
 
 
-def _folder(module_file: str | None, *parts: str) -> str:
-    return os.path.join(os.path.dirname(module_file or ""), *parts, "")
+def _folder(module_file: str | None) -> str:
+    return os.path.join(os.path.dirname(module_file or ""), "")
 
 
 _HOMES = {
-    _folder(torchguard.__file__, "guard"): Origin.GUARD,
+    os.path.join(PACKAGE_FOLDER, "guard", ""): Origin.GUARD,
     _folder(wrapt.__file__): Origin.GUARD,
-    _folder(torchguard.__file__): Origin.API,
+    PACKAGE_FOLDER: Origin.API,
     _folder(torch.__file__): Origin.TORCH,
     **dict.fromkeys(private.GENERATED_FILES, Origin.TORCH),
     "<frozen ": Origin.STANDARD_LIBRARY,

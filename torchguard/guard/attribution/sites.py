@@ -7,11 +7,12 @@ from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
-from torchguard.guard.attribution.origins import Origin, entry_package, is_entry_module, origin_of
+from torchguard.guard.attribution.entry_points import entry_package, is_entry_module
+from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.attribution.source import bytecode, seeding
 from torchguard.guard.attribution.source.locations import Location, locate, position
-from torchguard.guard.attribution.source.restores import Role, role_at
-from torchguard.guard.attribution.source.spellings import Subject
+from torchguard.guard.attribution.source.restores import ScopePart, role_at
+from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.config import owner_covers
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_test_file
@@ -19,27 +20,27 @@ from torchguard.model.pytorch.frameworks import DEFAULT_OWNERS
 
 _CACHE_LIMIT = 4096
 _TEXT_LIMIT = 500
-_sites: dict[tuple[int, int, int], "Site"] = {}
+_sites: dict[tuple[int, int, int], "CodeSite"] = {}
 
 
-def site_of(frame: FrameType) -> "Site":
+def site_of(frame: FrameType) -> "CodeSite":
     # A site keeps its code and globals alive, so their ids cannot be reused while it is here.
     key = (id(frame.f_code), id(frame.f_globals), frame.f_lasti)
     site = _sites.get(key)
     if site is None:
         if len(_sites) >= _CACHE_LIMIT:
             _sites.clear()
-        site = _sites[key] = Site(frame)
+        site = _sites[key] = CodeSite(frame)
     return site
 
 
-class Site:
+class CodeSite:
     def __init__(self, frame: FrameType) -> None:
         self.code: CodeType = frame.f_code
         self.function = self.code.co_qualname
         self._globals: dict[str, Any] = frame.f_globals
         self._offset = frame.f_lasti
-        self._roles: dict[tuple[Subject, bool], Role | None] = {}
+        self._roles: dict[tuple[Spellings, bool], ScopePart | None] = {}
         self.module = str(self._globals.get("__name__", ""))
         self.place = Place(_absolute(self.code.co_filename), frame.f_lineno or 0)
 
@@ -144,18 +145,18 @@ class Site:
         """None if the source is missing, or is no longer that of the running code."""
         return locate(self.code, self._offset, self._globals)
 
-    def assists(self, caller: "Site") -> bool:
+    def assists(self, caller: "CodeSite") -> bool:
         """Whether this is a plain function to which a seeding helper beside it hands a step."""
         is_beside = caller.module == self.module and not is_entry_module(self.module)
         return is_beside and not self.is_in_method and caller.is_in_seeding_helper
 
-    def role(self, subject: Subject, *, is_writer: bool) -> Role | None:
-        key = (subject, is_writer)
+    def role(self, spellings: Spellings, *, is_writer: bool) -> ScopePart | None:
+        key = (spellings, is_writer)
         if key not in self._roles:
             if self.location is not None:
-                self._roles[key] = role_at(self.location, subject, is_writer=is_writer)
+                self._roles[key] = role_at(self.location, spellings, is_writer=is_writer)
             else:
-                self._roles[key] = bytecode.role_in(self.code, subject)
+                self._roles[key] = bytecode.role_in(self.code, spellings)
         return self._roles[key]
 
 

@@ -6,23 +6,13 @@ Most never do, so this imports next to nothing, and nothing here may fail them.
 import os
 import sys
 
+from torchguard.guard import FROM_SPAWNER, UNGUARDED, sign_roll
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
-
-VARIABLE = "TORCHGUARD_INHERITED"
-"""What a child takes over from its parent, as JSON. The .pth file looks for this name."""
-
-ROLL_VARIABLE = "TORCHGUARD_ROLL"
-"""A file in which `torchguard run` learns that a Python could be guarded, and where it records."""
-
-UNGUARDED = "!"
-"""Signed in place of a run by a process whose guard could not start."""
-
-FROM_SPAWNER: dict[int, str] = {}
-"""Takes the variable's place in the process with this id, and not in its forks."""
 
 
 def arrive(inheritance: str) -> None:
@@ -36,18 +26,6 @@ def wait_for_torch() -> None:
         sign_roll("")
     if "torch" in sys.modules:
         _start()
-
-
-def sign_roll(run: str) -> None:
-    try:
-        descriptor = os.open(os.environ[ROLL_VARIABLE], os.O_WRONLY | os.O_APPEND)
-        try:
-            if run or not os.fstat(descriptor).st_size:
-                os.write(descriptor, os.fsencode(run) + b"\n")
-        finally:
-            os.close(descriptor)
-    except (KeyError, OSError):
-        pass
 
 
 def _start() -> None:

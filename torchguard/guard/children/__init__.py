@@ -3,23 +3,23 @@
 import multiprocessing
 from multiprocessing.process import BaseProcess
 
+from torchguard.guard import inheritance
 from torchguard.guard.attribution import entry_points
-from torchguard.guard.boot import inheritance
-from torchguard.guard.boot.inheritance import Inheritance
 from torchguard.guard.children import hooks
-from torchguard.guard.children.api_choices import Settings
+from torchguard.guard.children.api_choices import ApiChoices
 from torchguard.guard.children.resets import ChildResets, ParentSwitches
+from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.policy import Policy
 
 
 def install(policy: Policy) -> None:
     """In every mode, since turning the guard off must not change what a child computes."""
     recorder = policy.recorder
-    settings, switches = Settings(recorder), ParentSwitches(policy)
-    settings.adopt(inheritance.inherited())
+    choices, switches = ApiChoices(recorder), ParentSwitches(policy)
+    choices.adopt(inheritance.inherited())
 
     def for_spawned_child() -> Inheritance:
-        handed = settings.handed_down()
+        handed = choices.handed_down()
         handed.spawned = inheritance.Spawned(
             policy.config.root, entry_points.program(), recorder.rank, switches.left_behind()
         )
@@ -30,12 +30,12 @@ def install(policy: Policy) -> None:
         if parent.spawned is None:
             return
         # Again, since importing the main module may have repeated calls that were long overruled.
-        settings.adopt(parent)
+        choices.adopt(parent)
         recorder.learn_rank(parent.spawned.rank)
         ChildResets(recorder, switches, parent.spawned.resets).watch(process, uses_torch)
 
     barrier = recorder.surviving_faults
-    hooks.on_subprocess(barrier, settings.handed_down)
+    hooks.on_subprocess(barrier, choices.handed_down)
     hooks.on_spawn(barrier, for_spawned_child)
     hooks.around_process(barrier, begin_work, recorder.close)
     if policy.mode != "off":

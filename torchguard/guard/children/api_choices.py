@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from torchguard.guard.boot.inheritance import Inheritance, published
+from torchguard.guard.inheritance import Inheritance, published
 from torchguard.guard.recording.recorder import Recorder
 from torchguard.model.errors import ConfigError
 from torchguard.model.pytorch.catalogue import SWITCHES
@@ -17,7 +17,7 @@ _PUBLISHED_CHANGES = 256
 """The C library never frees an old value of a variable, and a program may seed at every step."""
 
 
-class Settings:
+class ApiChoices:
     """Listens to the API ahead of the guard's own listener, which mode "off" lacks."""
 
     def __init__(self, recorder: Recorder) -> None:

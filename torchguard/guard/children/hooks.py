@@ -6,18 +6,17 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import wraps
 from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
-from torchguard.guard import boot
-from torchguard.guard.boot.inheritance import Inheritance
-
-Barrier: TypeAlias = AbstractContextManager[None, bool]
+from torchguard.guard import VARIABLE
+from torchguard.guard.faults import FaultBarrier
+from torchguard.guard.inheritance import Inheritance
 
 _ENV_POSITION = 7
 """Of `env` among the arguments of ``Popen._execute_child``, counting `self`."""
@@ -46,7 +45,7 @@ class _Passenger:
         return exec, (_ARRIVAL, self._names)
 
 
-def on_spawn(barrier: Barrier, hand_down: Callable[[], Inheritance]) -> None:
+def on_spawn(barrier: FaultBarrier, hand_down: Callable[[], Inheritance]) -> None:
     original = multiprocessing.spawn.get_preparation_data
 
     @wraps(original)
@@ -59,7 +58,7 @@ def on_spawn(barrier: Barrier, hand_down: Callable[[], Inheritance]) -> None:
     multiprocessing.spawn.get_preparation_data = get_preparation_data
 
 
-def on_subprocess(barrier: Barrier, hand_down: Callable[[], Inheritance]) -> None:
+def on_subprocess(barrier: FaultBarrier, hand_down: Callable[[], Inheritance]) -> None:
     """Bring the variable up to date. An environment that lacks it was meant to lack it."""
     original = subprocess.Popen._execute_child  # type: ignore[attr-defined]
 
@@ -68,12 +67,12 @@ def on_subprocess(barrier: Barrier, hand_down: Callable[[], Inheritance]) -> Non
         with ExitStack() as undo:
             with barrier:
                 given = args[_ENV_POSITION]
-                if given is not None and boot.VARIABLE in given:
-                    env = {**given, boot.VARIABLE: hand_down().to_text()}
+                if given is not None and VARIABLE in given:
+                    env = {**given, VARIABLE: hand_down().to_text()}
                     args = (*args[:_ENV_POSITION], env, *args[_ENV_POSITION + 1 :])
-                elif given is None and (before := os.environ.get(boot.VARIABLE)):
+                elif given is None and (before := os.environ.get(VARIABLE)):
                     # A copy of os.environ would lose what C code has set.
-                    undo.callback(os.environ.__setitem__, boot.VARIABLE, before)
+                    undo.callback(os.environ.__setitem__, VARIABLE, before)
                     hand_down().publish()
             return original(*args, **kwargs)
 
@@ -81,7 +80,7 @@ def on_subprocess(barrier: Barrier, hand_down: Callable[[], Inheritance]) -> Non
 
 
 def around_process(
-    barrier: Barrier, begin: Callable[[BaseProcess], None], end: Callable[[], None]
+    barrier: FaultBarrier, begin: Callable[[BaseProcess], None], end: Callable[[], None]
 ) -> None:
     """In each child of multiprocessing, which may end without running `atexit`."""
     original = BaseProcess._bootstrap  # type: ignore[attr-defined]
@@ -107,7 +106,7 @@ def target_module(process: BaseProcess) -> str:
     return str(getattr(getattr(process, "_target", None), "__module__", ""))
 
 
-def on_messages(barrier: Barrier, wants_more: Callable[[object], bool]) -> None:
+def on_messages(barrier: FaultBarrier, wants_more: Callable[[object], bool]) -> None:
     """Show each object that comes through a queue or pipe, as a pool's tasks do."""
     original = ForkingPickler.loads
 
@@ -121,7 +120,7 @@ def on_messages(barrier: Barrier, wants_more: Callable[[object], bool]) -> None:
     ForkingPickler.loads = staticmethod(loads)
 
 
-def on_joining_ranks(barrier: Barrier, learn: Callable[[int], None]) -> None:
+def on_joining_ranks(barrier: FaultBarrier, learn: Callable[[int], None]) -> None:
     """Under ``mp.spawn`` no variable tells the rank."""
     if not torch.distributed.is_available():
         return

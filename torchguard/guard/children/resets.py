@@ -7,14 +7,16 @@ from multiprocessing.process import BaseProcess
 
 from torchguard.guard.attribution.authors import Author, nearest_author
 from torchguard.guard.attribution.origins import Origin, origin_of
-from torchguard.guard.boot.inheritance import Reset
 from torchguard.guard.children import hooks
 from torchguard.guard.children.api_choices import by_switch
 from torchguard.guard.children.torch_use import leads_to_torch
+from torchguard.guard.faults import tell_user
+from torchguard.guard.inheritance import Reset
 from torchguard.guard.policy import Policy
-from torchguard.guard.recording.recorder import Entry, Recorder, tell_user
+from torchguard.guard.recording.events import as_text, found_at, frames
+from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model import record
-from torchguard.model.findings import Place
+from torchguard.model.findings import Advice, Place
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.torch_state import access
@@ -44,12 +46,7 @@ class ParentSwitches:
         is_first = author.site.place not in self._announced
         self._announced.add(author.site.place)
         return [
-            {
-                "switch": s.name,
-                "value": v,
-                "announce": is_first,
-                "finding": self._draft(s, v, author),
-            }
+            Reset(switch=s.name, value=v, announce=is_first, finding=self._draft(s, v, author))
             for s, v in lost.items()
         ]
 
@@ -61,29 +58,20 @@ class ParentSwitches:
             self.set_for_good.add(switch)
         is_own = right == "owner" or origin_of(event["path"]) is Origin.USER
         if is_own and right not in ("api", "config", "unknown") and event["new"] is not None:
-            place = Place(event["path"], event["line"])
+            place = Place(event["path"], event["line"], "it is set here")
             self._writers.setdefault(switch, {})[event["new"]] = place
 
     def _draft(self, switch: Switch, value: Value, author: Author) -> record.Found:
         writer, code = self._writers[switch][value], switch.as_code(value)
-        return {
-            "event": "finding",
-            "id": 0,
-            "time": 0.0,
-            "rule": RULE,
-            "message": f"A child spawned here loses {switch.spelling}: its parent has {code}",
-            "fix": f"Set it with torchguard.set_flags({switch.name}={code}), which follows into"
+        words = Advice(
+            f"A child spawned here loses {switch.spelling}: its parent has {code}",
+            f"Set it with torchguard.set_flags({switch.name}={code}), which follows into"
             " children, or set it again in the child",
-            "path": author.site.place.path,
-            "line": author.site.place.line,
-            "source": author.site.text,
-            "related": [{"path": writer.path, "line": writer.line, "message": "it is set here"}],
-            "stack": [
-                {"path": p.path, "line": p.line, "message": p.message} for p in author.stack()
-            ],
-            "blocked": False,
-            "droppable": True,
-        }
+        )
+        found = found_at(RULE, words, author.site.place, author.site.text)
+        found["related"], found["stack"] = frames([writer]), frames(author.stack())
+        found["droppable"] = True
+        return found
 
 
 class ChildResets:
@@ -97,7 +85,7 @@ class ChildResets:
             for switch, value in by_switch({r["switch"]: r["value"] for r in resets})
             if access.read(switch) != value and not any(map(switch.overlaps, own.set_for_good))
         }
-        self._entries: dict[Switch, Entry] = {}
+        self._entries: dict[Switch, Tallied] = {}
         self._messages = 0
 
     def watch(self, process: BaseProcess, uses_torch: bool) -> None:
@@ -159,7 +147,9 @@ class ChildResets:
             if reset["announce"]:
                 found = reset["finding"]
                 place = Place(found["path"], found["line"])
-                tell_user(f"warning: {place}: {found['message']}  [{RULE}]\n  {found['fix']}")
+                tell_user(
+                    f"warning: {as_text(RULE, Advice(found['message'], found['fix']), place)}"
+                )
 
 
 def _starter() -> Author | None:

@@ -1,9 +1,10 @@
 """Wraps torch's functions so that the program cannot tell."""
 
+import inspect
 import sys
 import threading
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial, update_wrapper
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, TypeAlias, cast
 
@@ -62,6 +63,44 @@ class Patcher:
         for namespace, attribute in homes:
             if namespace.get(attribute) is original:
                 namespace[attribute] = wrapper
+
+    def surround(
+        self,
+        name: str,
+        before: Callable[..., None] | None = None,
+        after: Callable[..., None] | None = None,
+        always: Callable[[], None] | None = None,
+    ) -> None:
+        """Unlike `patch`, it leaves other hooks on: it may surround the user's code, and forks."""
+        home, _, attribute = name.rpartition(".")
+        try:
+            owner, original = private.lookup(home), private.lookup(name)
+        except AttributeError:
+            self.missing.append(name)
+            return
+
+        # A plain function, whose bound methods can be pickled as wrapt's cannot.
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if before:
+                with self.surviving_faults:
+                    before(sys._getframe(1), *args, **kwargs)
+            try:
+                result = original(*args, **kwargs)
+            finally:
+                if always:
+                    with self.surviving_faults:
+                        always()
+            if after:
+                with self.surviving_faults:
+                    after(sys._getframe(1), result, *args, **kwargs)
+            return result
+
+        update_wrapper(wrapper, original)
+        if isinstance(original, FunctionType):
+            vars(wrapper)["__signature__"] = inspect.signature(original)
+        private.hide_from_dynamo(wrapper.__code__)
+        is_static = isinstance(vars(owner).get(attribute), staticmethod)
+        setattr(owner, attribute, staticmethod(wrapper) if is_static else wrapper)
 
     def wrap(self, function: Any, hook: Hook) -> Any:
         is_native = isinstance(function, BuiltinFunctionType)

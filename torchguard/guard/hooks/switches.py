@@ -49,7 +49,7 @@ def watch_legacy_getters(patcher: Patcher, judge: Tf32Judge) -> None:
 def _write_hook(
     writes: WriteJudge, decoder: arguments.Decoder, switches: Collection[Switch]
 ) -> Hook:
-    lent_to_torch = writes.history.lent_to_torch
+    lent_to_torch = writes.log.lent_to_torch
 
     def hook(caller: FrameType, args: Any, kwargs: Any) -> After | None:
         actor = first_acting_frame(caller)
@@ -73,7 +73,7 @@ def _set_flags_hook(writes: WriteJudge, backend: str, parameters: Mapping[str, S
             return write(caller, args, kwargs)
         # The generator behind `flags` calls this twice: on the way in, and on the way out.
         scope = id(actor)
-        writes.history.lent_to_torch.update(parameters.values())
+        writes.log.lent_to_torch.update(parameters.values())
         if scope in open_scopes:
             open_scopes.remove(scope)
             CHOICES.scoped.subtract(parameters.values())

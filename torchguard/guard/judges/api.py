@@ -8,6 +8,7 @@ from torchguard.guard.judges.reseeds import Reseeds
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
 from torchguard.guard.policy import Policy
+from torchguard.guard.testing.suite import Suite
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
@@ -20,13 +21,13 @@ class ApiListener:
     ) -> None:
         self._policy = policy
         self._writes = writes
-        self._history = writes.history
+        self._log = writes.log
         self._reseeds = reseeds
         self._tf32 = tf32
 
     def about_to_set(self) -> None:
         with self._policy.recorder.surviving_faults:
-            self._history.before_event(self._caller())
+            self._log.before_event(self._caller())
 
     def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None:
         with self._policy.recorder.surviving_faults:
@@ -34,21 +35,21 @@ class ApiListener:
             if is_for_good:
                 self._writes.ledger.overrule(switch)
                 self._writes.choose(switch, new)
-                if self._policy.suite and (author := nearest_author(sys._getframe())):
+                if Suite.running and (author := nearest_author(sys._getframe())):
                     self._writes.in_tests.written(author, switch, old, right)
             if is_for_good or old != new:
                 configured = Place(self._policy.config.path or "", 0)
                 place = configured if right == "config" else self._caller()
-                self._history.changed(switch, old, new, right, place)
+                self._log.changed(switch, old, new, right, place)
             else:
-                self._history.refresh(switch)
+                self._log.refresh(switch)
             self._tf32.written(None, switch, {})
 
     def seed_set(self, seed: int, right: Right) -> None:
         with self._policy.recorder.surviving_faults:
             if right == "api":
                 self._reseeds.pin(seed)
-            self._history.seeded(seed, "all", right, self._caller())
+            self._log.seeded(seed, "all", right, self._caller())
 
     def _caller(self) -> Place:
         frame = next(program_frames(sys._getframe()), None)

@@ -5,8 +5,8 @@ import threading
 from dataclasses import dataclass, field
 
 from torchguard.guard.attribution.authors import Author
-from torchguard.guard.attribution.sites import Site
-from torchguard.guard.recording.recorder import Entry, Recorder
+from torchguard.guard.attribution.sites import CodeSite
+from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
 from torchguard.torch_state import access
@@ -19,7 +19,7 @@ class OpenChange:
     """The earlier value of every view of the switch, since any of them may serve to restore it."""
     author: Author
     right: Right
-    finding: Entry | None
+    finding: Tallied | None
     is_torchs_to_restore: bool = False
     """Made inside one of torch's own contexts, which will go back to an older value."""
     thread: threading.Thread = field(default_factory=threading.current_thread)
@@ -41,7 +41,7 @@ class Ledger:
                 self.undo(earlier)
         self._open.append(change)
 
-    def undone_by(self, switch: Switch, value: Value, site: Site) -> OpenChange | None:
+    def undone_by(self, switch: Switch, value: Value, site: CodeSite) -> OpenChange | None:
         """The latest change that this write reverts. A reported one only its own author can."""
         for change in reversed(self._about(switch)):
             may_undo = change.right != "violation" or change.author.site.unit == site.unit

@@ -6,12 +6,12 @@ from functools import partial
 import torch
 
 from torchguard.guard.attribution.authors import Author
-from torchguard.guard.attribution.source import seed_values
-from torchguard.guard.policy import Policy, loader_worker
+from torchguard.guard.attribution.source import seeding
+from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice, Place
 from torchguard.model.rules import advice
-from torchguard.torch_state.generators import numbers_were_drawn
-from torchguard.torch_state.streams import looks_chosen
+from torchguard.torch_state.generators import looks_chosen, numbers_were_drawn
+from torchguard.torch_state.ranks import loader_worker
 
 _SEEDS_PER_PLACE = 64
 
@@ -71,11 +71,11 @@ class Reseeds:
 def _varies(author: Author) -> bool:
     """Without source, the seed may be a new one each time."""
     where = author.site.location
-    return where is None or seed_values.is_varying(where) or _is_drawn(author)
+    return where is None or seeding.is_varying(where) or _is_drawn(author)
 
 
 def _is_drawn(author: Author) -> bool:
     """Here, or by the caller that hands it over."""
     handing_over = [site for site in author.callers[1:2] if "seed" in site.text.lower()]
     sites = (author.site, *handing_over)
-    return any(site.location and seed_values.is_drawn(site.location) for site in sites)
+    return any(site.location and seeding.is_drawn(site.location) for site in sites)

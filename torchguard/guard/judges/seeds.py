@@ -10,30 +10,29 @@ from torchguard.guard.attribution.authors import Author, find_author
 from torchguard.guard.attribution.source.spellings import STREAMS
 from torchguard.guard.judges.reseeds import Reseeds
 from torchguard.guard.policy import Policy
-from torchguard.guard.recording.changes import History
+from torchguard.guard.recording.changes import ChangeLog
 from torchguard.model.findings import Advice
 from torchguard.model.record import Right
 from torchguard.model.rules import advice
 from torchguard.torch_state import private
 from torchguard.torch_state.choices import CHOICES
-from torchguard.torch_state.generators import cuda_has_started
-from torchguard.torch_state.streams import looks_chosen
+from torchguard.torch_state.generators import cuda_has_started, looks_chosen
 
 
 class SeedJudge:
-    def __init__(self, policy: Policy, history: History) -> None:
+    def __init__(self, policy: Policy, log: ChangeLog) -> None:
         self.reseeds = Reseeds(policy)
         self._policy = policy
-        self._history = history
+        self._log = log
         self._seed_at_start = torch.initial_seed()
 
     def seeding_everything(self, caller: FrameType, seed: int | None) -> Callable[[], None]:
         """`seed` is None for `torch.seed()`. Returns what must be done once torch has seeded."""
         author = find_author(caller)
         if author is None:
-            return lambda: self._history.explain_seed(torch.initial_seed())
+            return lambda: self._log.explain_seed(torch.initial_seed())
         place = author.site.place
-        self._history.before_event(place)
+        self._log.before_event(place)
         right = self._general_right(author, seed)
         if right is None and (words := self.reseeds.mistake(author, seed)):
             right = self._report("global-reseed", author, words, self.reseeds.blocks(author))
@@ -41,16 +40,16 @@ class SeedJudge:
         def enter_in_books() -> None:
             if right != "scope":
                 self.reseeds.note(author, seed, everywhere=True)
-            self._history.seeded(torch.initial_seed(), "all", right or "owner", place)
+            self._log.seeded(torch.initial_seed(), "all", right or "owner", place)
 
         return enter_in_books
 
     def seeding_cuda(self, caller: FrameType, seed: int | None, *, every_gpu: bool) -> None:
         author = find_author(caller)
         if author is None:
-            self._history.explain_seed(seed)
+            self._log.explain_seed(seed)
             return
-        self._history.before_event(author.site.place)
+        self._log.before_event(author.site.place)
         will_be_seeded = any(site.function_seeds_everything for site in author.sites[:2])
         if self.cpu_is_seeded() or will_be_seeded or _is_scoped(author):
             right = self._general_right(author, seed)
@@ -64,7 +63,7 @@ class SeedJudge:
             self.reseeds.note(author, seed, everywhere=False)
         current = torch.cuda.current_device() if cuda_has_started() else "current"
         devices = "cuda" if every_gpu else f"cuda:{current}"
-        self._history.seeded(seed, devices, right or "owner", author.site.place)
+        self._log.seeded(seed, devices, right or "owner", author.site.place)
 
     def restoring_cuda(self, caller: FrameType) -> None:
         seed = None if cuda_has_started() else private.last_queued_cuda_seed()

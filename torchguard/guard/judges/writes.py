@@ -5,13 +5,13 @@ from functools import partial
 from types import FrameType
 
 from torchguard.guard.attribution.authors import Author, find_author
-from torchguard.guard.attribution.source.restores import Role
-from torchguard.guard.attribution.source.spellings import subject_of
+from torchguard.guard.attribution.source.restores import ScopePart
+from torchguard.guard.attribution.source.spellings import spellings_of
 from torchguard.guard.judges.ledger import Ledger, OpenChange
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.policy import Policy
-from torchguard.guard.recording.changes import History
-from torchguard.guard.recording.recorder import Entry
+from torchguard.guard.recording.changes import ChangeLog
+from torchguard.guard.recording.recorder import Tallied
 from torchguard.guard.testing.judge import SuiteJudge
 from torchguard.model.pytorch.catalogue import overlapping
 from torchguard.model.pytorch.switch import Switch, Value
@@ -20,16 +20,17 @@ from torchguard.model.record import Right
 from torchguard.model.rules import advice
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
+from torchguard.torch_state.provenance import NOWHERE
 
 
 class WriteJudge:
-    def __init__(self, policy: Policy, history: History, tf32: Tf32Judge) -> None:
+    def __init__(self, policy: Policy, log: ChangeLog, tf32: Tf32Judge) -> None:
         self.ledger = Ledger(policy.recorder)
-        self.history = history
+        self.log = log
         self.in_tests = SuiteJudge(policy)
         self._policy = policy
         self._tf32 = tf32
-        self._chosen = history.begin()
+        self._chosen = log.begin()
         """The values that the program itself has set for good."""
 
     def judge(self, caller: FrameType, values: Mapping[Switch, Value]) -> Callable[[], None] | None:
@@ -37,7 +38,7 @@ class WriteJudge:
         author = find_author(caller)
         if author is None:
             return self.in_tests.torch_writing(caller, values)
-        self.history.before_event(author.site.place)
+        self.log.before_event(author.site.place)
         before = {s: {view: access.read(view) for view in overlapping(s)} for s in values}
         changes = {s: value for s, value in values.items() if before[s][s] != value}
         rights = {switch: self._right(author, switch, value) for switch, value in changes.items()}
@@ -56,13 +57,18 @@ class WriteJudge:
                     self.choose(switch, value)
                     if switch not in changes:
                         # Choosing the value that it already had is still a choice.
-                        self.history.changed(switch, value, value, "owner", author.site.place)
+                        self.log.changed(switch, value, value, "owner", author.site.place)
                 self._tf32.written(author if is_for_good else None, switch, before[switch])
 
         return enter_in_books
 
     def choose(self, switch: Switch, value: Value) -> None:
         self._chosen[switch] = value
+
+    def restored(self, switch: Switch, old: Value, new: Value) -> None:
+        """The guard itself has put back what a test left."""
+        self.ledger.overrule(switch)
+        self.log.changed(switch, old, new, "undo", NOWHERE)
 
     def close(self) -> None:
         for change in () if self._policy.in_test_run else self.ledger.leaks():
@@ -76,12 +82,12 @@ class WriteJudge:
         if CHOICES.is_scoped(switch):
             return "scope"
         self.ledger.settle(switch)
-        role = author.role(subject_of(switch))
+        role = author.role(spellings_of(switch))
         undone = self.ledger.undone_by(switch, value, author.site)
         # A new scope may happen to set the value that an older change started from.
-        if undone and (role is not Role.OPENS or undone.author.site.code is author.site.code):
+        if undone and (role is not ScopePart.OPENS or undone.author.site.code is author.site.code):
             return "undo"
-        if role is Role.OPENS:
+        if role is ScopePart.OPENS:
             return "scope"
         if self._policy.owns_switches(author) or author.configures_tests():
             return "owner"
@@ -93,7 +99,7 @@ class WriteJudge:
             return "scope"
         return self.in_tests.right(author) if self._policy.in_test_run else None
 
-    def _report(self, author: Author, changes: Mapping[Switch, Value]) -> Entry | None:
+    def _report(self, author: Author, changes: Mapping[Switch, Value]) -> Tallied | None:
         values = {switch: switch.as_code(value) for switch, value in changes.items()}
         rule = "unscoped-flag"
         if author.is_framework:
@@ -113,8 +119,8 @@ class WriteJudge:
             if undone := self.ledger.undone_by(switch, value, site):
                 self.ledger.undo(undone)
         elif not CHOICES.is_scoped(switch):
-            change.is_torchs_to_restore = switch in self.history.lent_to_torch
+            change.is_torchs_to_restore = switch in self.log.lent_to_torch
             self.ledger.add(change)
         if not CHOICES.is_scoped(switch):
             self.in_tests.written(change.author, switch, change.before[switch], change.right)
-        self.history.changed(switch, change.before[switch], value, change.right, site.place)
+        self.log.changed(switch, change.before[switch], value, change.right, site.place)

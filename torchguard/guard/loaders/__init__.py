@@ -1,1 +1,1 @@
-"""What the rules about data loading observe: makers, epochs, datasets and their generators."""
+"""What the rules about data loading observe: creations, epochs, datasets and their generators."""

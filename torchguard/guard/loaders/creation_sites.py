@@ -1,7 +1,6 @@
 """Remembers which line made a loader or sampler, without touching the object or keeping it."""
 
 import os
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,13 +12,15 @@ from typing import Generic, TypeVar
 import torch
 
 from torchguard.guard.attribution.authors import Author, nearest_author
-from torchguard.guard.loaders.dataset_search import attributes, digest
+from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.guard.policy import Policy
+from torchguard.guard.recording.events import frames, stamp
 from torchguard.model import record
 from torchguard.model.findings import Advice, Place
 from torchguard.model.launch import launcher_job
 from torchguard.model.rules.waivers import waived
-from torchguard.torch_state.seeds import rank
+from torchguard.torch_state.fingerprints import digest
+from torchguard.torch_state.ranks import peer_rank
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ class Notes(Generic[T]):
 
 
 @dataclass
-class Maker:
+class CreationSite:
     author: Author
     name: str
     """Of what was made."""
@@ -69,15 +70,9 @@ class Maker:
 
     def located(self, id: int) -> record.Located:
         return {
-            "id": id,
-            "time": time.time(),
-            "path": self.place.path,
-            "line": self.place.line,
+            **stamp(id, self.place),
             "source": self.author.site.text,
-            "stack": [
-                {"path": frame.path, "line": frame.line, "message": frame.message}
-                for frame in self.author.stack()
-            ],
+            "stack": frames(self.author.stack()),
             "rank": peer_rank(),
             "job": digest((launcher_job(), os.environ.get("TORCHELASTIC_RESTART_COUNT"))),
         }
@@ -91,7 +86,7 @@ class Maker:
             waived.reset(token)
 
 
-def maker_at(frame: FrameType, name: str, kind: type = object) -> Maker | None:
+def creation_at(frame: FrameType, name: str, kind: type = object) -> CreationSite | None:
     """The user's nearest line, past the constructors of `kind` itself."""
     author = nearest_author(frame)
     if author is None:
@@ -99,42 +94,36 @@ def maker_at(frame: FrameType, name: str, kind: type = object) -> Maker | None:
     constructors = {f"{base.__qualname__}.__init__" for base in kind.__mro__}
     sites = list(dropwhile(lambda s: s.function in constructors, author.callers)) or author.callers
     site = next((site for site in sites if not site.is_installed), sites[0])
-    return Maker(Author(author.callers, [site]), name, waived.get(), site is sites[0])
+    return CreationSite(Author(author.callers, [site]), name, waived.get(), site is sites[0])
 
 
-class Makers:
+class CreationSites:
     def __init__(self) -> None:
-        self._makers: Notes[Maker] = Notes()
+        self._creations: Notes[CreationSite] = Notes()
 
-    def of(self, subject: object, frame: FrameType) -> Maker | None:
+    def of(self, subject: object, frame: FrameType) -> CreationSite | None:
         """A copy, or what is older than the guard, is put down to the line that first uses it."""
-        maker = self._makers.get(subject)
-        if maker is None and (maker := maker_at(frame, type(subject).__name__, type(subject))):
-            self._makers.put(subject, maker)
-        return maker
+        made = self._creations.get(subject)
+        if made is None and (made := creation_at(frame, type(subject).__name__, type(subject))):
+            self._creations.put(subject, made)
+        return made
 
     def loader_made(self, loader: object, frame: FrameType) -> None:
-        maker = maker_at(frame, type(loader).__name__, type(loader))
-        if maker is None:
+        made = creation_at(frame, type(loader).__name__, type(loader))
+        if made is None:
             return
         fields = attributes(loader)
-        if not maker.is_direct:
-            maker = self._original(fields.get("dataset")) or maker
-        self._makers.put(loader, maker)
+        if not made.is_direct:
+            made = self._original(fields.get("dataset")) or made
+        self._creations.put(loader, made)
         sampler = fields.get("sampler")
-        if type(sampler) is torch.utils.data.RandomSampler and not self._makers.get(sampler):
-            self._makers.put(sampler, maker)
+        if type(sampler) is torch.utils.data.RandomSampler and not self._creations.get(sampler):
+            self._creations.put(sampler, made)
 
-    def _original(self, dataset: object) -> Maker | None:
+    def _original(self, dataset: object) -> CreationSite | None:
         """That of the user's own loader, which a framework is rebuilding."""
-        for other, maker in reversed(self._makers.items()[-_RECENT:]):
+        for other, made in reversed(self._creations.items()[-_RECENT:]):
             is_loader = issubclass(type(other), torch.utils.data.DataLoader)
-            if is_loader and maker.is_direct and attributes(other).get("dataset") is dataset:
-                return maker
+            if is_loader and made.is_direct and attributes(other).get("dataset") is dataset:
+                return made
         return None
-
-
-def peer_rank() -> int | None:
-    """The rank in a job that trains together. Slurm's tasks alone may be separate experiments."""
-    in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return rank() if in_group or "RANK" in os.environ else None

@@ -1,6 +1,5 @@
 """Looks into a dataset, within bounds and without running any of its code."""
 
-import hashlib
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -20,15 +19,12 @@ from typing import Any
 import torch
 
 from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.torch_state.fingerprints import digest
 
 _OBJECT_LIMIT = 2000
 _ITEM_LIMIT = 32
 _ATTRIBUTE_LIMIT = 128
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, range})
-
-
-def digest(value: object) -> str:
-    return hashlib.blake2b(ascii(value).encode(), digest_size=8).hexdigest()
 
 
 def attributes(holder: object) -> dict[str, Any]:
@@ -61,7 +57,7 @@ def reachable(roots: dict[str, object], *, through_code: bool) -> Iterator[tuple
                 queue.extend(_held(name, value))
 
 
-def fingerprint(dataset: object) -> str:
+def sample_digest(dataset: object) -> str:
     """Equal for the same data in two processes, and likely to differ for other data."""
     return digest([_sample(value) for _, value in reachable({"": dataset}, through_code=False)])
 

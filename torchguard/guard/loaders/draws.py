@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.loaders.dataset_search import digest, reachable
+from torchguard.guard.loaders.dataset_search import reachable
+from torchguard.torch_state.fingerprints import digest
+from torchguard.torch_state.generators import host_generators
 from torchguard.torch_state.private.loaders import bit_generator
 
 _GENERATOR_LIMIT = 16
@@ -111,13 +113,8 @@ class _NumpyStream(_ReplayedStream):
 
 
 def global_streams() -> dict[str, Stream]:
-    streams: dict[str, Stream] = {
-        "torch's global generator": _TorchStream(torch.default_generator),
-        "the random module": _PythonStream(random.random.__self__),  # type: ignore[attr-defined]
-    }
-    if (numpy := sys.modules.get("numpy.random")) and (stream := _stream(numpy.random.__self__)):
-        streams["numpy's global generator"] = stream
-    return streams
+    streams = {label: _stream(generator) for label, generator in host_generators().items()}
+    return {label: stream for label, stream in streams.items() if stream}
 
 
 def held_streams(roots: dict[str, object]) -> dict[str, Stream]:

@@ -13,16 +13,17 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from torchguard.guard.loaders.creation_sites import Maker, Makers, peer_rank
+from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites
 from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.guard.loaders.draws import global_streams
 from torchguard.guard.loaders.epoch_progress import Pass, route
 from torchguard.guard.loaders.first_batches import FetchWatch
 from torchguard.guard.policy import Policy
-from torchguard.guard.recording.recorder import Entry
+from torchguard.guard.recording.recorder import Tallied
 from torchguard.model import record
 from torchguard.model.findings import Place
 from torchguard.torch_state.private import loaders as private
+from torchguard.torch_state.ranks import peer_rank
 
 _EPOCHS_A_DATASET = 4
 _EPOCHS_A_LINE = 12
@@ -38,7 +39,7 @@ class _Start:
 
 
 @dataclass
-class _History:
+class _WatchedEpochs:
     """The watched epochs over one dataset, by the loaders of one line."""
 
     series: str = ""
@@ -55,10 +56,10 @@ class _History:
 
 
 class StreamJudge:
-    def __init__(self, policy: Policy, makers: Makers) -> None:
+    def __init__(self, policy: Policy, creations: CreationSites) -> None:
         self._policy = policy
-        self._makers = makers
-        self._histories: dict[tuple[Place, int], _History] = {}
+        self._creations = creations
+        self._histories: dict[tuple[Place, int], _WatchedEpochs] = {}
         self._watched: Counter[Place] = Counter()
         self._some_loader_shuffles = False
 
@@ -67,14 +68,14 @@ class StreamJudge:
 
     def starting_workers(self, loader: object, frame: FrameType) -> str | None:
         """Leave word for the workers if this epoch is to be watched, and return its name."""
-        maker = self._maker_if_watched(loader, frame)
-        if maker is None:
+        made = self._creation_if_watched(loader, frame)
+        if made is None:
             return None
         epoch = os.urandom(8).hex()
         fields = attributes(loader)
         # torch's own seeds differ, unless the generator that it takes them from is rewound.
         with_globals = fields.get("worker_init_fn") is not None or (
-            fields.get("generator") is not None and len(self._history(maker, loader).starts) > 0
+            fields.get("generator") is not None and len(self._history(made, loader).starts) > 0
         )
         private.inherited_settings()[_ticket_key()] = epoch, with_globals
         return epoch
@@ -85,17 +86,17 @@ class StreamJudge:
     def workers_started(
         self, loader: object, epoch: str, seed: int, current: Pass, frame: FrameType
     ) -> None:
-        if maker := self._makers.of(loader, frame):
-            entry = self._record(maker, loader, epoch, seed, frame)
+        if made := self._creations.of(loader, frame):
+            entry = self._record(made, loader, epoch, seed, frame)
             current.if_peek = partial(self._policy.recorder.mark_undone, entry)
 
     def started_in_process(self, loader: object, fetcher: Any, frame: FrameType) -> None:
         """Without workers a generator carries on from epoch to epoch: only ranks can share it."""
         if peer_rank() is None or data.get_worker_info() is not None:
             return
-        if maker := self._maker_if_watched(loader, frame):
+        if made := self._creation_if_watched(loader, frame):
             epoch = os.urandom(8).hex()
-            self._record(maker, loader, epoch, None, frame)
+            self._record(made, loader, epoch, None, frame)
             fetcher.fetch = FetchWatch(self._policy.recorder, fetcher, epoch, None, False)
 
     def fetcher_made(self, fetcher: Any) -> None:
@@ -111,36 +112,33 @@ class StreamJudge:
                 self._policy.recorder, fetcher, epoch, worker.id, with_globals
             )
 
-    def _maker_if_watched(self, loader: object, frame: FrameType) -> Maker | None:
+    def _creation_if_watched(self, loader: object, frame: FrameType) -> CreationSite | None:
         # Evaluation is often meant to repeat.
-        maker = self._makers.of(loader, frame) if torch.is_grad_enabled() else None
+        made = self._creations.of(loader, frame) if torch.is_grad_enabled() else None
         if (
-            maker is None
-            or self._watched[maker.place] >= _EPOCHS_A_LINE
-            or len(self._history(maker, loader).starts) >= _EPOCHS_A_DATASET
-            or maker.waives(self._policy, "duplicate-stream")
+            made is None
+            or self._watched[made.place] >= _EPOCHS_A_LINE
+            or len(self._history(made, loader).starts) >= _EPOCHS_A_DATASET
+            or made.waives(self._policy, "duplicate-stream")
         ):
             return None
-        return maker
+        return made
 
-    def _history(self, maker: Maker, loader: object) -> _History:
-        key = maker.place, id(attributes(loader).get("dataset"))
-        return self._histories.get(key) or _History()
+    def _history(self, made: CreationSite, loader: object) -> _WatchedEpochs:
+        key = made.place, id(attributes(loader).get("dataset"))
+        return self._histories.get(key) or _WatchedEpochs()
 
     def _record(
-        self, maker: Maker, loader: object, epoch: str, seed: int | None, frame: FrameType
-    ) -> Entry:
-        fields, history, shuffles = (
-            attributes(loader),
-            self._history(maker, loader),
-            _shuffles(loader),
-        )
-        key = maker.place, id(fields.get("dataset"))
+        self, made: CreationSite, loader: object, epoch: str, seed: int | None, frame: FrameType
+    ) -> Tallied:
+        fields, shuffles = attributes(loader), _shuffles(loader)
+        history = self._history(made, loader)
+        key = made.place, id(fields.get("dataset"))
         start = _Start(seed, route(frame), next(iter(global_streams().values())).mark())
         if not history.series or history.is_rerun(start, shuffles):
             history.series = epoch
         history.starts.append(start)
-        self._watched[maker.place] += 1
+        self._watched[made.place] += 1
         if key not in self._histories:
             self._histories[key] = history
             with suppress(TypeError):  # The next dataset may get the same id.
@@ -149,7 +147,7 @@ class StreamJudge:
         def describe(id: int) -> record.Epoch:
             return {
                 "event": "epoch",
-                **maker.located(id),
+                **made.located(id),
                 "epoch": epoch,
                 "series": history.series,
                 "seed": seed,

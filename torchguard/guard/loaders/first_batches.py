@@ -8,10 +8,10 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from torchguard.guard.loaders.dataset_search import digest
 from torchguard.guard.loaders.draws import Move, Stream, global_streams, held_streams
-from torchguard.guard.recording.recorder import Entry, Recorder
+from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model import record
+from torchguard.torch_state.fingerprints import digest
 
 _WATCHED_BATCHES = 8
 
@@ -21,7 +21,7 @@ class _Watched:
     stream: Stream
     held: bool
     start: str
-    entry: Entry | None = None
+    entry: Tallied | None = None
 
 
 class FetchWatch:

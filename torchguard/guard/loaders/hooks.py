@@ -1,26 +1,20 @@
 """Hooks on ``torch.utils.data``.
 
 They sit on methods, and beneath `random_split`, so aliases bound before the guard are seen too.
-Unlike the Patcher's they leave other hooks on: they surround the user's code, and forks.
 """
 
-import functools
-import inspect
-import sys
 import threading
-from collections.abc import Callable
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import Any
 
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.judges.seeds import SeedJudge
-from torchguard.guard.loaders.creation_sites import Makers
+from torchguard.guard.loaders.creation_sites import CreationSites
 from torchguard.guard.loaders.duplicate_streams import StreamJudge
 from torchguard.guard.loaders.epoch_progress import Pass
 from torchguard.guard.loaders.samplers import SamplerJudge
 from torchguard.guard.loaders.splits import SplitJudge
 from torchguard.guard.policy import Policy
-from torchguard.torch_state import private
 from torchguard.torch_state.private import loaders as names
 
 _DATA = "torch.utils.data"
@@ -31,7 +25,7 @@ _PASS = "_torchguard_pass"
 
 def install(patcher: Patcher, policy: Policy, seeds: SeedJudge) -> None:
     hooks = _Hooks(policy, seeds)
-    hook = functools.partial(_surround, patcher)
+    hook = patcher.surround
     hook(f"{_DATA}.DataLoader.__init__", after=hooks.loader_made)
     for sampler in (*_RANDOM_SAMPLERS, "DistributedSampler"):
         hook(f"{_DATA}.{sampler}.__init__", after=hooks.sampler_made)
@@ -59,21 +53,21 @@ class _Hooks:
     """Each gets the caller's frame, then the result if it comes afterwards, then the arguments."""
 
     def __init__(self, policy: Policy, seeds: SeedJudge) -> None:
-        self._makers = Makers()
-        self._samplers = SamplerJudge(policy, seeds, self._makers)
+        self._creations = CreationSites()
+        self._samplers = SamplerJudge(policy, seeds, self._creations)
         self._splits = SplitJudge(policy, seeds)
-        self._streams = StreamJudge(policy, self._makers)
+        self._streams = StreamJudge(policy, self._creations)
         self._starting = _Starting()
 
     def loader_made(self, frame: FrameType, _: None, loader: object, /, *a: Any, **k: Any) -> None:
-        self._makers.loader_made(loader, frame)
+        self._creations.loader_made(loader, frame)
         self._samplers.loader_made(loader)
         self._streams.loader_made(loader)
 
     def sampler_made(self, frame: FrameType, _: None, made: object, /, *a: Any, **k: Any) -> None:
         # One that a loader makes for itself counts as that loader.
         if frame.f_globals.get("__name__") != f"{_DATA}.dataloader":
-            self._makers.of(made, frame)
+            self._creations.of(made, frame)
 
     def shuffling(self, frame: FrameType, _: object, sampler: object) -> None:
         self._samplers.shuffling(sampler, frame)
@@ -123,42 +117,3 @@ class _Hooks:
 
     def _begin_pass(self, iterator: object) -> None:
         self._starting.current = vars(iterator)[_PASS] = Pass(iterator)
-
-
-def _surround(
-    patcher: Patcher,
-    name: str,
-    before: Callable[..., None] | None = None,
-    after: Callable[..., None] | None = None,
-    always: Callable[[], None] | None = None,
-) -> None:
-    home, _, attribute = name.rpartition(".")
-    try:
-        owner, original = private.lookup(home), private.lookup(name)
-    except AttributeError:
-        patcher.missing.append(name)
-        return
-    surviving_faults = patcher.surviving_faults
-
-    # A plain function, whose bound methods can be pickled as wrapt's cannot.
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if before:
-            with surviving_faults:
-                before(sys._getframe(1), *args, **kwargs)
-        try:
-            result = original(*args, **kwargs)
-        finally:
-            if always:
-                with surviving_faults:
-                    always()
-        if after:
-            with surviving_faults:
-                after(sys._getframe(1), result, *args, **kwargs)
-        return result
-
-    functools.update_wrapper(wrapper, original)
-    if isinstance(original, FunctionType):
-        vars(wrapper)["__signature__"] = inspect.signature(original)
-    private.hide_from_dynamo(wrapper.__code__)
-    is_static = isinstance(vars(owner).get(attribute), staticmethod)
-    setattr(owner, attribute, staticmethod(wrapper) if is_static else wrapper)

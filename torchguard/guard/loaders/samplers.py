@@ -11,11 +11,12 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from torchguard.guard.judges.seeds import SeedJudge
-from torchguard.guard.loaders.creation_sites import Maker, Makers, Notes
+from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, Notes
 from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.guard.loaders.epoch_progress import Pass, route
 from torchguard.guard.policy import Policy
-from torchguard.model.rules import advice, loader_advice
+from torchguard.model.findings import Advice
+from torchguard.model.rules import advice
 from torchguard.model.rules.waivers import waived
 
 _ROUTES_KEPT = 8
@@ -43,7 +44,7 @@ class _Order:
 class _Epoch:
     """What a sampler has done since its epoch or seed last changed."""
 
-    maker: Maker
+    made: CreationSite
     number: int
     settings: tuple[object, ...]
     is_managed: bool = False
@@ -56,8 +57,8 @@ class _Epoch:
 
 
 class SamplerJudge:
-    def __init__(self, policy: Policy, seeds: SeedJudge, makers: Makers) -> None:
-        self._policy, self._seeds, self._makers = policy, seeds, makers
+    def __init__(self, policy: Policy, seeds: SeedJudge, creations: CreationSites) -> None:
+        self._policy, self._seeds, self._creations = policy, seeds, creations
         self._epochs: Notes[_Epoch] = Notes()
         self._managed: Notes[bool] = Notes()
         self._batch_sizes: Notes[int] = Notes()
@@ -72,10 +73,10 @@ class SamplerJudge:
     def shuffling(self, sampler: object, frame: FrameType) -> None:
         # Judged at the draw, since a loader may well be made before the seed is set.
         if attributes(sampler).get("generator", False) is None and not self._seeds.cpu_is_seeded():
-            maker = self._makers.of(sampler, frame)
-            if maker:
-                words = partial(advice.missing_generator, maker.name)
-                maker.report(self._policy, "missing-generator", words)
+            made = self._creations.of(sampler, frame)
+            if made:
+                words = partial(advice.missing_generator, made.name)
+                made.report(self._policy, "missing-generator", words)
 
     def epoch_set(self, sampler: object) -> None:
         self._managed.put(sampler, True)
@@ -93,17 +94,17 @@ class SamplerJudge:
             and all(type(setting) is int for setting in settings)
             and type(sampler).__iter__ is DistributedSampler.__iter__  # type: ignore[attr-defined]
             and torch.is_grad_enabled()
-            and (maker := self._makers.of(sampler, frame))
+            and (made := self._creations.of(sampler, frame))
         ):
             return
         if "missing-set-epoch" in waived.get():
-            maker.waives(self._policy, "missing-set-epoch")
+            made.waives(self._policy, "missing-set-epoch")
             return
         settings += (id(fields.get("dataset")),)
         order = _Order(indices, length_hint(indices), route(frame), workers)
         epoch = self._epochs.get(sampler)
         if epoch is None:
-            epoch = self._epochs.put(sampler, _Epoch(maker, fields["epoch"], settings))
+            epoch = self._epochs.put(sampler, _Epoch(made, fields["epoch"], settings))
             weakref.finalize(sampler, self._finish, epoch).atexit = False
         epoch.is_managed = bool(self._managed.get(sampler))
         latest = epoch.latest
@@ -139,7 +140,11 @@ class SamplerJudge:
 
     def _report(self, epoch: _Epoch) -> None:
         epoch.complete_passes = 0
-        if epoch.maker.author.is_under_test:
+        if epoch.made.author.is_under_test:
             return  # A test may well check that the order repeats.
-        words = partial(loader_advice.missing_set_epoch, epoch.number)
-        epoch.maker.report(self._policy, "missing-set-epoch", words)
+        words = Advice(
+            f"This DistributedSampler is iterated again at epoch {epoch.number},"
+            " so the order repeats",
+            "Call sampler.set_epoch(epoch) before each epoch, or pass shuffle=False",
+        )
+        epoch.made.report(self._policy, "missing-set-epoch", lambda: words)

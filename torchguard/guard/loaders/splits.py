@@ -7,13 +7,15 @@ from types import FrameType
 import torch
 
 from torchguard.guard.judges.seeds import SeedJudge
-from torchguard.guard.loaders.creation_sites import Maker, maker_at, peer_rank
-from torchguard.guard.loaders.dataset_search import digest, fingerprint
+from torchguard.guard.loaders.creation_sites import CreationSite, creation_at
+from torchguard.guard.loaders.dataset_search import sample_digest
 from torchguard.guard.policy import Policy
 from torchguard.model import record
 from torchguard.model.findings import Place
 from torchguard.model.rules import advice
+from torchguard.torch_state.fingerprints import digest
 from torchguard.torch_state.private import loaders as private
+from torchguard.torch_state.ranks import peer_rank
 
 _SPLITS_A_LINE = 16
 
@@ -22,34 +24,34 @@ class SplitJudge:
     def __init__(self, policy: Policy, seeds: SeedJudge) -> None:
         self._policy, self._seeds = policy, seeds
         self._seen: Counter[Place] = Counter()
-        self._unranked: list[tuple[Maker, str, str]] = []
+        self._unranked: list[tuple[CreationSite, str, str]] = []
 
     def split(self, frame: FrameType, generator: object, order: torch.Tensor) -> None:
         arguments = private.split_arguments(frame)
-        maker = maker_at(frame, "random_split")
-        if arguments is None or maker is None:
+        made = creation_at(frame, "random_split")
+        if arguments is None or made is None:
             return
         is_global = generator is None or generator is torch.default_generator
         if is_global and not self._seeds.cpu_is_seeded():
-            words = partial(advice.missing_generator, maker.name)
-            maker.report(self._policy, "missing-generator", words)
-        self._seen[maker.place] += 1
-        if self._seen[maker.place] > _SPLITS_A_LINE or maker.waives(self._policy, "rank-split"):
+            words = partial(advice.missing_generator, made.name)
+            made.report(self._policy, "missing-generator", words)
+        self._seen[made.place] += 1
+        if self._seen[made.place] > _SPLITS_A_LINE or made.waives(self._policy, "rank-split"):
             return
         dataset, sizes = arguments
         # Sums, since the order within a part does not matter.
         parts = [(p.sum().item(), p.square().sum().item()) for p in torch.split(order, sizes)]
-        self._unranked.append((maker, digest((fingerprint(dataset), sizes)), digest(parts)))
+        self._unranked.append((made, digest((sample_digest(dataset), sizes)), digest(parts)))
         self.record_if_ranked()
 
     def record_if_ranked(self) -> None:
         """A process may split its data before it joins its group, and only then gets a rank."""
         if self._unranked and peer_rank() is not None:
             splits, self._unranked = self._unranked, []
-            for maker, data, parts in splits:
-                describe = partial(_describe, maker, data, parts)
-                self._policy.recorder.count(("split", maker.place, data, parts), describe)
+            for made, data, parts in splits:
+                describe = partial(_describe, made, data, parts)
+                self._policy.recorder.count(("split", made.place, data, parts), describe)
 
 
-def _describe(maker: Maker, data: str, parts: str, id: int) -> record.Split:
-    return {"event": "split", **maker.located(id), "data": data, "parts": parts}
+def _describe(made: CreationSite, data: str, parts: str, id: int) -> record.Split:
+    return {"event": "split", **made.located(id), "data": data, "parts": parts}

@@ -4,15 +4,16 @@ import threading
 import time
 from collections.abc import Iterable
 
-from torchguard.guard.policy import loader_worker
+from torchguard.guard.recording.events import stamp
 from torchguard.guard.recording.recorder import Recorder
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
 from torchguard.model.pytorch.names import SWITCH_SCOPES
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.torch_state import access, generators, streams
+from torchguard.torch_state import access, generators
 from torchguard.torch_state.provenance import NOWHERE, PROVENANCE, UNKNOWN
+from torchguard.torch_state.ranks import loader_worker
 from torchguard.torch_state.state import state
 
 _ALWAYS_LENT = frozenset(SWITCHES[name] for name in SWITCH_SCOPES["torch.nn.attention.sdpa_kernel"])
@@ -24,7 +25,7 @@ _SWEEP_INTERVAL = 0.1
 """Reading every switch takes as long as several writes, so a busy line does it this seldom."""
 
 
-class History:
+class ChangeLog:
     def __init__(self, recorder: Recorder) -> None:
         self.lent_to_torch = set(_ALWAYS_LENT)
         """Written by torch for itself. It will put them back, so a difference says nothing yet."""
@@ -54,14 +55,11 @@ class History:
             ("change", switch, new, right, place),
             lambda id: {
                 "event": "change",
-                "id": id,
-                "time": time.time(),
+                **stamp(id, place),
                 "switch": switch.name,
                 "old": old,
                 "new": new,
                 "right": right,
-                "path": place.path,
-                "line": place.line,
             },
         )
 
@@ -80,13 +78,10 @@ class History:
             ("seed", kept, devices, right, place),
             lambda id: {
                 "event": "seed",
-                "id": id,
-                "time": time.time(),
+                **stamp(id, place),
                 "seed": kept,
                 "devices": devices,
                 "right": right,
-                "path": place.path,
-                "line": place.line,
             },
         )
 
@@ -132,7 +127,7 @@ class History:
 
     def _sweep_seeds(self) -> None:
         for device, seed in generators.initial_seeds().items():
-            was_set = self._last_seeds.get(device, seed) != seed or streams.looks_chosen(seed)
+            was_set = self._last_seeds.get(device, seed) != seed or generators.looks_chosen(seed)
             if was_set and seed not in self._explained_seeds:
                 self.seeded(seed, device, "unknown", NOWHERE)
             self.explain_seed(seed)

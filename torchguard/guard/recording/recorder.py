@@ -6,28 +6,20 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
-from torchguard import __version__
+from torchguard.guard.faults import FaultBarrier, tell_user
 from torchguard.guard.recording.record_file import RecordFile
 from torchguard.model import record
-from torchguard.model.errors import Violation
 from torchguard.model.launch import launcher_rank
+from torchguard.model.version import __version__
 
 _EXACT_UP_TO = 64
 """Each repeat up to here is written at once; after that, each doubling and the final count."""
 
 
-def tell_user(text: str) -> None:
-    # Not `warnings.warn`: a filter could turn that into an exception in a correct program.
-    with suppress(Exception):
-        sys.stderr.write(f"torchguard: {text}\n")
-        sys.stderr.flush()
-
-
 @dataclass
-class Entry:
+class Tallied:
     """An event, and how often it has happened."""
 
     event: record.Counted
@@ -38,7 +30,7 @@ class Entry:
 
 class Recorder:
     def __init__(self, mode: str, folder: str, run: str) -> None:
-        self.surviving_faults = _FaultBarrier(self)
+        self.surviving_faults = FaultBarrier(lambda text: self.notice(text, topic="fault"))
         self.rank = launcher_rank()
         self._mode = mode
         self._folder = folder
@@ -63,14 +55,14 @@ class Recorder:
             self._append([event])
             self._facts.append(event)
 
-    def count(self, key: Hashable, describe: Callable[[int], record.Counted]) -> Entry:
+    def count(self, key: Hashable, describe: Callable[[int], record.Counted]) -> Tallied:
         """Record one occurrence. `describe` gets an id, and is called only for the first."""
         with self._lock:
             if entry := self._entries.get(key):
                 entry.count += 1
                 self._write_tally_if_due(entry)
             else:
-                entry = Entry(describe(len(self._entries)))
+                entry = Tallied(describe(len(self._entries)))
                 self._append([entry.event])
                 self._entries[key] = entry
         for watcher in self._watchers:
@@ -101,7 +93,7 @@ class Recorder:
                 if self._file.was_begun:
                     self._append([])
 
-    def mark_undone(self, entry: Entry) -> None:
+    def mark_undone(self, entry: Tallied) -> None:
         with self._lock:
             entry.undone += 1
             # A forked child can undo what only its parent's file knows of.
@@ -141,7 +133,7 @@ class Recorder:
     def _begin_process(self) -> None:
         # After a fork, another thread of the parent may hold the old lock for ever.
         self._lock = threading.RLock()
-        self._entries: dict[Hashable, Entry] = {}
+        self._entries: dict[Hashable, Tallied] = {}
         self._is_closed = False
         self._start = _start_event(self._run, self._mode, self.rank)
         name = f"{self._start['host']}-{os.getpid()}-{os.urandom(3).hex()}{record.SUFFIX}"
@@ -152,7 +144,7 @@ class Recorder:
         self._told.add(topic)
         return news
 
-    def _write_tally_if_due(self, entry: Entry) -> None:
+    def _write_tally_if_due(self, entry: Tallied) -> None:
         if entry.count <= _EXACT_UP_TO or entry.count.bit_count() == 1:
             self._append([_tally(entry)])
 
@@ -178,27 +170,7 @@ class Recorder:
                 )
 
 
-class _FaultBarrier:
-    """Keeps a bug in the guard from failing the program. Only a Violation gets through."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if not isinstance(error, Exception) or isinstance(error, Violation):
-            return False
-        with suppress(Exception):
-            self._recorder.notice(
-                f"internal error ({error!r}). The program goes on, but a change may go unjudged",
-                topic="fault",
-            )
-        return True
-
-
-def _tally(entry: Entry) -> record.Tally:
+def _tally(entry: Tallied) -> record.Tally:
     entry.written = (entry.count, entry.undone)
     return {"event": "tally", "id": entry.event["id"], "count": entry.count, "undone": entry.undone}
 

@@ -6,13 +6,14 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from torchguard.guard.boot.inheritance import Inheritance
+from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.model import record
 from torchguard.model.launch import Job, launcher_job, launcher_rank
 
 _GATHERING_SECONDS = 600
 """A rank that comes this long after the last one belongs to the next job."""
+_RANK_SLOTS = "seats"
 
 
 def join_run(parent: Inheritance) -> Inheritance:
@@ -36,14 +37,14 @@ def _run_and_job(folder: str, parent: Inheritance) -> tuple[str, str]:
         return parent.run, parent.job
     if job is None:
         return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}", ""
-    return _take_seat(folder, name) if job.may_recur else name, name
+    return _take_rank_slot(folder, name) if job.may_recur else name, name
 
 
 def _name(job: Job) -> str:
     return f"{job.launcher}-{hashlib.sha256(ascii(job.marks).encode()).hexdigest()[:12]}"
 
 
-def _take_seat(folder: str, name: str) -> str:
+def _take_rank_slot(folder: str, name: str) -> str:
     """Join the newest run of this name, or begin the next if this rank has been there before."""
     number = 1
     with suppress(OSError):
@@ -51,13 +52,16 @@ def _take_seat(folder: str, name: str) -> str:
         suffixes = (entry.removeprefix(f"{name}-") for entry in os.listdir(folder))
         numbers = [int(s) for s in suffixes if s.isdecimal() and _exists(folder, f"{name}-{s}")]
         number = max(numbers, default=1)
-        if numbers and _age(os.path.join(folder, f"{name}-{number}", "seats")) > _GATHERING_SECONDS:
+        if (
+            numbers
+            and _age(os.path.join(folder, f"{name}-{number}", _RANK_SLOTS)) > _GATHERING_SECONDS
+        ):
             number += 1
         while True:
-            seats = os.path.join(folder, f"{name}-{number}", "seats")
-            os.makedirs(seats, exist_ok=True)
+            slots = os.path.join(folder, f"{name}-{number}", _RANK_SLOTS)
+            os.makedirs(slots, exist_ok=True)
             try:
-                with open(os.path.join(seats, str(launcher_rank())), "x"):
+                with open(os.path.join(slots, str(launcher_rank())), "x"):
                     break
             except FileExistsError:
                 number += 1
@@ -65,7 +69,7 @@ def _take_seat(folder: str, name: str) -> str:
 
 
 def _exists(folder: str, run: str) -> bool:
-    return os.path.isdir(os.path.join(folder, run, "seats"))
+    return os.path.isdir(os.path.join(folder, run, _RANK_SLOTS))
 
 
 def _age(path: str) -> float:

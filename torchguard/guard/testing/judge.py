@@ -7,6 +7,7 @@ from torchguard.guard.attribution.authors import Author
 from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
 from torchguard.guard.policy import Policy
 from torchguard.guard.testing.leaks import RULE, Write
+from torchguard.guard.testing.suite import Suite
 from torchguard.model.idioms import is_conftest
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
@@ -23,8 +24,7 @@ class SuiteJudge:
 
     def right(self, author: Author) -> Right | None:
         """For a bare write. None for an import's that stays, so that it must be warned about."""
-        suite = self._policy.suite
-        if suite is None:
+        if (suite := Suite.running) is None:
             return "allowed"  # In a child process, from which nothing reaches another test.
         if _configures_tests(author) and not author.importing():
             return "owner"
@@ -33,7 +33,7 @@ class SuiteJudge:
         return None if self._is_packages_import(author) else "scope"
 
     def written(self, author: Author, switch: Switch, old: Value, right: Right) -> None:
-        suite = self._policy.suite
+        suite = Suite.running
         if not (suite and suite.finder and (turn := suite.turn)):
             return
         is_for_good = right not in ("scope", "undo") and (
@@ -50,7 +50,7 @@ class SuiteJudge:
         self, caller: FrameType, switches: Collection[Switch]
     ) -> Callable[[], None] | None:
         """What torch's own modules set on import, as its test harness does, is nobody's leak."""
-        suite = self._policy.suite
+        suite = Suite.running
         if not (suite and (finder := suite.finder) and (turn := suite.turn)):
             return None
         if not _is_torchs_import(first_acting_frame(caller)):

@@ -3,10 +3,10 @@
 import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 from torchguard.guard.attribution.authors import Author
-from torchguard.guard.policy import Policy, found_at
+from torchguard.guard.policy import Policy
+from torchguard.guard.recording.events import found_at
 from torchguard.guard.testing.turns import Actor, Period, Turn
 from torchguard.model.findings import Advice
 from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
@@ -17,12 +17,13 @@ from torchguard.model.rules.ignores import inline_ignores
 from torchguard.model.undo import Undo
 from torchguard.torch_state import access, precision, snapshots
 from torchguard.torch_state.choices import CHOICES
-from torchguard.torch_state.provenance import NOWHERE
 
 RULE = "leaked-flag"
 
 Group = tuple[Switch, ...]
 """Switches that can only be restored together."""
+Leaks = dict[tuple[str | int, ...], Found]
+"""By what tells leaks apart, in any process: path, line, actor, switch, old and new value."""
 
 
 @dataclass
@@ -80,11 +81,11 @@ class LeakFinder:
                         books.before.setdefault(group, (saved, turn.actor))
                     break
 
-    def close(self, period: Period) -> list[Found]:
+    def close(self, period: Period) -> Leaks:
         books = self._books.pop(period, None)
         if books is None or period.leaks == "keep":
-            return []
-        found = []
+            return {}
+        found: Leaks = {}
         for group, (saved, actor) in books.before.items():
             now = self._known[group].values
             writes = [write for write in books.writes if write.switch in group]
@@ -93,7 +94,8 @@ class LeakFinder:
             if now != saved.values and (leaks or not causes):
                 self._restore(group, saved, [write for write in writes if write.stays])
             if period.leaks == "report":
-                found += [self._record(leak, saved.values[leak.switch], period) for leak in leaks]
+                for leak in leaks:
+                    found |= self._record(leak, saved.values[leak.switch], period)
         return found
 
     def _is_accepted(self, write: Write) -> bool:
@@ -113,15 +115,14 @@ class LeakFinder:
             access.write(write.switch, write.new)
         self._known[group] = _save(group)
         for switch, value in self._known[group].values.items():
-            if value != left[switch] and (judge := self._policy.writes):
-                judge.ledger.overrule(switch)
-                judge.history.changed(switch, left[switch], value, "undo", NOWHERE)
+            if value != left[switch]:
+                self._policy.on_restored(switch, left[switch], value)
 
-    def _record(self, leak: Write, before: Value, period: Period) -> Found:
+    def _record(self, leak: Write, before: Value, period: Period) -> Leaks:
         switch, actor = leak.switch, leak.actor
-        values = ("unreadable" if v is None else switch.as_code(v) for v in (before, leak.new))
+        old, new = ("unreadable" if v is None else switch.as_code(v) for v in (before, leak.new))
         wording = advice.leaked_by_collection if period.is_collection else advice.leaked_in_tests
-        words = wording(actor.name, switch, *values)
+        words = wording(actor.name, switch, old, new)
         if leak.author:
             entry = self._policy.record(
                 RULE, leak.author, lambda: words, blocked=False, test=actor.test, topic=words
@@ -130,10 +131,15 @@ class LeakFinder:
             words = Advice(f"{words.message}; no hook saw the write", words.fix)
             place = actor.place()
             source = linecache.getline(place.path, place.line).strip()
-            describe = partial(found_at, RULE, words, place, source, actor.test)
-            entry = self._policy.recorder.count(("finding", RULE, place, words), describe)
-        assert entry.event["event"] == "finding"
-        return entry.event
+            found = self._policy.with_worker_and_test(
+                found_at(RULE, words, place, source), actor.test
+            )
+            entry = self._policy.recorder.count(
+                ("finding", RULE, place, words), lambda id: {**found, "id": id}
+            )
+        event = entry.event
+        assert event["event"] == "finding"
+        return {(event["path"], event["line"], actor.name, switch.name, old, new): event}
 
 
 def _save(group: Group) -> _Saved:

@@ -1,17 +1,10 @@
 """The stretches of a test run that must leave the switches as they found them. Free of torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
-
-import wrapt
+from dataclasses import dataclass
+from typing import Literal
 
 from torchguard.model.findings import Place
-from torchguard.model.record import Found
-
-if TYPE_CHECKING:
-    from torchguard.guard.policy import Policy
-    from torchguard.guard.testing.leaks import LeakFinder
 
 
 @dataclass(frozen=True)
@@ -37,55 +30,3 @@ class Period:
 class Turn:
     period: Period
     actor: Actor
-
-
-@dataclass
-class Suite:
-    """Periods overlap without nesting: a module's fixture starts in one test, and ends in another.
-
-    So a change belongs to the period whose turn it is.
-    """
-
-    policy: "Policy"
-    leaks: list[Found] = field(default_factory=list)
-    finder: "LeakFinder | None" = None
-    """None until torch is imported."""
-    _turns: list[Turn] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        wrapt.register_post_import_hook(self._attach, "torch")
-
-    @property
-    def turn(self) -> Turn | None:
-        """None between periods, where a change becomes the baseline."""
-        return next(reversed(self._turns), None)
-
-    def begin(self, turn: Turn) -> None:
-        self._hand_over(turn)
-        self._turns.append(turn)
-
-    def end(self, turn: Turn) -> None:
-        if turn in self._turns:
-            remaining = [other for other in self._turns if other is not turn]
-            self._hand_over(next(reversed(remaining), None))
-            self._turns = remaining
-
-    def close(self, period: Period) -> None:
-        """Report and restore what `period` has left changed."""
-        self._hand_over(None)
-        self._turns = [turn for turn in self._turns if turn.period is not period]
-        if self.finder:
-            with self.policy.recorder.surviving_faults:
-                self.leaks += self.finder.close(period)
-
-    def _hand_over(self, successor: Turn | None) -> None:
-        turn = self.turn
-        if self.finder and not (turn and successor and turn.period is successor.period):
-            with self.policy.recorder.surviving_faults:
-                self.finder.look(turn)
-
-    def _attach(self, torch: object) -> None:
-        with self.policy.recorder.surviving_faults:
-            from torchguard.guard.testing.leaks import LeakFinder
-
-            self.finder = LeakFinder(self.policy)

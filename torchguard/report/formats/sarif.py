@@ -10,10 +10,10 @@ from dataclasses import asdict
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
-from torchguard import __version__
 from torchguard.model.findings import Finding, Place
 from torchguard.model.rules.explanations import explanation, where_found
 from torchguard.model.rules.registry import RULES
+from torchguard.model.version import __version__
 from torchguard.report.formats import ci_words
 from torchguard.report.formats.repository import Repository, Spot
 from torchguard.report.identity import code_of, is_fileless, portable

@@ -22,7 +22,7 @@ _RUN_FOR_TRACED_CODE = {
 }
 
 
-class Step(NamedTuple):
+class TracedInstruction(NamedTuple):
     """An instruction that dynamo is tracing."""
 
     code: CodeType
@@ -49,12 +49,14 @@ def runs_traced_call(frame: FrameType) -> bool:
     return (frame.f_globals.get("__name__"), frame.f_code.co_name) in _RUN_FOR_TRACED_CODE
 
 
-def traced_steps() -> Iterator[Step]:
+def traced_instructions() -> Iterator[TracedInstruction]:
     """The stack that this thread is tracing, innermost first."""
     root = _find(_TRACER, "tls", "current_tx")
     tracer = root and root.output.current_tx
     while tracer is not None:
-        yield Step(tracer.f_code, tracer.f_globals, tracer.current_instruction.offset or 0)
+        yield TracedInstruction(
+            tracer.f_code, tracer.f_globals, tracer.current_instruction.offset or 0
+        )
         tracer = tracer.parent
 
 

@@ -16,11 +16,11 @@ Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _PARSED_AS = "<torchguard>"
 _SILENCE = ("ignore", None, Warning, _PARSED_AS, 0)
 _CACHE_LIMIT = 64
-_sources: dict[str, "Source | None"] = {}
+_sources: dict[str, "ParsedSource | None"] = {}
 
 
 @dataclass(eq=False)
-class Source:
+class ParsedSource:
     lines: list[str]
     tree: ast.Module
 
@@ -32,7 +32,7 @@ class Source:
         return inline_ignores("".join(self.lines))
 
 
-def source_of(code: CodeType, module_globals: dict[str, Any]) -> Source | None:
+def source_of(code: CodeType, module_globals: dict[str, Any]) -> ParsedSource | None:
     filename = code.co_filename
     if filename == "<string>":
         # Every `exec` has this name too, so only the text of `python -c` is known for certain.
@@ -52,7 +52,7 @@ def _command_text(code: CodeType) -> list[str]:
     return text.splitlines(keepends=True) if all(name in text for name in code.co_names) else []
 
 
-def _parse(lines: list[str]) -> Source | None:
+def _parse(lines: list[str]) -> ParsedSource | None:
     if not lines:
         return None
     # The compiler has given this file's warnings before. `catch_warnings` would silence them too,
@@ -60,7 +60,7 @@ def _parse(lines: list[str]) -> Source | None:
     filters: Any = warnings.filters
     filters.insert(0, _SILENCE)
     try:
-        return Source(lines, ast.parse("".join(lines), _PARSED_AS))
+        return ParsedSource(lines, ast.parse("".join(lines), _PARSED_AS))
     except (SyntaxError, ValueError, RecursionError):
         return None
     finally:

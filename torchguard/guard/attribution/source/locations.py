@@ -7,12 +7,12 @@ from itertools import islice
 from types import CodeType, FunctionType
 from typing import Any
 
-from torchguard.guard.attribution.source.files import Function, Source, source_of
+from torchguard.guard.attribution.source.files import Function, ParsedSource, source_of
 
 
 @dataclass(eq=False)
 class Location:
-    source: Source
+    source: ParsedSource
     globals: dict[str, Any]
     chain: list[ast.AST]
     """From the module down to the innermost node."""

@@ -17,21 +17,21 @@ from torchguard.guard.attribution.source.names import (
     qualify,
     value_of,
 )
-from torchguard.guard.attribution.source.spellings import Subject
+from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model import idioms
 
 _TRY = ast.Try | ast.TryStar
 _EXITS = ("__exit__", "__aexit__")
 
 
-class Role(enum.Enum):
+class ScopePart(enum.Enum):
     OPENS = enum.auto()
     """Something later puts the state back."""
     CLOSES = enum.auto()
     """This is the write that puts it back."""
 
 
-def role_at(where: Location, subject: Subject, *, is_writer: bool) -> Role | None:
+def role_at(where: Location, spellings: Spellings, *, is_writer: bool) -> ScopePart | None:
     """`is_writer`: the write is made right here, and not in a function called from here."""
     inside = where.chain[where.chain.index(where.body) :]
 
@@ -40,38 +40,38 @@ def role_at(where: Location, subject: Subject, *, is_writer: bool) -> Role | Non
 
     def is_restored_in(nodes: list[Any]) -> bool:
         return (
-            subject.is_written_in(nodes, where)
+            spellings.is_written_in(nodes, where)
             or _calls_a_saved_function(nodes, where)
             or (is_writer and _repeats(inside[-1], nodes))
         )
 
-    if _is_held_context(where, subject):
-        return Role.OPENS
+    if _is_held_context(where, spellings):
+        return ScopePart.OPENS
     for parent, child in reversed(list(pairwise(inside))):
         if isinstance(parent, _TRY) and child in parent.finalbody and closes():
-            return Role.CLOSES
+            return ScopePart.CLOSES
         around_or_after = (parent, *own_nodes(_after(parent, child)))
         finals = [node.finalbody for node in around_or_after if isinstance(node, _TRY)]
         if any(child not in final and is_restored_in(final) for final in finals):
-            return Role.OPENS
+            return ScopePart.OPENS
         if isinstance(parent, ast.With | ast.AsyncWith) and child in parent.body:  # noqa: SIM102
-            if any(_restores(item.context_expr, where, subject) for item in parent.items):
-                return Role.OPENS
+            if any(_restores(item.context_expr, where, spellings) for item in parent.items):
+                return ScopePart.OPENS
     if _yields_a_scope(where):
         line = getattr(inside[-1], "lineno", 0)
         if is_restored_in(_after_yield(where, line)):
-            return Role.OPENS
+            return ScopePart.OPENS
         if any(node.lineno < line for node in _yields(where)) and closes():
-            return Role.CLOSES
+            return ScopePart.CLOSES
     if getattr(where.function, "name", None) in idioms.CLOSERS:
-        return Role.CLOSES if closes() else None
+        return ScopePart.CLOSES if closes() else None
     closers = list(_closers(where))
     is_closed = (
-        any(map(subject.is_written_by, closers))
+        any(map(spellings.is_written_by, closers))
         or (is_writer and any(_repeats(inside[-1], statements(c.body)) for c in closers))
-        or _is_closed_from_outside(where, subject)
+        or _is_closed_from_outside(where, spellings)
     )
-    return Role.OPENS if is_closed else None
+    return ScopePart.OPENS if is_closed else None
 
 
 def _after(parent: ast.AST, child: ast.AST) -> list[ast.AST]:
@@ -95,10 +95,10 @@ def _calls_a_saved_function(nodes: list[ast.AST], where: Location) -> bool:
     return any(isinstance(n, ast.Call) and is_variable(n.func, where) for n in own_nodes(nodes))
 
 
-def _is_held_context(where: Location, subject: Subject) -> bool:
+def _is_held_context(where: Location, spellings: Spellings) -> bool:
     """Some contexts write when they are made. Unless it is dropped at once, one will be left."""
     *_, parent, call = where.chain
-    is_context = isinstance(call, ast.Call) and qualify(call.func, where) in subject.contexts
+    is_context = isinstance(call, ast.Call) and qualify(call.func, where) in spellings.contexts
     return is_context and not isinstance(parent, ast.Expr)
 
 
@@ -123,30 +123,30 @@ def _after_yield(where: Location, line: int) -> list[ast.AST]:
     return [node for node in nodes if isinstance(node, ast.stmt) and node.lineno > min(lines)]
 
 
-def _restores(context: ast.AST, where: Location, subject: Subject, depth: int = 2) -> bool:
-    """Whether leaving the context that this expression makes puts `subject` back."""
-    maker = made_by(context, where)
-    if qualify(maker, where) in subject.contexts:
+def _restores(context: ast.AST, where: Location, spellings: Spellings, depth: int = 2) -> bool:
+    """Whether leaving the context that this expression makes puts `spellings` back."""
+    made = made_by(context, where)
+    if qualify(made, where) in spellings.contexts:
         return True
-    if any(map(subject.is_written_by, methods_of(value_of(maker, where), _EXITS))):
+    if any(map(spellings.is_written_by, methods_of(value_of(made, where), _EXITS))):
         return True
-    for function in definitions(maker, where) if depth else ():
+    for function in definitions(made, where) if depth else ():
         if not _yields_a_scope(function):
             continue
         nodes = own_nodes(statements(function.body))
         inner = [node.context_expr for node in nodes if isinstance(node, ast.withitem)]
-        if subject.is_written_in(_after_yield(function, 0), function) or any(
-            _restores(expression, function, subject, depth - 1) for expression in inner
+        if spellings.is_written_in(_after_yield(function, 0), function) or any(
+            _restores(expression, function, spellings, depth - 1) for expression in inner
         ):
             return True
     return False
 
 
-def _is_closed_from_outside(where: Location, subject: Subject) -> bool:
+def _is_closed_from_outside(where: Location, spellings: Spellings) -> bool:
     """By a registered cleanup, or by a decorator."""
     openers = [where, *methods(where, tuple(idioms.RESTORING_METHODS))]
-    return any(_registers_cleanup(opener, subject) for opener in openers) or any(
-        _restores(d, where, subject) for d in getattr(where.function, "decorator_list", ())
+    return any(_registers_cleanup(opener, spellings) for opener in openers) or any(
+        _restores(d, where, spellings) for d in getattr(where.function, "decorator_list", ())
     )
 
 
@@ -161,7 +161,7 @@ def _closers(where: Location) -> Iterator[Location]:
                 yield module.below(node)
 
 
-def _registers_cleanup(where: Location, subject: Subject, follow_calls: bool = True) -> bool:
+def _registers_cleanup(where: Location, spellings: Spellings, follow_calls: bool = True) -> bool:
     nodes = list(own_nodes(statements(where.body)))
     # An ExitStack does nothing for code outside its own block.
     blocks = [node for node in nodes if isinstance(node, ast.With) and node not in where.chain]
@@ -170,14 +170,14 @@ def _registers_cleanup(where: Location, subject: Subject, follow_calls: bool = T
     for node in nodes:
         if not isinstance(node, ast.Call) or node in elsewhere:
             continue
-        if last_name(node) in idioms.CLEANUP_REGISTRARS and subject.is_written_in([node], where):
+        if last_name(node) in idioms.CLEANUP_REGISTRARS and spellings.is_written_in([node], where):
             return True
         if last_name(node) in idioms.CONTEXT_STACKERS and any(
-            _restores(argument, where, subject) for argument in node.args
+            _restores(argument, where, spellings) for argument in node.args
         ):
             return True
         if follow_calls and last_name(getattr(node.func, "value", node)) == "self":
             helpers = definitions(node.func, where)
-            if any(_registers_cleanup(helper, subject, False) for helper in helpers):
+            if any(_registers_cleanup(helper, spellings, False) for helper in helpers):
                 return True
     return False

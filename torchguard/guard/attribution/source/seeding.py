@@ -1,11 +1,12 @@
-"""Recognises functions that seed torch's global generator."""
+"""Recognises functions that seed torch's global generator, and where a seed comes from."""
 
 import ast
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
-from torchguard.guard.attribution.source.names import definitions, qualify
+from torchguard.guard.attribution.source.names import definitions, last_name, qualify
 from torchguard.model.pytorch.names import GLOBAL_SEEDERS
 
 _SEEDERS = GLOBAL_SEEDERS | {
@@ -15,6 +16,8 @@ _SEEDERS = GLOBAL_SEEDERS | {
 }
 _CALL_DEPTH = 2
 _ABOUT_SEEDS = re.compile(r"seed|random|rng|determin|reproduc|self\.", re.IGNORECASE)
+_DRAWS = re.compile(r"rand|integers|urandom|uuid|time|^seed$", re.IGNORECASE)
+_PROGRESS = re.compile("epoch|step|iter|index|idx|rank|checkpoint|ckpt|state", re.IGNORECASE)
 
 
 def is_seeding_helper(where: Location, depth: int = _CALL_DEPTH) -> bool:
@@ -35,6 +38,36 @@ def seeds_everything(where: Location) -> bool:
     return any(qualify(node, where) in _SEEDERS for node in nodes) or any(
         _seeds(call, where, _CALL_DEPTH) for call in _calls(where)
     )
+
+
+@lru_cache(maxsize=1024)
+def is_drawn(where: Location) -> bool:
+    """A seed drawn on the spot is set twice to give an image and its mask the same transform."""
+    return any(isinstance(n, ast.Call) and _DRAWS.search(last_name(n)) for n in _sources(where))
+
+
+@lru_cache(maxsize=1024)
+def is_varying(where: Location) -> bool:
+    """Whether it is computed from a variable, or names progress or saved state."""
+    for node in _sources(where):
+        computes = isinstance(node, ast.BinOp | ast.Call | ast.Subscript)
+        names = (part.id for part in _names_in(node))
+        if (computes and not all(map(str.isupper, names))) or _PROGRESS.search(last_name(node)):
+            return True
+    return False
+
+
+def _sources(where: Location) -> Iterator[ast.AST]:
+    """The parts of the call's arguments, and of what this function assigns to them."""
+    call = where.chain[-1]
+    if not isinstance(call, ast.Call):
+        return
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    spellings = set(map(ast.unparse, arguments))
+    yield from own_nodes(arguments)
+    for node in own_nodes(statements(where.body)):
+        if isinstance(node, ast.Assign) and spellings.intersection(map(ast.unparse, node.targets)):
+            yield from own_nodes([node.value])
 
 
 def _names_in(node: ast.AST) -> Iterator[ast.Name]:

@@ -17,7 +17,7 @@ _CALL_DEPTH = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class Spellings:
     attributes: frozenset[str]
     functions: frozenset[str]
     contexts: frozenset[str]
@@ -70,7 +70,7 @@ class Subject:
         return any(owner in (None, a) and name in (None, b) for a, _, b in candidates)
 
 
-STREAMS = Subject(
+STREAMS = Spellings(
     attributes=frozenset(),
     functions=STREAM_RESTORERS
     | {"torch.default_generator.set_state", "torch.random.default_generator.set_state"},
@@ -79,7 +79,7 @@ STREAMS = Subject(
 
 
 @cache
-def subject_of(switch: Switch) -> Subject:
+def spellings_of(switch: Switch) -> Spellings:
     views = overlapping(switch)
     functions = {setter for view in views for setter in view.setters}
     functions |= {private.native_setter(view.native) for view in views if view.native}
@@ -90,7 +90,7 @@ def subject_of(switch: Switch) -> Subject:
     }
     if switch.kind == "device":
         functions.add("torch.set_default_tensor_type")
-    return Subject(
+    return Spellings(
         attributes=frozenset(view.attribute for view in views if view.attribute),
         functions=frozenset(functions),
         contexts=frozenset(name for name, names in SWITCH_SCOPES.items() if switch.name in names),

@@ -8,7 +8,8 @@ _here = os.path.dirname(__file__)
 sys.path[:] = [folder for folder in sys.path if folder != _here]
 
 with suppress(Exception):
-    from torchguard.guard.boot import VARIABLE, wait_for_torch
+    from torchguard.guard import VARIABLE
+    from torchguard.guard.boot import wait_for_torch
 
     if VARIABLE in os.environ:
         wait_for_torch()

@@ -1,0 +1,27 @@
+"""Which of a job's processes this is."""
+
+import os
+
+import torch
+
+from torchguard.model.launch import launcher_rank
+
+
+def rank() -> int | None:
+    """This process's global rank, if it is one of several."""
+    return torch.distributed.get_rank() if _is_in_group() else launcher_rank()
+
+
+def peer_rank() -> int | None:
+    """The rank in a job that trains together. Slurm's tasks alone may be separate experiments."""
+    return rank() if _is_in_group() or "RANK" in os.environ else None
+
+
+def loader_worker() -> int | None:
+    """The id of the DataLoader worker that this process is, if it is one."""
+    info = torch.utils.data.get_worker_info()
+    return info.id if info else None
+
+
+def _is_in_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
