@@ -1,13 +1,14 @@
 """How long each change of one process lasted.
 
 The record has only the first time that a line gave a switch a value, and torch ends some scopes
-unseen. So the changes say when a change began, and the final state says whether it still held.
+unseen. So an event says when a change began, and the final state says whether it still held.
 """
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.records.grouping import grouped
 from torchguard.records.timeline import EndState, TimedChange, Timeline
 
 Kind: TypeAlias = Literal["leak", "open", "chosen", "scope", "replaced", "seed"]
@@ -30,16 +31,13 @@ def lifetimes(
 ) -> tuple[Lifetime, ...]:
     """`states` are those that it may have ended in; `has_state`: one surely is its own."""
     changes = timeline.changes
-    found: list[Lifetime] = []
-    by_switch: dict[str, list[int]] = {}
-    for index, change in enumerate(changes):
-        if change.is_seed:
-            found.append(
-                Lifetime(index, "scope" if change.right == "scope" else "seed", index, index)
-            )
-        else:
-            by_switch.setdefault(change.subject, []).append(index)
-    for indices in by_switch.values():
+    found = [
+        Lifetime(index, "scope" if change.right == "scope" else "seed", index, index)
+        for index, change in enumerate(changes)
+        if change.is_seed
+    ]
+    writes = (index for index, change in enumerate(changes) if not change.is_seed)
+    for indices in grouped(writes, lambda index: changes[index].subject):
         closed, still_open = _pair(changes, indices)
         lasting = [_ending(timeline, index, states, still_open, has_state) for index in still_open]
         again = _made_again(changes, closed, states, indices[-1])
@@ -56,9 +54,7 @@ def _pair(changes: Sequence[TimedChange], indices: list[int]) -> tuple[list[Life
     for index in indices:
         change = changes[index]
         # A scope whose value is gone by the next change has ended out of sight.
-        while (
-            stack and changes[stack[-1]].right == "scope" and changes[stack[-1]].new != change.old
-        ):
+        while stack and (top := changes[stack[-1]]).right == "scope" and top.new != change.old:
             unseen = stack.pop()
             closed.append(Lifetime(unseen, "scope", unseen, unseen))
         undone = [depth for depth, i in enumerate(stack) if _undoes(change, changes[i])]
@@ -124,22 +120,13 @@ def _made_again(
     """A change that was put back at first, but whose line is the last to have set the switch."""
     for life in closed:
         change = changes[life.change]
-        is_last = [
-            any(
-                (s.subject, s.value, s.place) == (change.subject, change.new, change.place)
-                for s in state.switches
-            )
-            for state in states
-        ]
+        if change.count <= 1 or change.right == "undo":
+            continue
+        made = change.subject, change.new, change.place
+        is_last = [made in ((s.subject, s.value, s.place) for s in end.switches) for end in states]
         # Where it is not known which state is this process's own, the counts decide.
         outnumbers = life.last is not None and change.count > changes[life.last].count
-        if (
-            change.count > 1
-            and change.right != "undo"
-            and any(is_last)
-            and (all(is_last) or outnumbers)
-        ):
-            return Lifetime(
-                life.change, "chosen" if change.right in ON_PURPOSE else "leak", after, None
-            )
+        if any(is_last) and (all(is_last) or outnumbers):
+            kind: Kind = "chosen" if change.right in ON_PURPOSE else "leak"
+            return Lifetime(life.change, kind, after, None)
     return None

@@ -8,7 +8,7 @@ from torchguard.records.events import field, optional_number, places
 
 
 @dataclass(frozen=True, slots=True)
-class CreationLine:
+class MadeAt:
     """The line that made a loader or split."""
 
     path: str
@@ -19,7 +19,7 @@ class CreationLine:
 
 @dataclass(slots=True)
 class EpochSeen:
-    origin: CreationLine
+    origin: MadeAt
     name: str
     series: str
     job: str
@@ -43,7 +43,7 @@ class StreamSeen:
 
 @dataclass(slots=True)
 class SplitSeen:
-    origin: CreationLine
+    origin: MadeAt
     job: str
     rank: int
     data: str
@@ -82,6 +82,6 @@ def _values(event: object, kind: Any, after: int = 0) -> list[Any]:
     ]
 
 
-def _origin(event: object) -> CreationLine:
+def _origin(event: object) -> MadeAt:
     path, line = field(event, "path", str), field(event, "line", int)
-    return CreationLine(path, line, field(event, "source", str, ""), places(event, "stack"))
+    return MadeAt(path, line, field(event, "source", str, ""), places(event, "stack"))

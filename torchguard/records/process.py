@@ -6,15 +6,8 @@ from dataclasses import dataclass, replace
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Occurrence, Place, display_path
-from torchguard.records.events import (
-    Damaged,
-    field,
-    numbered_lines,
-    optional_number,
-    parse,
-    places,
-    strings,
-)
+from torchguard.records import events
+from torchguard.records.events import Damaged, field, optional_number, places, strings
 from torchguard.records.loader_events import LoaderEvents
 from torchguard.records.states import StateEvents
 from torchguard.records.timeline import Timeline
@@ -71,7 +64,7 @@ class Process:
         self._host, self._pid, self._last_time = "", 0, 0.0
         self._by_id: dict[int, Sighting] = {}
         try:
-            for number, line in numbered_lines(path):
+            for number, line in events.numbered_lines(path):
                 self._read_line(number, line)
         except OSError as error:
             raise ToolError(f"cannot read {display_path(path)}: {error.strerror}") from None
@@ -83,7 +76,7 @@ class Process:
 
     def _read_line(self, number: int, line: str) -> None:
         try:
-            event = parse(line)
+            event = events.parse(line)
             if handle := _HANDLERS.get(field(event, "event", str)):
                 handle(self, event)
             self._last_time = max(self._last_time, field(event, "time", float, 0.0))

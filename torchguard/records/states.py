@@ -34,10 +34,10 @@ class StateEvents:
             versions=tuple((str(k), str(v)) for k, v in field(event, "versions", dict).items()),
             devices=strings(event, "devices"),
             seeds=tuple(
-                _setting(field(entry, "devices", str), entry, "seed")
+                _held(field(entry, "devices", str), entry, "seed")
                 for entry in field(event, "seeds", list)
             ),
-            switches=tuple(_setting(name, entry, "value") for name, entry in switches.items()),
+            switches=tuple(_held(name, entry, "value") for name, entry in switches.items()),
             scoped=(),
             is_exact=True,
             initial_seed=field(event, "initial_seed", int),
@@ -51,11 +51,7 @@ class StateEvents:
         changes = self.ordered()
         if self._final is None and not (was_killed and changes):
             return None
-        scoped = (
-            _as_setting(change)
-            for change in changes
-            if change.right == "scope" and not change.is_seed
-        )
+        scoped = (_as_held(c) for c in changes if c.right == "scope" and not c.is_seed)
         return replace(self._final or _pieced_together(changes), scoped=tuple(scoped))
 
     def _add(self, event: object, name: str, old: Value, new: Value, is_seed: bool = False) -> None:
@@ -89,9 +85,7 @@ def _fold(group: list[ProcessEnd]) -> EndState:
 
 
 def _pieced_together(changes: tuple[TimedChange, ...]) -> EndState:
-    seeds = (
-        _as_setting(change) for change in changes if change.is_seed and change.right != "scope"
-    )
+    seeds = (_as_held(change) for change in changes if change.is_seed and change.right != "scope")
     return EndState((), (), tuple(seeds), tuple(_last_values(changes)), (), is_exact=False)
 
 
@@ -103,15 +97,15 @@ def _last_values(changes: tuple[TimedChange, ...]) -> Iterator[HeldValue]:
             del earlier[-1:]
         elif not change.is_seed:
             earlier.append(change)
-    return (_as_setting(earlier[-1]) for earlier in lasting.values() if earlier)
+    return (_as_held(earlier[-1]) for earlier in lasting.values() if earlier)
 
 
-def _as_setting(change: TimedChange) -> HeldValue:
+def _as_held(change: TimedChange) -> HeldValue:
     default = SWITCHES[change.subject].default if change.subject in SWITCHES else None
     return HeldValue(change.subject, change.new, default, change.right, change.place)
 
 
-def _setting(subject: str, entry: object, key: str) -> HeldValue:
+def _held(subject: str, entry: object, key: str) -> HeldValue:
     right = field(entry, "right", str)
     return HeldValue(subject, _value(entry, key), _value(entry, "default"), right, _place(entry))
 

@@ -30,6 +30,10 @@ class BaselineKey(NamedTuple):
     """Empty for what `check` found."""
 
 
+def _key_of(path: str, rule: str, source: str, program: str) -> BaselineKey:
+    return BaselineKey(path.replace("\\", "/"), rule, code_of(source), program)
+
+
 class Coverage(NamedTuple):
     """Who looked for findings, and how thoroughly."""
 
@@ -87,9 +91,7 @@ class Baseline:
             folder, name = os.path.split(path)
             with suppress(ValueError):  # A NUL, or another drive.
                 path = os.path.relpath(os.path.join(os.path.realpath(folder), name), self._folder)
-        return BaselineKey(
-            path.replace("\\", "/"), finding.rule, code_of(finding.source), coverage.program
-        )
+        return _key_of(path, finding.rule, finding.source, coverage.program)
 
     def _is_settled(self, key: BaselineKey, coverage: Coverage) -> bool:
         if bool(key.program) != bool(coverage.program):
@@ -139,9 +141,7 @@ def _entries(document: object, path: str) -> Counter[BaselineKey]:
     entries: Counter[BaselineKey] = Counter()
     for entry in field(document, "findings", list):
         file, rule, source = (field(entry, name, str) for name in ("path", "rule", "source"))
-        key = BaselineKey(
-            file.replace("\\", "/"), rule, code_of(source), field(entry, "program", str, "")
-        )
+        key = _key_of(file, rule, source, field(entry, "program", str, ""))
         entries[key] += field(entry, "count", int)
     return +entries
 

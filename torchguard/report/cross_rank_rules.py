@@ -2,18 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import chain, combinations, islice
+from dataclasses import replace
+from itertools import combinations, islice
 from typing import Literal, TypeAlias
 
 from torchguard.model.findings import Advice, Finding, Occurrence
 from torchguard.records.grouping import grouped
-from torchguard.records.loader_events import (
-    CreationLine,
-    EpochSeen,
-    LoaderEvents,
-    SplitSeen,
-    StreamSeen,
-)
+from torchguard.records.loader_events import EpochSeen, LoaderEvents, MadeAt, SplitSeen, StreamSeen
 
 _Sharers: TypeAlias = Literal["workers", "epochs", "ranks"]
 _Draw: TypeAlias = tuple[EpochSeen, StreamSeen]
@@ -35,7 +30,7 @@ class AcrossProcesses:
         self._epochs: dict[str, EpochSeen] = {}
         self._streams: list[StreamSeen] = []
         self._splits: list[SplitSeen] = []
-        self._origins: dict[CreationLine, CreationLine] = {}
+        self._origins: dict[MadeAt, MadeAt] = {}
 
     def add(self, seen: LoaderEvents) -> None:
         located: list[EpochSeen | SplitSeen] = [*seen.epochs, *seen.splits]
@@ -51,10 +46,11 @@ class AcrossProcesses:
         for same_line in grouped(draws, lambda draw: _line(draw[0])):
             yield from islice(_duplicates(same_line), 1)
         alike = grouped(self._splits, lambda split: (_line(split), split.job, split.data))
-        for splits in grouped(chain.from_iterable(filter(_ranks_disagree, alike)), _line):
+        differing = (split for splits in alike if _ranks_disagree(splits) for split in splits)
+        for splits in grouped(differing, _line):
             origin = min(splits, key=lambda split: split.rank).origin
             ranks = _numbers(split.rank for split in splits)
-            yield _finding("rank-split", _RANK_SPLIT, origin, len(splits), ranks)
+            yield _finding("rank-split", _RANK_SPLIT, origin, Occurrence(False, len(splits), ranks))
 
 
 def _line(made: EpochSeen | SplitSeen) -> tuple[str, int]:
@@ -76,10 +72,10 @@ def _duplicates(draws: list[_Draw]) -> Iterator[Finding]:
         shared = [draw for group in groups.values() if _is_shared(sharers, group) for draw in group]
         if shared:
             epoch, stream = min(shared, key=lambda d: (d[1].generator, d[0].rank or 0))
-            words = _stream_advice(sharers, stream)
             ranks = _numbers(epoch.rank for epoch, _ in shared)
             workers = _numbers(stream.worker for _, stream in shared)
-            yield _finding("duplicate-stream", words, epoch.origin, len(shared), ranks, workers)
+            seen = Occurrence(False, len(shared), ranks, workers)
+            yield _finding("duplicate-stream", _stream_advice(sharers, stream), epoch.origin, seen)
 
 
 def _stream_advice(sharers: _Sharers, stream: StreamSeen) -> Advice:
@@ -133,15 +129,6 @@ def _numbers(numbers: Iterable[int | None]) -> tuple[int, ...]:
     return tuple(sorted({number for number in numbers if number is not None}))
 
 
-def _finding(
-    rule: str,
-    words: Advice,
-    origin: CreationLine,
-    count: int,
-    ranks: tuple[int, ...],
-    workers: tuple[int, ...] = (),
-) -> Finding:
-    seen = Occurrence(False, count, ranks, workers, stack=origin.stack)
-    return Finding(
-        rule, words.message, origin.path, origin.line, words.fix, origin.source, (), seen
-    )
+def _finding(rule: str, words: Advice, at: MadeAt, seen: Occurrence) -> Finding:
+    seen = replace(seen, stack=at.stack)
+    return Finding(rule, words.message, at.path, at.line, words.fix, at.source, occurrence=seen)

@@ -77,29 +77,22 @@ def charts(run: Run) -> list[Chart]:
 
 
 def _deed(change: TimedChange) -> Hashable:
-    return (
-        change.subject,
-        change.right,
-        change.place,
-        None if change.is_seed else (change.old, change.new),
-    )
+    values = None if change.is_seed else (change.old, change.new)
+    return change.subject, change.right, change.place, values
 
 
 def _chart(fold: list[Timeline], found: Sequence[Lifetime]) -> Chart:
     first = fold[0]
     gap = min(WIDEST_GAP, CHANGES_WIDTH / max(len(first.changes) - 1, 1))
     rows = [_row(fold, index) for index in range(len(first.changes))]
-    by_subject = {
-        same[0].change.subject: same for same in grouped(rows, lambda r: r.change.subject)
-    }
+    subjects = [change.subject for change in first.changes]
+    by_subject = {own[0].change.subject: own for own in grouped(rows, lambda r: r.change.subject)}
     lanes = []
-    for own in grouped(
-        sorted(found, key=lambda s: s.change), lambda s: first.changes[s.change].subject
-    ):
+    for own in grouped(sorted(found, key=lambda s: s.change), lambda s: subjects[s.change]):
         outcome = min(
             own, key=lambda s: (s.last is not None, _GRAVEST_FIRST.index(s.kind), -s.change)
         )
-        subject = first.changes[outcome.change].subject
+        subject = subjects[outcome.change]
         # Short bars are drawn last, so that they lie on top.
         bars = sorted((_bar(life, gap) for life in own), key=lambda bar: -bar.width)
         if rows[outcome.change].change.right == "undo":
@@ -124,7 +117,7 @@ def _row(fold: list[Timeline], index: int) -> LaneRow:
 
 def _bar(life: Lifetime, gap: float) -> Bar:
     x = MARGIN + life.first * gap
-    width = (
-        100 - x if life.last is None else max((life.last - life.first or 0.4) * gap, SHORTEST_BAR)
-    )
-    return Bar(life.kind, round(x, 2), round(width, 2), life.last is None)
+    if life.last is None:
+        return Bar(life.kind, round(x, 2), round(100 - x, 2), lasts=True)
+    width = max((life.last - life.first or 0.4) * gap, SHORTEST_BAR)
+    return Bar(life.kind, round(x, 2), round(width, 2), lasts=False)
