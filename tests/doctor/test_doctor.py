@@ -85,7 +85,7 @@ def test_without_the_guard_no_probe_of_a_hook_passes(project, monkeypatch):
 
 @pytest.mark.skipif(torch.backends.cuda.is_built(), reason="needs a CPU build")
 def test_each_gpu_is_tried(tampering):
-    stand_in = CHECKOUT / "tests" / "runtime" / "stand_in_cuda.py"
+    stand_in = CHECKOUT / "tests" / "support" / "stand_in_cuda.py"
     tampering(f"""
         import torch
         exec(open({str(stand_in)!r}).read())
