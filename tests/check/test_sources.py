@@ -116,3 +116,11 @@ e = 1  # torchguard: ignore[unscoped-falg]
     unused = {("a.py", line, "unused-ignore") for line in (5, 9)}
     assert found(project, strict=True) == unused
     assert found(project, strict=True, ignore=frozenset({"unused-ignore"})) == set()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_notebooks_as_editors_save_them(project, encoding):
+    cell = "import torch\ntorch.no_grad()"
+    texts = {"a.ipynb": notebook(cell), "empty.ipynb": "", "blank.ipynb": "\r\n"}
+    project.write({name: text.encode(encoding) for name, text in texts.items()})
+    assert found(project) == {("a.ipynb", 2, "inert-context")}
