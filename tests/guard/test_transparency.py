@@ -21,7 +21,7 @@ TRAINING = """
 
 
 def test_training_is_the_same_bit_for_bit(forked):
-    plain = forked(TRAINING, env={"TORCHGUARD_MODE": "off"}).check()
+    plain = forked(TRAINING, env={"TORCHGUARD_MODE": "off"}).check_unguarded()
     assert forked(TRAINING).check().stdout == plain.stdout != ""
 
 

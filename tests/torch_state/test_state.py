@@ -48,7 +48,7 @@ def test_state_says_who_set_what_and_the_report_agrees(forked):
     assert 'float32_matmul_precision = "high" (default "highest"), set by installed code' in text
     assert "for a while: default_dtype = torch.float64" in text
     [timeline] = report.run.timelines
-    steps = [(s.new, s.right) for s in timeline.steps if s.subject == "default_dtype"]
+    steps = [(s.new, s.right) for s in timeline.changes if s.subject == "default_dtype"]
     assert steps == [("float64", "scope"), ("float32", "undo")]
 
 
@@ -61,7 +61,7 @@ def test_without_the_guard_only_the_api_has_an_origin(forked):
         assert json.loads(json.dumps(state)) == state
         print(json.dumps(state))
     """)
-    assert origins(json.loads(outcome.check().stdout)) == {
+    assert origins(json.loads(outcome.check_unguarded().stdout)) == {
         "cudnn_benchmark": (True, "unknown", 0),
         "cuda_matmul_allow_fp16_reduced_precision_reduction": ([False, False], "api", 3),
     }
