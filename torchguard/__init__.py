@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 __all__ = ["Violation", "allow", "flags", "generator", "seed", "seeded", "set_flags", "state"]
 
 if TYPE_CHECKING:
-    from torchguard.model.errors import Violation
+    from torchguard.model.rules.violation import Violation
     from torchguard.model.rules.waivers import allow
     from torchguard.model.version import __version__ as __version__
     from torchguard.torch_state.flags import flags, set_flags
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, so that `import torchguard` is quick and imports no torch.
     _HOMES = {
-        "Violation": "model.errors",
+        "Violation": "model.rules.violation",
         "__version__": "model.version",
         "allow": "model.rules.waivers",
         "flags": "torch_state.flags",

@@ -41,7 +41,7 @@ class CacheKeys:
         """All of it as JSON-ready data, or the text of the error if the settings are bad."""
         if (module, path) not in self._keys:
             try:
-                settings = self.config(path).fingerprint()
+                settings = self.config(path).cache_key()
                 # Patterns match the path, and notes show paths from the working directory.
                 place = [os.path.relpath(path), self._parents.has_init(os.path.dirname(path))]
                 parents = self._parents.that_matter(module, path)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from torchguard.model.pytorch.misspellings import slip
+from torchguard.model.pytorch.misspellings import misspelling
 from torchguard.model.rules.advice import unknown_flag
 
 
@@ -31,7 +31,9 @@ def test_the_tables_match_torch(project):
         ("manual_seed", "manual_seed(x)"),
     ],
 )
-def test_a_slip_suggests_the_line_that_was_meant(written, meant):
+def test_a_misspelling_suggests_the_line_that_was_meant(written, meant):
     path = f"torch.{written}"
     holder, _, name = path.rpartition(".")
-    assert unknown_flag(path, slip(holder, name), "x").fix == f'Did you mean "torch.{meant}"?'
+    assert (
+        unknown_flag(path, misspelling(holder, name), "x").fix == f'Did you mean "torch.{meant}"?'
+    )

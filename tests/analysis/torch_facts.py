@@ -64,7 +64,7 @@ def holder_names():
             value = inspect.getattr_static(holder, name, getattr(module, name, None))
             home = getattr(value, "__module__", "") if callable(value) else path
             is_import = isinstance(value, types.ModuleType) and path not in value.__name__
-            found = misspellings.slip(path, name)
+            found = misspellings.misspelling(path, name)
             if found and found.kind != "function" and home == path and not is_import:
                 yield f"{path}.{name} exists"
     for path in misspellings.SETTERS:
@@ -75,7 +75,7 @@ def holder_names():
             yield f"{holder}.{word} exists"
     # A back end that the table lacks must not be taken for a misspelling.
     for backend in pkgutil.iter_modules(torch.backends.__path__):
-        if misspellings.slip("torch.backends", backend.name):
+        if misspellings.misspelling("torch.backends", backend.name):
             yield f"{backend.name} is a back end"
 
 

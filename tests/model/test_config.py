@@ -176,5 +176,5 @@ def test_each_static_setting_changes_the_fingerprint(load):
         'per-file-ignores = { a = ["partial-seed"] }',
         '[project.scripts]\na = "a:b"',
     ]
-    prints = {repr(load(f"[tool.torchguard]\n{line}\n").fingerprint()) for line in settings}
+    prints = {repr(load(f"[tool.torchguard]\n{line}\n").cache_key()) for line in settings}
     assert len(prints) == len(settings)

@@ -3,9 +3,9 @@ import pickle
 import pytest
 
 from tools.generate import ROOT, generated
-from torchguard.model.errors import Violation
 from torchguard.model.rules.explanations import MARK, explanations
 from torchguard.model.rules.registry import RULES
+from torchguard.model.rules.violation import Violation
 
 
 def test_each_rule_has_an_explanation_and_no_other_does():

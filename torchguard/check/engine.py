@@ -89,7 +89,7 @@ class _Engine:
         return digest_of(
             module,
             workspace.digest(path),
-            workspace.config(path).fingerprint(),
+            workspace.config(path).cache_key(),
             os.path.isfile(os.path.join(os.path.dirname(path), "__init__.py")),
             self._alias_words_used(path, view.words_in_reach(module)),
             [view.answer(question, suite_freeze) for question in questions],

@@ -86,7 +86,7 @@ def _check_workspace(
     layout = Layout(workspace.root, workspace.files)
     one_per_folder = {os.path.dirname(path): path for path in sorted(workspace.files)}
     settings = [
-        (layout.project_of(folder), workspace.config(path).fingerprint())
+        (layout.project_of(folder), workspace.config(path).cache_key())
         for folder, path in one_per_folder.items()
     ]
     key = digest_of(paths, sorted(workspace.files), settings)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from torchguard.model.errors import Violation
+from torchguard.model.rules.violation import Violation
 
 
 def tell_user(text: str) -> None:

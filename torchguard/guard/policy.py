@@ -9,11 +9,11 @@ from torchguard.guard.faults import tell_user
 from torchguard.guard.recording.events import as_text, found_at, frames, stamp
 from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model.config import Config, Mode
-from torchguard.model.errors import Violation
 from torchguard.model.findings import Advice, Place
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Found
 from torchguard.model.rules.registry import RULES
+from torchguard.model.rules.violation import Violation
 from torchguard.model.rules.waivers import waived
 
 if TYPE_CHECKING:

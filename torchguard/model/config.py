@@ -56,7 +56,7 @@ class Config:
         """Whether `owners` covers the function `qualname` of `module`, or else its top level."""
         return any(owner_covers(entry, module, qualname) for entry in self.owners)
 
-    def fingerprint(self) -> dict[str, Any]:
+    def cache_key(self) -> dict[str, Any]:
         """All that can change a static result, as JSON-ready data for cache keys."""
         return {
             "root": self.root,

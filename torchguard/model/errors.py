@@ -1,20 +1,6 @@
-"""The exceptions that torchguard raises."""
+"""The errors of bad input, and their "did you mean"."""
 
 from collections.abc import Iterable
-
-
-class Violation(RuntimeError):
-    """Raised by the guard in place of a change that a rule forbids."""
-
-    __module__ = "torchguard"
-
-    rule: str
-    """The id of the rule, such as ``"unscoped-flag"``."""
-
-    def __init__(self, message: str, rule: str = "") -> None:
-        super().__init__(message)
-        # A DataLoader rebuilds a worker's exception from its text alone.
-        self.rule = rule or _last_tag(message)
 
 
 class ToolError(Exception):
@@ -23,13 +9,6 @@ class ToolError(Exception):
 
 class ConfigError(ToolError, ValueError):
     """A setting is unknown, malformed or out of range."""
-
-
-def _last_tag(message: str) -> str:
-    from torchguard.model.rules.registry import RULES
-
-    position, rule = max((message.rfind(f"[{rule}]"), rule) for rule in RULES)
-    return rule if position >= 0 else ""
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -13,7 +13,13 @@ from torchguard.analysis.tree.outline import Site
 from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, FUNCTION_WORDS, is_suspect
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.idioms import CLOSERS
-from torchguard.model.pytorch.misspellings import HOLDERS, SETTERS, STRAY_WORDS, Slip, slip
+from torchguard.model.pytorch.misspellings import (
+    HOLDERS,
+    SETTERS,
+    STRAY_WORDS,
+    Misspelling,
+    misspelling,
+)
 from torchguard.model.rules import advice
 
 _CALLABLE_MAKERS = ("functools.", "unittest.mock.", "mock.")
@@ -28,7 +34,7 @@ NEEDS = Needs(
 
 def check(module: Module) -> Iterator[Hit]:
     for site, holder, name, value in _assignments(module):
-        found, path = slip(holder, name), f"{holder}.{name}"
+        found, path = misspelling(holder, name), f"{holder}.{name}"
         if found is None or _is_guarded(site, name, found):
             continue
         if found.kind != "function" or not _replaces_function(module, site, path, value):
@@ -43,7 +49,7 @@ def _assignments(module: Module) -> Iterator[tuple[Site, str, str, n.Expression 
             yield call, module.name_of(call.node.args[0], call), name.value, argument(call.node, 2)
 
 
-def _is_guarded(site: Site, name: str, found: Slip) -> bool:
+def _is_guarded(site: Site, name: str, found: Misspelling) -> bool:
     """Whether the code allows for a torch that lacks `name`. A function is in every torch."""
     if found.kind == "function":
         return False

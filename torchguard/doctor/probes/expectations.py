@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from torchguard.model import record
-from torchguard.model.errors import Violation
+from torchguard.model.rules.violation import Violation
 
 Probes: TypeAlias = Iterator[tuple[str, Callable[[], None]]]
 

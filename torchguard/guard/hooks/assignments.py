@@ -14,11 +14,11 @@ from torchguard.guard.hooks import arguments
 from torchguard.guard.hooks.patcher import After, Patcher
 from torchguard.guard.judges.backends import BackendJudge, flags_are_frozen
 from torchguard.guard.judges.writes import WriteJudge
-from torchguard.model.errors import Violation
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE
 from torchguard.model.pytorch.misspellings import HOLDERS, SETTERS
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.pytorch.values import as_plain
+from torchguard.model.rules.violation import Violation
 from torchguard.torch_state import private
 
 

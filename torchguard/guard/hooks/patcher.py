@@ -12,7 +12,7 @@ import wrapt
 
 from torchguard.guard.attribution import dynamo_frames
 from torchguard.guard.recording.recorder import Recorder
-from torchguard.model.errors import Violation
+from torchguard.model.rules.violation import Violation
 from torchguard.torch_state import private
 from torchguard.torch_state.private import dynamo
 

@@ -14,7 +14,7 @@ from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.policy import Policy
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, DISABLED_BY_BARE_FLAGS, SWITCHES
-from torchguard.model.pytorch.misspellings import slip
+from torchguard.model.pytorch.misspellings import misspelling
 from torchguard.model.pytorch.names import FREEZING_MODULE
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.pytorch.tf32 import LEGACY
@@ -56,7 +56,7 @@ class BackendJudge:
         """An assignment to an attribute of one of torch's modules that is no switch."""
         if callable(value) or isinstance(value, ModuleType):
             return
-        found = slip(module.__name__, name)
+        found = misspelling(module.__name__, name)
         # A name that exists is one that this torch, a vendor or a test has put there.
         if found is None or (found.kind != "function" and name in _names_of(module)):
             return

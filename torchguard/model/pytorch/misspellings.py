@@ -63,22 +63,22 @@ STRAY_WORDS = frozenset(
 )
 
 
-class Slip(NamedTuple):
+class Misspelling(NamedTuple):
     """An assignment that changes no switch."""
 
     kind: Literal["ignored", "refused", "function"]
-    """A "function" is a slip only where the new value cannot be called."""
+    """A "function" is a mistake only where the new value cannot be called."""
     meant: str | None
     """The attribute to assign, or the function to call."""
 
 
-def slip(holder: str, name: str) -> Slip | None:
+def misspelling(holder: str, name: str) -> Misspelling | None:
     """What is wrong with assigning `name` on `holder`, if anything is known to be."""
     path = f"{holder}.{name}"
     if path in SETTERS:
-        return Slip("function", path)
+        return Misspelling("function", path)
     if holder in _OPEN_HOLDERS:
-        return Slip("ignored", _meant(holder, name)) if name in STRAY_WORDS else None
+        return Misspelling("ignored", _meant(holder, name)) if name in STRAY_WORDS else None
     if holder not in HOLDERS or path in BY_ATTRIBUTE or name in HOLDERS[holder]:
         return None
     if name.startswith("_") or name != name.lower():
@@ -89,8 +89,8 @@ def slip(holder: str, name: str) -> Slip | None:
         meant = _meant(holder, name)
         # Vendors add their back ends to torch.backends itself.
         if meant is None and holder != B:
-            return Slip(_fate(holder), None)
-    return Slip(_fate(holder), meant) if meant else None
+            return Misspelling(_fate(holder), None)
+    return Misspelling(_fate(holder), meant) if meant else None
 
 
 def _fate(holder: str) -> Literal["ignored", "refused"]:

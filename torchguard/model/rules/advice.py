@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from torchguard.model.findings import Advice
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, DISABLED_BY_BARE_FLAGS
-from torchguard.model.pytorch.misspellings import Slip
+from torchguard.model.pytorch.misspellings import Misspelling
 from torchguard.model.pytorch.switch import Switch
 from torchguard.model.pytorch.tf32 import CUDNN, SUCCESSORS
 
@@ -70,17 +70,17 @@ def partial_seed(seed: str, *, every_gpu: bool) -> Advice:
     )
 
 
-def unknown_flag(path: str, slip: Slip, value: str) -> Advice:
+def unknown_flag(path: str, found: Misspelling, value: str) -> Advice:
     message = {
         "ignored": f"Assigning {path} does nothing: torch has no such switch",
         "refused": f"Assigning {path} raises AttributeError: torch has no such switch",
         "function": f"Assigning {path} changes no setting: it replaces the function",
-    }[slip.kind]
-    if slip.meant is None:
+    }[found.kind]
+    if found.meant is None:
         return Advice(message, "Remove the line, or guard it with hasattr if another torch has it")
     # `torch.seed` takes no argument.
-    function = slip.meant.replace(".seed", ".manual_seed")
-    line = f"{slip.meant} = {value}" if slip.meant in BY_ATTRIBUTE else f"{function}({value})"
+    function = found.meant.replace(".seed", ".manual_seed")
+    line = f"{found.meant} = {value}" if found.meant in BY_ATTRIBUTE else f"{function}({value})"
     return Advice(message, f'Did you mean "{line}"?')
 
 
