@@ -10,7 +10,9 @@ OLDEST_MYPY := $(abspath $(VENV))/mypy-1.15
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
+# The tests start hundreds of interpreters, which may be set to write no bytecode themselves.
 test: $(READY)
+	$(BIN)/python -m compileall -q torchguard mypy_plugin
 	$(BIN)/python -m pytest -n 2 --ignore tests/frameworks
 
 test-oldest-mypy: $(READY) $(OLDEST_MYPY)
