@@ -18,6 +18,7 @@ from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest
 from torchguard.model.record import Right
+from torchguard.model.verdict import Verdict
 
 _STACK_LIMIT = 64
 _SCOPE_REACH = 16
@@ -95,6 +96,10 @@ class Author:
             if role := site.role(spellings, is_writer=depth == 0):
                 return role
         return None
+
+    def verdict(self, spellings: Spellings) -> Verdict:
+        """Whether the call will be undone. Ask while the call is being made."""
+        return Verdict.RESTORED if self.role(spellings) else Verdict.BARE
 
     def calling_user(self) -> Place | None:
         return next((site.place for site in self.callers if not site.is_installed), None)
