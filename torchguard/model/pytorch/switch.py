@@ -1,9 +1,9 @@
 """What a switch is, and which values it takes."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, TypeAlias
 
+from torchguard.model.caching import computed_once
 from torchguard.model.errors import nearest
 
 Value: TypeAlias = bool | int | str | tuple[bool, bool] | None
@@ -41,7 +41,7 @@ class Switch:
     """Other switches whose value a write to this one can change."""
     freezable: bool = False
 
-    @cached_property
+    @computed_once
     def spelling(self) -> str:
         """How users know it: the attribute, or else the usual setter."""
         return self.attribute or self.setters[0]
