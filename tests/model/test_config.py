@@ -69,6 +69,7 @@ def test_a_file_as_people_save_it(load, encoding, newline):
         ('owners = ["setup.py"]', "is not like"),
         ("exclude = [1]", "exclude: expected a list of strings"),
         ('exclude = ["!"]', "exclude: "),
+        ('exclude = ["[z-a]"]', "exclude: invalid pattern in ['[z-a]']: bad character range"),
         ("per-file-ignores = []", "expected a table"),
         ('per-file-ignores = { "a" = ["partial-sed"] }', 'did you mean "partial-seed"?'),
         ("flags = { cudnn_benchmrk = true }", 'did you mean "cudnn_benchmark"?'),

@@ -5,25 +5,40 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from torchguard.model.rules.violation import Violation
+from torchguard.model.signals import held
+from torchguard.model.unpatched import os
 
 
 def tell_user(text: str) -> None:
     # Not `warnings.warn`: a filter could turn that into an exception in a correct program.
-    with suppress(Exception):
-        sys.stderr.write(f"torchguard: {text}\n")
-        sys.stderr.flush()
+    line, stream = f"torchguard: {text}\n", sys.stderr
+    with held, suppress(Exception):
+        if stream is sys.__stderr__:
+            # Past its buffer, whose lock a fork would hand to the child as it is.
+            data = line.encode(stream.encoding, "backslashreplace")
+            while data:
+                data = data[os.write(stream.fileno(), data) :]
+        else:
+            stream.write(line)
+            stream.flush()
 
 
 class FaultBarrier:
-    """Only a Violation gets through."""
+    """Only a Violation gets through. Signal handlers wait until the end, so they are outside."""
 
     def __init__(self, notice: Callable[[str], None]) -> None:
         self._notice = notice
 
     def __enter__(self) -> None:
-        pass
+        held.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        try:
+            return error is not None and self._absorbs(error)
+        finally:
+            held.__exit__()
+
+    def _absorbs(self, error: BaseException) -> bool:
         if not isinstance(error, Exception) or isinstance(error, Violation):
             return False
         with suppress(Exception):

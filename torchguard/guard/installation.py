@@ -1,6 +1,6 @@
 """Connects hooks to judges, once torch is loaded."""
 
-import time
+import difflib  # noqa: F401  # For `nearest`. No hook may import: a fork could keep the lock.
 from functools import partial
 
 import torch
@@ -19,6 +19,7 @@ from torchguard.guard.policy import Policy
 from torchguard.guard.recording.changes import ChangeLog
 from torchguard.model.errors import ConfigError
 from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.unpatched import time
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.flags import pin

@@ -1,6 +1,5 @@
 """What happens once a judge has found a mistake: waive it, warn about it or block it."""
 
-import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ from torchguard.model.record import Found
 from torchguard.model.rules.registry import RULES
 from torchguard.model.rules.violation import Violation
 from torchguard.model.rules.waivers import waived
+from torchguard.model.unpatched import os
 
 if TYPE_CHECKING:
     from torchguard.guard.attribution.authors import Author

@@ -1,6 +1,6 @@
 """The ``[tool.torchguard]`` settings, and the questions that they answer."""
 
-import os
+import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.rules.registry import RULES
+from torchguard.model.unpatched import os
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -91,4 +92,7 @@ def compile_patterns(patterns: tuple[str, ...]) -> "GitIgnoreSpec":
     """Raises ValueError for a pattern that .gitignore syntax does not allow."""
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(patterns)
+    try:
+        return GitIgnoreSpec.from_lines(patterns)
+    except re.error as error:
+        raise ValueError(f"invalid pattern in {list(patterns)}: {error.msg}") from None

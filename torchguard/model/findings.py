@@ -1,8 +1,9 @@
 """The finding: what every surface reports."""
 
-import os
 from dataclasses import asdict, dataclass
 from typing import Any
+
+from torchguard.model.unpatched import os
 
 JSON_VERSION = 1
 

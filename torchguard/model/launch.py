@@ -1,8 +1,9 @@
 """What the job's launcher tells a process through its environment."""
 
-import os
 from dataclasses import dataclass
 from pathlib import PurePath
+
+from torchguard.model.unpatched import os
 
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0

@@ -4,10 +4,10 @@ Paths are absolute and times are seconds since the epoch. Readers ignore events 
 do not know, so only a change of meaning needs a new VERSION.
 """
 
-import os
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
 from torchguard.model.pytorch.switch import Value
+from torchguard.model.unpatched import os
 
 VERSION = 1
 SUFFIX = ".jsonl"

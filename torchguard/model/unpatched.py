@@ -7,17 +7,22 @@ Mocks, freezegun and pyfakefs patch modules, so these are copies that are no mod
 
 import builtins
 import json
+import linecache
 import os
+import sys
 import time
+import tokenize  # noqa: F401  # `decode_source` would import it, inside a hook.
 from functools import partial
 from importlib.machinery import BuiltinImporter
-from importlib.util import module_from_spec, spec_from_loader
+from importlib.util import decode_source, module_from_spec, spec_from_loader
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["json", "open", "os", "time"]
+__all__ = ["json", "open", "os", "source_lines", "time"]
 
 _CALL_EACH_OTHER = {"os", "genericpath", "posixpath", "ntpath", "json"}
+_COARSE_CLOCK = 5
+"""Linux's CLOCK_REALTIME_COARSE, which time-machine leaves alone."""
 _copies: dict[str, SimpleNamespace] = {}
 
 
@@ -48,9 +53,25 @@ def _clocks() -> Any:
     clocks = SimpleNamespace(**vars(module))
     # time-machine replaces the C code of the other clocks.
     elapsed = clocks.monotonic = module.perf_counter
-    origin = module.time() - elapsed()
+    now = module.time()
+    if sys.platform == "linux" and abs(now - (coarse := module.clock_gettime(_COARSE_CLOCK))) > 1:
+        now = coarse
+    origin = now - elapsed()
     clocks.time = lambda: origin + elapsed()
     return clocks
+
+
+def source_lines(filename: str, module_globals: dict[str, Any] | None = None) -> list[str]:
+    """As `linecache.getlines`, which is left only the likes of notebook cells and zip files."""
+    if len(linecache.cache.get(filename, ())) > 1 or not os.path.isfile(filename):
+        return linecache.getlines(filename, module_globals)
+    try:
+        with open(filename, "rb") as file:
+            text = decode_source(file.read())
+    except (OSError, SyntaxError, ValueError):
+        return []
+    # Not `splitlines`, which also splits at a form feed.
+    return [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
 
 
 if TYPE_CHECKING:

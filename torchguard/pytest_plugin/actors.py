@@ -1,7 +1,6 @@
 """What to call a test, a fixture or a module in a finding, and where its own line is."""
 
 import inspect
-import linecache
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import pytest
 
 from torchguard.guard.testing.turns import Actor
 from torchguard.model.findings import Place
+from torchguard.model.unpatched import source_lines
 
 _WRAPPED_SETUPS = {
     "unittest_setUpClass_fixture": ("setUpClass",),
@@ -51,7 +51,7 @@ def _definition(function: Any) -> Place | None:
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None:
         return None
-    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
+    lines = source_lines(code.co_filename)[code.co_firstlineno - 1 :]
     starts = (n for n, line in enumerate(lines) if line.lstrip().startswith(("def ", "async def ")))
     is_decorated = bool(lines) and lines[0].lstrip().startswith("@")
     return Place(code.co_filename, code.co_firstlineno + (next(starts, 0) if is_decorated else 0))

@@ -1,7 +1,5 @@
 """The section at the end of pytest's output, and the exit status. Under xdist, of all workers."""
 
-import json
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +8,7 @@ import pytest
 from torchguard.guard.testing.suite import Suite
 from torchguard.model.findings import Place
 from torchguard.model.record import Found
+from torchguard.model.unpatched import json
 from torchguard.report.counts import counted
 from torchguard.report.printable import printable
 
@@ -20,7 +19,7 @@ _MESSAGES_PER_PLACE = 5
 class LeakSummary:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
-        self._began = time.time()
+        self._earlier = {found["id"] for found in suite.policy.recorder.findings()}
         self._findings: dict[tuple[str, int, str], dict[str, Found]] = {}
         """The lines to show, each once: every worker collects, and finds, the same."""
         self._leaks: set[tuple[object, ...]] = set()
@@ -34,7 +33,7 @@ class LeakSummary:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         recorded = self._suite.policy.recorder.findings()
-        others = (f for f in recorded if f["rule"] != _LEAK and f["time"] >= self._began)
+        others = (f for f in recorded if f["rule"] != _LEAK and f["id"] not in self._earlier)
         leaks = self._suite.leaks
         own = ([*leaks.values(), *others], list(leaks), self._suite.finder is not None)
         self._add(*own)

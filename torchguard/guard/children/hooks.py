@@ -2,7 +2,6 @@
 
 import multiprocessing.spawn
 import multiprocessing.util
-import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -17,6 +16,7 @@ import torch
 from torchguard.guard import VARIABLE
 from torchguard.guard.faults import FaultBarrier
 from torchguard.guard.inheritance import Inheritance
+from torchguard.model.unpatched import os
 
 _ENV_POSITION = 7
 """Of `env` among the arguments of ``Popen._execute_child``, counting `self`."""

@@ -1,7 +1,6 @@
 """`spawn-resets-flags`. The parent knows the line and the values; the child knows the outcome."""
 
 import sys
-import time
 from functools import partial
 from multiprocessing.process import BaseProcess
 
@@ -19,6 +18,7 @@ from torchguard.model import record
 from torchguard.model.findings import Advice, Place
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.unpatched import time
 from torchguard.torch_state import access
 
 RULE = "spawn-resets-flags"

@@ -4,7 +4,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial, update_wrapper
+from functools import lru_cache, partial, update_wrapper
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, TypeAlias, cast
 
@@ -12,7 +12,9 @@ import wrapt
 
 from torchguard.guard.attribution import dynamo_frames
 from torchguard.guard.recording.recorder import Recorder
+from torchguard.model.caching import computed_once
 from torchguard.model.rules.violation import Violation
+from torchguard.model.signals import held
 from torchguard.torch_state import private
 from torchguard.torch_state.private import dynamo
 
@@ -127,31 +129,33 @@ class Patcher:
         judging = self._judging
         if judging.active:
             return function(*args, **kwargs)
-        judging.active = True
-        try:
-            after = None
-            with self.surviving_faults:
-                after = hook(dynamo_frames.as_written(sys._getframe(1), args), args, kwargs)
-            result = function(*args, **kwargs)
-            if after is not None:
+        # No handler comes between a write and its record, and a handler's own writes are judged.
+        with held:
+            judging.active = True
+            try:
+                after = None
                 with self.surviving_faults:
-                    after()
-            return result
-        except Violation as violation:
-            if dynamo_frames.is_being_traced(sys._getframe(1)):
-                # Dynamo would disguise it. Outside the graph, the same call raises it plainly.
-                dynamo.break_graph(str(violation))
-            # The traceback should end near the author's line, not deep inside the guard.
-            violation.__traceback__ = None
-            raise
-        finally:
-            judging.active = False
+                    after = hook(dynamo_frames.as_written(sys._getframe(1), args), args, kwargs)
+                result = function(*args, **kwargs)
+                if after is not None:
+                    with self.surviving_faults:
+                        after()
+                return result
+            except Violation as violation:
+                if dynamo_frames.is_being_traced(sys._getframe(1)):
+                    # Dynamo would disguise it. Outside the graph, the same call raises it plainly.
+                    dynamo.break_graph(str(violation))
+                # The traceback should end near the author's line, not deep inside the guard.
+                violation.__traceback__ = None
+                raise
+            finally:
+                judging.active = False
 
     def _note_assignment(self, name: str) -> None:
         with self.surviving_faults:
             dynamo_frames.note_assignment(name)
 
-    @cached_property
+    @computed_once
     def _imported_early(self) -> dict[int, list[tuple[dict[str, Any], str]]]:
         """Where modules hold functions that they imported before the guard, by their ids.
 

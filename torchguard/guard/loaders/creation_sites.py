@@ -1,6 +1,5 @@
 """Remembers which line made a loader or sampler, without touching the object or keeping it."""
 
-import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from torchguard.model import record
 from torchguard.model.findings import Advice, Place
 from torchguard.model.launch import launcher_job
 from torchguard.model.rules.waivers import waived
+from torchguard.model.unpatched import os
 from torchguard.torch_state.fingerprints import digest
 from torchguard.torch_state.ranks import peer_rank
 

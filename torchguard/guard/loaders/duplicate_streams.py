@@ -1,6 +1,5 @@
 """`duplicate-stream`: picks the epochs to watch. The report compares what their workers drew."""
 
-import os
 import threading
 import weakref
 from collections import Counter
@@ -22,6 +21,7 @@ from torchguard.guard.policy import Policy
 from torchguard.guard.recording.recorder import Tallied
 from torchguard.model import record
 from torchguard.model.findings import Place
+from torchguard.model.unpatched import os
 from torchguard.torch_state.private import loaders as private
 from torchguard.torch_state.ranks import peer_rank
 

@@ -1,6 +1,5 @@
 """Watches the first batches of an epoch where they are made, and records what they draw from."""
 
-import time
 import weakref
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +10,7 @@ from torch.utils.data import IterableDataset
 from torchguard.guard.loaders.draws import Move, Stream, global_streams, held_streams
 from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model import record
+from torchguard.model.unpatched import time
 from torchguard.torch_state.fingerprints import digest
 
 _WATCHED_BATCHES = 8

@@ -1,6 +1,5 @@
 """Samplers: `missing-generator` and `missing-set-epoch`."""
 
-import os
 import weakref
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +17,7 @@ from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice
 from torchguard.model.rules import advice
 from torchguard.model.rules.waivers import waived
+from torchguard.model.unpatched import os
 
 _ROUTES_KEPT = 8
 

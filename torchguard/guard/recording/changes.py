@@ -1,7 +1,6 @@
 """Puts changes and seeds on record, those too that no hook saw."""
 
 import threading
-import time
 from collections.abc import Iterable
 
 from torchguard.guard.recording.events import stamp
@@ -11,6 +10,7 @@ from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
 from torchguard.model.pytorch.names import SWITCH_SCOPES
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
+from torchguard.model.unpatched import time
 from torchguard.torch_state import access, generators
 from torchguard.torch_state.provenance import NOWHERE, PROVENANCE, UNKNOWN
 from torchguard.torch_state.ranks import loader_worker

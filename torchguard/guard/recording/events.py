@@ -1,11 +1,11 @@
 """The parts that events share, and a finding as it is recorded and as the user is told of it."""
 
-import time
 from collections.abc import Iterable
 from typing import TypedDict
 
 from torchguard.model import record
 from torchguard.model.findings import Advice, Place
+from torchguard.model.unpatched import time
 
 
 class Stamp(TypedDict):

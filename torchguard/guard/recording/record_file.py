@@ -1,11 +1,10 @@
 """One process's file of events, on a disk that may fill up or lose it."""
 
-import json
-import os
 from collections.abc import Callable
 from contextlib import suppress
 
 from torchguard.model.record import Event
+from torchguard.model.unpatched import json, open, os
 
 
 class RecordFile:

@@ -1,17 +1,18 @@
 """Writes this process's record, so that whatever ends the process, nothing is lost."""
 
 import atexit
-import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 
 from torchguard.guard.faults import FaultBarrier, tell_user
 from torchguard.guard.recording.record_file import RecordFile
 from torchguard.model import record
 from torchguard.model.launch import launcher_rank
+from torchguard.model.signals import relay_handlers
+from torchguard.model.unpatched import os, time
 from torchguard.model.version import __version__
 
 _EXACT_UP_TO = 64
@@ -26,6 +27,7 @@ class Tallied:
     count: int = 1
     undone: int = 0
     written: tuple[int, int] = (1, 0)
+    process: int = field(default_factory=os.getpid)
 
 
 class Recorder:
@@ -45,9 +47,10 @@ class Recorder:
 
     def open(self) -> None:
         self._is_open = True
+        relay_handlers()
         atexit.register(self.close)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._begin_child)
+            os.register_at_fork(after_in_child=self._notice_fork)
         self._append([])
 
     def write(self, event: record.Guarding | record.Notice | record.FinalState) -> None:
@@ -62,7 +65,7 @@ class Recorder:
                 entry.count += 1
                 self._write_tally_if_due(entry)
             else:
-                entry = Tallied(describe(len(self._entries)))
+                entry = Tallied(describe(next(self._ids)))
                 self._append([entry.event])
                 self._entries[key] = entry
         for watcher in self._watchers:
@@ -79,7 +82,7 @@ class Recorder:
         with self._lock:
             return [
                 entry.event
-                for entry in self._entries.values()
+                for entry in list(self._entries.values())
                 if entry.event["event"] == "finding"
                 and not (entry.event["droppable"] and entry.undone >= entry.count)
             ]
@@ -97,7 +100,7 @@ class Recorder:
         with self._lock:
             entry.undone += 1
             # A forked child can undo what only its parent's file knows of.
-            if entry.event["time"] >= self._start["time"]:
+            if entry.process == self._process:
                 self._write_tally_if_due(entry)
 
     def notice(self, message: str, topic: str = "") -> None:
@@ -124,7 +127,15 @@ class Recorder:
             if events or (not was_closed and (self._file.was_begun or self._entries)):
                 self._append([*events, {"event": "end", "time": time.time()}])
 
-    def _begin_child(self) -> None:
+    @property
+    def _lock(self) -> "threading.RLock":
+        # The program's own steps after a fork may come before ours, and a fork in C runs none.
+        self._notice_fork()
+        return self._process_lock
+
+    def _notice_fork(self) -> None:
+        if self._process == os.getpid():
+            return
         self._begin_process()
         for step in self._fork_steps:
             with self.surviving_faults:
@@ -132,7 +143,8 @@ class Recorder:
 
     def _begin_process(self) -> None:
         # After a fork, another thread of the parent may hold the old lock for ever.
-        self._lock = threading.RLock()
+        self._process, self._process_lock = os.getpid(), threading.RLock()
+        self._ids = count()
         self._entries: dict[Hashable, Tallied] = {}
         self._is_closed = False
         self._start = _start_event(self._run, self._mode, self.rank)
@@ -149,10 +161,11 @@ class Recorder:
             self._append([_tally(entry)])
 
     def _stale_tallies(self) -> Iterator[record.Tally]:
-        return (_tally(e) for e in self._entries.values() if e.written != (e.count, e.undone))
+        entries = list(self._entries.values())
+        return (_tally(e) for e in entries if e.written != (e.count, e.undone))
 
     def _history(self) -> list[record.Event]:
-        entries = self._entries.values()
+        entries = list(self._entries.values())  # A finalizer may add one at any time.
         tallies = [_tally(entry) for entry in entries if (entry.count, entry.undone) != (1, 0)]
         return [self._start, *self._facts, *(entry.event for entry in entries), *tallies]
 

@@ -1,8 +1,6 @@
 """Which run a process belongs to. Ranks agree on it without talking to each other."""
 
 import hashlib
-import os
-import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,6 +8,7 @@ from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.model import record
 from torchguard.model.launch import Job, launcher_job, launcher_rank
+from torchguard.model.unpatched import open, os, time
 
 _GATHERING_SECONDS = 600
 """A rank that comes this long after the last one belongs to the next job."""
@@ -36,7 +35,8 @@ def _run_and_job(folder: str, parent: Inheritance) -> tuple[str, str]:
     if parent.run and (name == parent.job or not spans_parents):
         return parent.run, parent.job
     if job is None:
-        return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}", ""
+        now = time.strftime("%Y%m%d-%H%M%S", time.localtime(time.time()))
+        return f"{now}-{os.urandom(3).hex()}", ""
     return _take_rank_slot(folder, name) if job.may_recur else name, name
 
 

@@ -1,6 +1,5 @@
 """Finds what a period left changed and who wrote it, and puts it back."""
 
-import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -15,6 +14,7 @@ from torchguard.model.record import Found
 from torchguard.model.rules import advice
 from torchguard.model.rules.ignores import inline_ignores
 from torchguard.model.undo import Undo
+from torchguard.model.unpatched import source_lines
 from torchguard.torch_state import access, precision, snapshots
 from torchguard.torch_state.choices import CHOICES
 
@@ -102,7 +102,7 @@ class LeakFinder:
         if write.author or write.stays:
             return write.stays
         place = write.actor.place()
-        ignored = inline_ignores("".join(linecache.getlines(place.path))).get(place.line, ())
+        ignored = inline_ignores("".join(source_lines(place.path))).get(place.line, ())
         return RULE in ignored or RULE not in self._policy.config.rules_for(place.path)
 
     def _restore(self, group: Group, saved: _Saved, staying: list[Write]) -> None:
@@ -130,7 +130,7 @@ class LeakFinder:
         else:
             words = Advice(f"{words.message}; no hook saw the write", words.fix)
             place = actor.place()
-            source = linecache.getline(place.path, place.line).strip()
+            source = "".join(source_lines(place.path)[place.line - 1 : place.line]).strip()
             found = self._policy.with_worker_and_test(
                 found_at(RULE, words, place, source), actor.test
             )
