@@ -33,7 +33,8 @@ class Noisy(Dataset):
         x = torch.rand(16) + index / 128
         return x, x.sum(0, keepdim=True)
 
-class Preempted(TimeoutError):
+# No OSError: unguarded, torch itself swallows some of those while it seeds.
+class Preempted(Exception):
     pass
 
 def preempt(*_):

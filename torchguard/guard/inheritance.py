@@ -1,7 +1,5 @@
 """What a guarded process hands down to the interpreters that it starts."""
 
-import json
-import os
 from dataclasses import asdict, dataclass, field, replace
 from typing import TypedDict
 
@@ -9,6 +7,7 @@ from torchguard.guard import FROM_SPAWNER, VARIABLE
 from torchguard.model.config import Mode
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import Found
+from torchguard.model.unpatched import json, os
 
 
 class Reset(TypedDict):

@@ -1,6 +1,5 @@
 """Who gave each switch its value, and who seeded: told by the API, and by the guard if it runs."""
 
-import os
 import sys
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import overlapping
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
+from torchguard.model.unpatched import os
 from torchguard.torch_state import access
 
 NOWHERE = Place("", 0)

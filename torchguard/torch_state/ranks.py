@@ -1,10 +1,9 @@
 """Which of a job's processes this is."""
 
-import os
-
 import torch
 
 from torchguard.model.launch import launcher_rank
+from torchguard.model.unpatched import os
 
 
 def rank() -> int | None:

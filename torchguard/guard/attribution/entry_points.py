@@ -1,12 +1,13 @@
 """Which module is the program, and which is only the tool that launched it."""
 
-import os
 import re
 import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import PurePath
 from typing import Any, NamedTuple
+
+from torchguard.model.unpatched import os
 
 MAIN_NAMES = ("__main__", "__mp_main__")
 PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})

@@ -1,7 +1,6 @@
 """Whose code a frame runs."""
 
 import enum
-import os
 from functools import lru_cache
 from types import FrameType
 
@@ -11,6 +10,7 @@ import wrapt
 from torchguard.guard.attribution.entry_points import PACKAGE_FOLDERS, is_starter
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_SETTER
 from torchguard.model.pytorch.names import CUDA_SEEDERS, FREEZE, GLOBAL_SEEDERS
+from torchguard.model.unpatched import os
 from torchguard.torch_state import private
 from torchguard.torch_state.provenance import PACKAGE_FOLDER
 

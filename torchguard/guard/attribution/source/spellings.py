@@ -3,10 +3,11 @@
 import ast
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
 from torchguard.guard.attribution.source.names import definitions, last_name, qualify
+from torchguard.model.caching import computed_once
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, overlapping
 from torchguard.model.pytorch.names import STREAM_RESTORERS, STREAM_SCOPES, SWITCH_SCOPES
 from torchguard.model.pytorch.switch import Switch
@@ -24,7 +25,7 @@ class Spellings:
     """Those of torch's and torchguard's contexts that put it back."""
     keywords: frozenset[str] = frozenset()
 
-    @cached_property
+    @computed_once
     def last_names(self) -> frozenset[str]:
         return frozenset(name.rpartition(".")[2] for name in self.attributes | self.functions)
 
