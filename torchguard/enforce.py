@@ -6,6 +6,6 @@ __all__: list[str] = []
 
 # Loading the guard could set off a pass over all of torch's objects.
 with _collector_paused():
-    from torchguard.guard.startup import start as _start
+    from torchguard.guard.startup import enforce as _enforce
 
-    _start(enforced=True)
+    _enforce()

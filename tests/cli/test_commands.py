@@ -95,7 +95,7 @@ def test_explain(cli, rule):
     ("data", "expected_status", "verdict"),
     [
         (process(), 0, "No findings."),
-        (process(b"?\n"), 0, "No findings in the lines that could be read."),
+        (process(b"?\n"), 2, "No findings in the lines that could be read."),
         (lines(start(), END), 0, "Nothing was checked."),
         (lines(start(), {"event": "notice", "message": "No hooks"}), 2, "Nothing was checked."),
     ],

@@ -1,6 +1,7 @@
 """`torchguard run`."""
 
 import fcntl
+import json
 import os
 import signal
 import subprocess
@@ -139,3 +140,17 @@ def test_on_a_terminal_each_interrupt_arrives_once(project):
         assert process.wait() == 0
     os.close(keyboard)
     os.close(terminal)
+
+
+def test_a_baseline_hides_what_it_lists_while_the_job_runs_too(fresh, project):
+    entry = {"path": "lib.py", "rule": "unscoped-flag", "source": "cudnn.benchmark = True"}
+    known = json.dumps({"version": 1, "findings": [entry | {"count": 1}]})
+    files = {"lib.py": MEDDLER, "known.json": known}
+    command = ("torchguard", "run", "--baseline", "known.json", "--", "python", "main.py")
+    outcome = fresh("import lib\nlib.go()", files, command=command).check()
+    assert "0 new, 1 known" in outcome.stderr and "[unscoped-flag]" not in outcome.stderr
+    files["known.json"] = known.replace("True", "False")
+    outcome = fresh("import lib\nlib.go()", files, command=command).check(status=1)
+    assert outcome.stderr.count("[unscoped-flag]") == 2
+    done = project.run("torchguard", "run", "--baseline", "missing.json", "--", "touch", "started")
+    assert done.returncode == 2 and not (project.root / "started").exists()

@@ -30,8 +30,8 @@ def publish(report: Report, options: argparse.Namespace) -> ExitStatus:
         return ExitStatus.FAILED
     if report.findings:
         return ExitStatus.FINDINGS
-    # A guard that could not start must not pass a CI job.
-    return ExitStatus.FAILED if report.guard_failed else ExitStatus.CLEAN
+    # A run that may have lost a finding must not pass a CI job.
+    return ExitStatus.FAILED if report.may_lack_findings else ExitStatus.CLEAN
 
 
 def _known_format(name: str) -> str:

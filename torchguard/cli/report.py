@@ -2,15 +2,15 @@
 
 import argparse
 import os
-from pathlib import PurePath
+from dataclasses import replace
 
-from torchguard.cli.baselines import add_baseline_arguments, against_baselines, chosen_baselines
+from torchguard.cli.baselines import add_baseline_arguments, chosen_baselines, run_against_baselines
 from torchguard.cli.formats import add_output_arguments, publish
 from torchguard.model.record import FOLDER_VARIABLE, records_folder
+from torchguard.records import marks
 from torchguard.records.runs import latest_run
-from torchguard.report.baseline import Coverage
 from torchguard.report.merging import read_runs
-from torchguard.report.result import Run
+from torchguard.report.result import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,19 +32,16 @@ def run(options: argparse.Namespace) -> int:
     baselines = chosen_baselines(options)
     folders = [*options.folders, *trailing] or [records_folder()]
     report = read_runs([latest_run(folder) for folder in folders])
-    if baselines and report.run:
-        report = against_baselines(report, baselines, _coverage(report.run), options)
-    return publish(report, options)
+    report = _with_later_programs(report, folders)
+    return publish(run_against_baselines(report, baselines, options), options)
 
 
-def _coverage(merged: Run) -> Coverage:
-    is_whole = merged.guarded and not (merged.unfinished or merged.damaged_count)
-    runs = [read_runs([f]).run for f in merged.folders] if merged.folders[1:] else [merged]
-    programs = sorted({_program(run) for run in runs})
-    return Coverage(lambda path, rule: is_whole, ", ".join(programs))
-
-
-def _program(run: Run | None) -> str:
-    """A name that is the same on any machine, and for ``pytest`` as for ``python -m pytest``."""
-    script = PurePath(run.launch.argv[0] if run and run.launch and run.launch.argv else "")
-    return (script.parent.name if script.name == "__main__.py" else script.name) or "python"
+def _with_later_programs(report: Report, folders: list[str]) -> Report:
+    """Say so if the program that ran last is not the one that is shown."""
+    causes = {cause for folder in folders for cause in marks.subjects(folder, "unrecorded")}
+    if not (run := report.run):
+        return report
+    if marks.NO_ROOM in causes:
+        lost = "A process could record nothing, so this may be an earlier run"
+        run = replace(run, losses=(*run.losses, lost))
+    return replace(report, run=replace(run, is_outdated=marks.UNGUARDED in causes))

@@ -1,6 +1,7 @@
 """``torchguard run``."""
 
 import argparse
+import json
 import os
 import sys
 import tempfile
@@ -8,25 +9,37 @@ from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from typing import IO
 
+from torchguard.cli.baselines import chosen_baselines, run_against_baselines
 from torchguard.cli.formats import publish
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
-from torchguard.guard import ROLL_VARIABLE, UNGUARDED, VARIABLE, boot
+from torchguard.guard import KNOWN_VARIABLE, ROLL_VARIABLE, UNGUARDED, UNWRITTEN, VARIABLE, boot
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.run_ids import join_run
 from torchguard.model.config_file import MODE_VARIABLE, find_config, mode_from_environment
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
 from torchguard.model.launch import has_pth_file
+from torchguard.model.record import records_folder
+from torchguard.records import marks
 from torchguard.records.runs import record_files
+from torchguard.report.baseline import Baseline
 from torchguard.report.merging import read_runs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--mode {warn,block}] -- COMMAND ..."
+    parser.usage = "%(prog)s [-h] [--mode {warn,block}] [--baseline FILE] -- COMMAND ..."
     parser.add_argument(
         "--mode", choices=("warn", "block"), help=f"default: ${MODE_VARIABLE}, or warn"
     )
+    parser.add_argument(
+        "--baseline",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="report only what no FILE lists; may be repeated",
+    )
+    parser.set_defaults(update_baseline=False, format="text", output=None)
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run")
 
 
@@ -35,19 +48,21 @@ def run(options: argparse.Namespace) -> int:
     if not command:
         raise ToolError("name a command to run, as in: torchguard run -- python train.py")
     _check_settings(command)
+    baselines = chosen_baselines(options)
     mode = options.mode or mode_from_environment() or "warn"
     if mode == "off":
         handed_down = Inheritance(mode=mode)
     else:
         handed_down = replace(join_run(Inheritance()), mode=mode)
-    with _open_roll() as roll:
-        status = supervise(command, _environment(handed_down, roll.name))
+    with _scratch_file() as roll, _scratch_file(_known_lines(baselines)) as known:
+        status = supervise(command, _environment(handed_down, roll.name, known.name))
         signatures = os.fsdecode(roll.read()).splitlines()
     if mode == "off":
+        marks.set_unrecorded(records_folder(), True)
         complain(f"{MODE_VARIABLE} is off, so nothing was guarded")
         return end_like(status)
     try:
-        outcome = _report(handed_down, signatures)
+        outcome = _report(handed_down, signatures, status, baselines, options)
     except ToolError as error:
         complain(f"{'warning' if status else 'error'}: {error}")
         outcome = ExitStatus.FAILED
@@ -60,18 +75,25 @@ def _check_settings(command: list[str]) -> None:
         find_config(os.path.dirname(script))
 
 
-def _open_roll() -> IO[bytes]:
+def _known_lines(baselines: list[Baseline]) -> bytes:
+    return json.dumps([line for baseline in baselines for line in baseline.lines()]).encode()
+
+
+def _scratch_file(content: bytes = b"") -> IO[bytes]:
     with suppress(OSError):
-        return tempfile.NamedTemporaryFile(prefix="torchguard-")
+        file = tempfile.NamedTemporaryFile(prefix="torchguard-", buffering=0)  # noqa: SIM115
+        file.write(content)
+        return file
     # A full disk must not keep the job from running.
     return open(os.devnull, "rb")
 
 
-def _environment(handed_down: Inheritance, roll: str) -> dict[str, str]:
+def _environment(handed_down: Inheritance, roll: str, known: str) -> dict[str, str]:
     variables = {
         **os.environ,
         VARIABLE: handed_down.to_text(),
         ROLL_VARIABLE: roll,
+        KNOWN_VARIABLE: known,
         MODE_VARIABLE: str(handed_down.mode),
     }
     if not has_pth_file():
@@ -82,15 +104,31 @@ def _environment(handed_down: Inheritance, roll: str) -> dict[str, str]:
     return variables
 
 
-def _report(ours: Inheritance, signatures: list[str]) -> ExitStatus:
+def _report(
+    ours: Inheritance,
+    signatures: list[str],
+    status: int,
+    baselines: list[Baseline],
+    options: argparse.Namespace,
+) -> ExitStatus:
     """Raises ToolError where a clean result would claim more than is known."""
     names = dict.fromkeys([ours.run, *filter(None, signatures)])
     folders = [os.path.join(ours.folder, name) for name in names]
     outcome = ExitStatus.CLEAN
-    if runs := [run for run in folders if os.path.isdir(run) and any(record_files(run))]:
+    runs = [run for run in folders if os.path.isdir(run) and any(record_files(run))]
+    if UNWRITTEN not in signatures:
+        marks.set_unrecorded(ours.folder, not runs)
+    if runs:
+        marks.leave(runs[0], "status", status)
+        if UNGUARDED in signatures:
+            marks.leave(runs[0], "unguarded", "command")
+        report = read_runs(runs)
+        if UNWRITTEN in signatures and report.run:
+            losses = report.run.losses or ("Part of the record could not be written",)
+            report = replace(report, run=replace(report.run, losses=losses))
         # Standard output belongs to the command.
         with redirect_stdout(sys.stderr):
-            outcome = publish(read_runs(runs), argparse.Namespace(format="text", output=None))
+            outcome = publish(run_against_baselines(report, baselines, options), options)
     if UNGUARDED in signatures and outcome is not ExitStatus.FINDINGS:
         raise ToolError(
             "the guard could not start in every process, so this run is not known clean"

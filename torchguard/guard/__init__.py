@@ -14,6 +14,12 @@ ROLL_VARIABLE = "TORCHGUARD_ROLL"
 UNGUARDED = "!"
 """Signed in place of a run by a process whose guard could not start."""
 
+UNWRITTEN = "?"
+"""Signed by a process that could write neither its record nor a mark that says so."""
+
+KNOWN_VARIABLE = "TORCHGUARD_KNOWN"
+"""A file in which `torchguard run` lists the lines of its baselines."""
+
 FROM_SPAWNER: dict[int, str] = {}
 """Takes the variable's place in the process with this id, and not in its forks."""
 

@@ -36,7 +36,8 @@ class Inheritance:
     job: str = ""
     """The launcher's job that `run` was derived from, if any."""
     mode: Mode | None = None
-    enforced: bool = False
+    enforced_at: tuple[str, int] | None = None
+    """The line that imported `enforce`. It binds only the children that run the same program."""
     in_test_run: bool = False
     pinned: dict[str, Value] = field(default_factory=dict)
     scoped: dict[str, Value] = field(default_factory=dict)

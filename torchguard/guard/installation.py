@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from torchguard.guard import children
+from torchguard.guard import children, notebooks
 from torchguard.guard.hooks import seeds as seed_hooks
 from torchguard.guard.hooks import switches as switch_hooks
 from torchguard.guard.hooks.patcher import Patcher
@@ -51,6 +51,7 @@ def _install_hooks(policy: Policy) -> None:
     tf32.look()
     CHOICES.listener = ApiListener(policy, writes, seeds.reseeds, tf32)
     recorder.after_fork(seeds.reseeds.forget_places)
+    notebooks.install(policy, seeds.reseeds.forget_places)
     recorder.at_exit(log.close)
     recorder.at_exit(writes.close)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 from torchguard.guard.faults import tell_user
@@ -15,6 +16,7 @@ from torchguard.model.rules.registry import RULES
 from torchguard.model.rules.violation import Violation
 from torchguard.model.rules.waivers import waived
 from torchguard.model.unpatched import os
+from torchguard.records.identity import code_of, portable, resolved
 
 if TYPE_CHECKING:
     from torchguard.guard.attribution.authors import Author
@@ -27,13 +29,16 @@ _OWNERS_RULES = ("unscoped-flag", "import-side-effect", "global-reseed", "leaked
 class Policy:
     config: Config
     mode: Mode
-    enforced: bool
+    enforced_at: Place | None
+    """The line that imported `enforce`."""
     recorder: Recorder
     in_test_run: bool = False
     """Under the pytest plugin, or in a child of it: bare writes and reseeds go through."""
     worker: Callable[[], int | None] = lambda: None
     on_restored: Callable[[Switch, Value, Value], None] = lambda switch, old, new: None
     """These two need torch, so they are set when the hooks are put in place."""
+    known: frozenset[tuple[str, ...]] = frozenset()
+    """The lines of the baselines of `torchguard run`, which are recorded without a warning."""
     _rules_by_path: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def lists(self, author: "Author") -> bool:
@@ -45,7 +50,7 @@ class Policy:
         )
 
     def owns_switches(self, author: "Author") -> bool:
-        bare_writes_ended = self.enforced or self.config.strict
+        bare_writes_ended = self.enforced_at is not None or self.config.strict
         entry_point_may = author.through_helper or not bare_writes_ended
         return (author.is_entry_point and entry_point_may) or self.lists(author)
 
@@ -71,13 +76,19 @@ class Policy:
         blocked = (
             self.mode == "block" and (blocks or RULES[rule].runtime == "block") and not lenient
         )
+        if rule == "unscoped-flag" and author.is_entry_point and self.enforced_at:
+            advice = partial(_naming_enforcer, advice, self.enforced_at)
         entry = self.record(rule, author, advice, blocked=blocked, droppable=undoable and lenient)
-        if blocked or entry.count == 1:
+        if blocked or (entry.count == 1 and not self._is_known(rule, author)):
             text = as_text(rule, _for_author(rule, advice(), author), author.site.place)
             if blocked:
                 raise Violation(text, rule)
             tell_user(f"warning: {text}")
         return entry
+
+    def _is_known(self, rule: str, author: "Author") -> bool:
+        path, code = author.site.place.path, code_of(author.site.text)
+        return bool(self.known) and (resolved(portable(path)), rule, code) in self.known
 
     def waives(self, rule: str, author: "Author") -> bool:
         if rule not in RULES:
@@ -85,7 +96,7 @@ class Policy:
             with self.recorder.surviving_faults:
                 raise LookupError(f"no rule has the id {rule}")
         place = author.site.place
-        if self.in_test_run and _is_seeding_for_tests(rule, author):
+        if self.mode == "off" or (self.in_test_run and _is_seeding_for_tests(rule, author)):
             return True
         if rule in waived.get():
             self.recorder.count(
@@ -134,6 +145,11 @@ class Policy:
 def _is_seeding_for_tests(rule: str, author: "Author") -> bool:
     """Each test may start its stream afresh, whether it seeds itself or a plugin does."""
     return rule == "global-reseed" or (rule == "partial-seed" and author.site.is_test)
+
+
+def _naming_enforcer(advice: Callable[[], Advice], place: Place) -> Advice:
+    words = advice()
+    return Advice(f"{words.message}, since {place} imports torchguard.enforce", words.fix)
 
 
 def _for_author(rule: str, advice: Advice, author: "Author") -> Advice:

@@ -211,6 +211,25 @@ class Notice(TypedDict):
     event: Literal["notice"]
     time: float
     message: str
+    fault: NotRequired[bool]
+    """The guard itself failed, so a finding may have been lost."""
+
+
+class Crash(TypedDict):
+    """An exception that nothing caught has ended the process."""
+
+    event: Literal["crash"]
+    time: float
+    error: str
+    """The name of its class."""
+
+
+class Mended(TypedDict):
+    """The notebook cell behind the finding with this id was changed and run again."""
+
+    event: Literal["mended"]
+    id: int
+    time: float
 
 
 class SwitchState(TypedDict):
@@ -254,4 +273,4 @@ class End(TypedDict):
 
 
 Counted: TypeAlias = Found | Changed | Seeded | Allowed | Epoch | Drawn | Split
-Event: TypeAlias = Start | Guarding | Counted | Tally | Notice | FinalState | End
+Event: TypeAlias = Start | Guarding | Counted | Tally | Notice | Crash | Mended | FinalState | End

@@ -57,17 +57,22 @@ class Process:
         self.loader_events = LoaderEvents()
         self.state_events = StateEvents()
         self.notices: list[str] = []
+        self.had_fault = False
+        self.crash: str | None = None
         self.ended = False
         self.events = 0
         self.damaged: list[Place] = []
         self.damaged_count = 0
         self._host, self._pid, self._last_time = "", 0, 0.0
         self._by_id: dict[int, Sighting] = {}
+        self._mended: set[int] = set()
         try:
             for number, line in events.numbered_lines(path):
                 self._read_line(number, line)
         except OSError as error:
             raise ToolError(f"cannot read {display_path(path)}: {error.strerror}") from None
+        mended = {id(self._by_id.get(number)) for number in self._mended}
+        self.sightings = [sighting for sighting in self.sightings if id(sighting) not in mended]
 
     def timeline(self) -> Timeline:
         changes, end = self.state_events.ordered(), self._last_time
@@ -143,6 +148,13 @@ class Process:
 
     def _notice(self, event: object) -> None:
         self.notices.append(field(event, "message", str))
+        self.had_fault |= field(event, "fault", bool, False)
+
+    def _crash(self, event: object) -> None:
+        self.crash = field(event, "error", str)
+
+    def _mend(self, event: object) -> None:
+        self._mended.add(field(event, "id", int))
 
     def _end(self, event: object) -> None:
         self.ended = True
@@ -161,6 +173,8 @@ _HANDLERS: dict[str, Callable[[Process, object], None]] = {
     "allowed": lambda process, event: None,  # What the user waived is not reported.
     "tally": Process._tally,
     "notice": Process._notice,
+    "crash": Process._crash,
+    "mended": Process._mend,
     "end": Process._end,
 }
 KNOWN_EVENTS = tuple(_HANDLERS)

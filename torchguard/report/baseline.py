@@ -15,7 +15,7 @@ from typing import NamedTuple
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding
 from torchguard.records.events import Damaged, field
-from torchguard.report.identity import code_of, is_fileless, portable
+from torchguard.records.identity import code_of, is_fileless, portable, resolved
 from torchguard.report.result import BaselineCounts
 
 VERSION = 1
@@ -72,6 +72,13 @@ class Baseline:
         kept = {k: count for k, count in self.entries.items() if not self._is_settled(k, coverage)}
         return Baseline(self.path, Counter(kept) | self._keys(findings, coverage))
 
+    def lines(self) -> list[tuple[str, str, str]]:
+        """The path, rule and code of each entry, as the guard looks them up."""
+        return [
+            (path if is_fileless(path) else self._absolute(path), rule, code)
+            for path, rule, code, _ in self.entries
+        ]
+
     def to_text(self) -> str:
         """An entry a line, sorted, so that it reads and merges well."""
         body = ",\n".join(f"    {_row(key, count)}" for key, count in sorted(self.entries.items()))
@@ -82,21 +89,23 @@ class Baseline:
     def _folder(self) -> str:
         return os.path.realpath(os.path.dirname(os.path.abspath(self.path)))
 
+    def _absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self._folder, path))
+
     def _keys(self, findings: Iterable[Finding], coverage: Coverage) -> Counter[BaselineKey]:
         return Counter(self._key(finding, coverage) for finding in findings)
 
     def _key(self, finding: Finding, coverage: Coverage) -> BaselineKey:
         path = portable(finding.path) if coverage.program else finding.path
         if not is_fileless(path):
-            folder, name = os.path.split(path)
             with suppress(ValueError):  # A NUL, or another drive.
-                path = os.path.relpath(os.path.join(os.path.realpath(folder), name), self._folder)
+                path = os.path.relpath(resolved(path), self._folder)
         return _key_of(path, finding.rule, finding.source, coverage.program)
 
     def _is_settled(self, key: BaselineKey, coverage: Coverage) -> bool:
         if bool(key.program) != bool(coverage.program):
             return False
-        path = os.path.normpath(os.path.join(self._folder, key.path))
+        path = self._absolute(key.path)
         if key.program == coverage.program and coverage.would_find(path, key.rule):
             return True
         # A record may be read on a machine that has only the project's own files.

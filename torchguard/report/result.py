@@ -32,14 +32,33 @@ class Run:
     """The distinct states that the processes ended in, that of the first process first."""
     timelines: tuple[Timeline, ...] = ()
     """Of each process that changed a switch or set a seed, by rank and then by start."""
+    losses: tuple[str, ...] = ()
+    """The ways, damaged lines aside, in which a finding may have been lost."""
+    crashes: tuple[str, ...] = ()
+    """How the program failed, if it did."""
+    is_open_ended: bool = False
+    """Nothing says how the first process ended."""
+    is_outdated: bool = False
+    """A program has run since, and left no record."""
 
     @property
     def guarded(self) -> bool:
         return bool(self.torch_versions)
 
+    @property
+    def may_lack_findings(self) -> bool:
+        # Without a notice, an unguarded program has just never imported torch.
+        return bool(self.losses or self.damaged_count or (self.notices and not self.guarded))
+
     def caveats(self) -> list[str]:
         """The reasons why the findings may not be the whole story."""
-        caveats = list(self.notices)
+        caveats = [*self.crashes, *self.notices, *self.losses]
+        if self.is_outdated:
+            caveats.insert(
+                0, "This is an earlier run: the latest was in mode off, or guarded nothing"
+            )
+        if self.is_open_ended:
+            caveats.append("The program recorded no end: it was killed, or is still running")
         if not self.guarded:
             caveats.append("The record does not show that torch was ever guarded in this run")
         if self.unguarded:
@@ -66,6 +85,10 @@ class Run:
             "notices": list(self.notices),
             "damaged": [place.to_json() for place in self.damaged],
             "damaged_count": self.damaged_count,
+            "complete": not self.may_lack_findings,
+            "losses": list(self.losses),
+            "crashes": list(self.crashes),
+            "outdated": self.is_outdated,
             "states": [state.to_json() for state in self.states],
         }
 
@@ -95,10 +118,8 @@ class Report:
         return self.files == 0 or bool(self.run and not self.run.guarded)
 
     @property
-    def guard_failed(self) -> bool:
-        """Unguarded through a fault, and not because the program never imported torch."""
-        run = self.run
-        return bool(run and not run.guarded and (run.notices or run.damaged_count))
+    def may_lack_findings(self) -> bool:
+        return bool(self.run and self.run.may_lack_findings)
 
     def caveats(self) -> list[str]:
         """The reasons why the findings may not be the whole story."""

@@ -52,17 +52,38 @@ def test_api_settings_follow_in_every_mode(fresh, mode, methods):
     assert (outcome.root / ".torchguard").exists() == (mode != "off")
 
 
-def test_a_subprocess_is_enforced_and_joins_the_run_from_any_folder(forked):
+def test_another_program_keeps_its_rights_and_joins_the_run_from_any_folder(forked):
     main = enforced("""
         import os, sys
         torchguard.set_flags(cudnn_deterministic=True)
         os.chdir("sub")
         assert os.system(f"{sys.executable} child.py")
     """)
-    child = library("assert cudnn.deterministic\ncudnn.benchmark = True  # blocked: unscoped-flag")
-    outcome = forked(main, {"sub/child.py": child}, {"TORCHGUARD_DIR": ".torchguard"}).check()
+    files = {
+        "sub/child.py": library("assert cudnn.deterministic\ncudnn.benchmark = True\nimport lib"),
+        "sub/lib.py": library("cudnn.enabled = False  # blocked: import-side-effect"),
+    }
+    outcome = forked(main, files, {"TORCHGUARD_DIR": ".torchguard"}).check()
     assert len(outcome.events("start")) == 2
     assert len({start["run"] for start in outcome.events("start")}) == 1
+    assert [crash["error"] for crash in outcome.events("crash")] == ["Violation"]
+
+
+def test_a_spawned_child_stays_enforced_and_the_error_names_who_asked(fresh):
+    main = library("""
+        import multiprocessing
+
+        def work():
+            cudnn.benchmark = True  # blocked: unscoped-flag
+
+        if __name__ == "__main__":
+            import theirs
+            child = multiprocessing.get_context("spawn").Process(target=work)
+            child.start()
+            child.join()
+    """)
+    outcome = fresh(main, {"theirs.py": "import os\nfrom torchguard import enforce"}).check()
+    assert "since theirs.py:2 imports torchguard.enforce" in outcome.stderr
 
 
 def test_a_forked_worker_counts_exactly_and_its_violation_reaches_the_parent(forked):

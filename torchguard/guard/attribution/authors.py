@@ -6,6 +6,7 @@ from inspect import CO_VARARGS
 from itertools import islice
 from types import FrameType
 
+from torchguard.guard.attribution import cells
 from torchguard.guard.attribution.origins import (
     Origin,
     first_acting_frame,
@@ -147,7 +148,10 @@ def _sites_from(frame: FrameType) -> list[CodeSite]:
 def program_frames(frame: FrameType | None) -> Iterator[FrameType]:
     """The frames of the user's and of installed code, innermost first."""
     while frame is not None:
-        if _is_program(frame):
+        if cells.is_shells(frame):
+            if cells.runs_cell(frame):
+                return
+        elif _is_program(frame):
             yield frame
         elif frame.f_code.co_name == "_bootstrap" and qualified_name(frame) == _PROCESS_START:
             return  # A forked child still has its parent's frames above this one.

@@ -70,10 +70,6 @@ def is_starter(filename: str) -> bool:
     return bool(command.function) or (_is_launcher(command) and _is_installed(filename))
 
 
-def is_installed_command() -> bool:
-    return bool(_command().function) or _is_installed(_main_file())
-
-
 def program_folder() -> str | None:
     """Where to look for the settings first. An environment's folder says nothing about them."""
     module, function = program()

@@ -7,6 +7,7 @@ from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
+from torchguard.guard.attribution.cells import path_of
 from torchguard.guard.attribution.entry_points import entry_package, is_entry_module
 from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.attribution.source import bytecode, seeding
@@ -42,7 +43,7 @@ class CodeSite:
         self._offset = frame.f_lasti
         self._roles: dict[tuple[Spellings, bool], ScopePart | None] = {}
         self.module = str(self._globals.get("__name__", ""))
-        self.place = Place(_absolute(self.code.co_filename), frame.f_lineno or 0)
+        self.place = Place(path_of(self.code.co_filename), frame.f_lineno or 0)
 
     @cached_property
     def module_names(self) -> tuple[str, ...]:
@@ -158,7 +159,3 @@ class CodeSite:
             else:
                 self._roles[key] = bytecode.role_in(self.code, spellings)
         return self._roles[key]
-
-
-def _absolute(filename: str) -> str:
-    return filename if filename.startswith("<") else os.path.abspath(filename)

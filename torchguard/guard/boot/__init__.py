@@ -32,11 +32,23 @@ def _start() -> None:
     try:
         from torchguard.guard.startup import start
 
-        start(enforced=False)
+        start()
     except Exception as error:
         if sys.stderr is not None:
             sys.stderr.write(f"torchguard: process {os.getpid()} is not guarded: {error}\n")
         sign_roll(UNGUARDED)
+        _mark_unguarded()
+
+
+def _mark_unguarded() -> None:
+    from contextlib import suppress
+
+    with suppress(Exception):
+        from torchguard.guard.inheritance import inherited
+        from torchguard.records import marks
+
+        if (parent := inherited()).run:
+            marks.leave(os.path.join(parent.folder, parent.run), "unguarded", os.getpid())
 
 
 class _Finder:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from torchguard.guard import UNWRITTEN, sign_roll
 from torchguard.model.record import Event
 from torchguard.model.unpatched import json, open, os
+from torchguard.records import marks
 
 
 class RecordFile:
@@ -12,7 +14,7 @@ class RecordFile:
         self.was_begun = False
         self._folder = folder
         self._path = os.path.join(folder, name)
-        self._is_whole = False
+        self._is_whole = self._is_marked = False
 
     def append(self, events: list[Event], history: Callable[[], list[Event]]) -> bool:
         """Add `events`, and say whether the file had been deleted. Raises OSError.
@@ -28,11 +30,32 @@ class RecordFile:
         except FileNotFoundError:
             self._replace([*history(), *events])
             was_lost = is_whole
+            self._unmark()
         self._is_whole = self.was_begun = True
         return was_lost
 
     def outdate(self) -> None:
         self._is_whole = False
+
+    def mark_behind(self) -> None:
+        """Tell readers that a write has failed. An empty file needs no room on the disk."""
+        if self._is_marked:
+            return
+        self._is_marked = True
+        with suppress(OSError):
+            # Without a file, the run would be passed over for an older one.
+            open(self._path, "ab").close()
+        run, name = os.path.split(self._path)
+        if not marks.leave(run, "unwritten", name):
+            marks.leave(self._folder, "unrecorded", marks.NO_ROOM)
+            sign_roll(UNWRITTEN)
+
+    def _unmark(self) -> None:
+        if self._is_marked:
+            self._is_marked = False
+            run, name = os.path.split(self._path)
+            marks.remove(run, "unwritten", name)
+            marks.remove(self._folder, "unrecorded", marks.NO_ROOM)
 
     def _replace(self, events: list[Event]) -> None:
         make_records_folder(self._folder)

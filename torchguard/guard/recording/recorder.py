@@ -53,7 +53,10 @@ class Recorder:
             os.register_at_fork(after_in_child=self._notice_fork)
         self._append([])
 
-    def write(self, event: record.Guarding | record.Notice | record.FinalState) -> None:
+    def write(
+        self,
+        event: record.Guarding | record.Notice | record.Crash | record.Mended | record.FinalState,
+    ) -> None:
         with self._lock:
             self._append([event])
             self._facts.append(event)
@@ -103,11 +106,20 @@ class Recorder:
             if entry.process == self._process:
                 self._write_tally_if_due(entry)
 
+    def withdraw(self, found: record.Found) -> None:
+        """Take a finding back. If it happens again, it is a new one."""
+        with self._lock:
+            self._entries = {k: e for k, e in self._entries.items() if e.event is not found}
+            self.write({"event": "mended", "id": found["id"], "time": time.time()})
+
     def notice(self, message: str, topic: str = "") -> None:
         """Tell the user and the record, once a topic."""
         if self._is_news(topic or message):
             tell_user(message)
-            self.write({"event": "notice", "time": time.time(), "message": message})
+            is_fault = topic == "fault"
+            self.write(
+                {"event": "notice", "time": time.time(), "message": message, "fault": is_fault}
+            )
 
     def at_exit(self, step: Callable[[], None]) -> None:
         self._exit_steps.append(step)
@@ -176,6 +188,7 @@ class Recorder:
             if self._file.append(events, self._history) and self._is_news("deleted"):
                 tell_user(f"the record in {self._folder} was deleted, and is written anew")
         except OSError as error:
+            self._file.mark_behind()
             if self._is_news("unwritable"):
                 tell_user(
                     f"cannot write the record in {self._folder}: {error.strerror}."

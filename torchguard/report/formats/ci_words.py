@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from torchguard.model.findings import Finding
 from torchguard.report.counts import counted
+from torchguard.report.formats import words
+from torchguard.report.printable import printable
 from torchguard.report.result import Report
 
 
@@ -52,4 +54,13 @@ def summary(report: Report) -> str:
         total += f" in {counted(report.run.processes, 'process')}"
     if report.baseline:
         total += f"; {report.baseline.known:,} known, {report.baseline.fixed:,} fixed"
-    return total
+    return f"{total}; some may have been lost" if report.may_lack_findings else total
+
+
+def run_name(report: Report) -> str:
+    """Empty where no run is shown."""
+    if not (launch := report.run and report.run.launch):
+        return ""
+    return printable(
+        f"Run {launch.run} of {words.command(launch)}, started {words.clock(launch.time)}"
+    )

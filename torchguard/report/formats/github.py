@@ -26,8 +26,10 @@ def _lines(report: Report) -> Iterator[str]:
     for place in report.problems:
         yield _command("error", "torchguard", could_not_check(place), repository.spot(place))
     for caveat in ci_words.other_caveats(report):
-        yield _command("error" if report.guard_failed else "warning", "torchguard", caveat)
-    yield f"torchguard: {ci_words.summary(report)}"
+        yield _command("error" if report.may_lack_findings else "warning", "torchguard", caveat)
+    # The runner takes its older form of command from anywhere in a line.
+    name = ci_words.run_name(report).replace("##[", "## [")
+    yield f"torchguard: {ci_words.summary(report)}{name and '. '}{name}"
 
 
 def _command(level: str, title: str, message: str, spot: Spot | None = None) -> str:

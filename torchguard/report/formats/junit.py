@@ -23,6 +23,8 @@ def render(report: Report, *, colour: bool) -> str:
     totals = {"tests": str(len(cases))} | {key: str(outcomes[tag]) for key, tag in _TOTALS.items()}
     root = Element("testsuites", {"name": "torchguard"} | totals)
     suite = SubElement(root, "testsuite", {"name": _suite_name(report)} | totals)
+    if name := ci_words.run_name(report):
+        SubElement(SubElement(suite, "properties"), "property", name="run", value=_text(name))
     suite.extend(cases)
     SubElement(suite, "system-out").text = ci_words.summary(report)
     if caveats := ci_words.other_caveats(report):
@@ -47,8 +49,9 @@ def _cases(report: Report) -> Iterator[Element]:
         _outcome(case, "error", "unchecked", place.message, [f"{place}: {place.message}"])
         yield case
     whole = Element("testcase", classname="torchguard", name=_suite_name(report))
-    if report.guard_failed:
-        _outcome(whole, "error", "unguarded", "The guard could not start", report.caveats())
+    if report.may_lack_findings:
+        kind = "unguarded" if report.checked_nothing else "incomplete"
+        _outcome(whole, "error", kind, "Findings may have been lost", report.caveats())
     elif report.findings:
         return
     elif report.checked_nothing:

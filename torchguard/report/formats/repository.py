@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from torchguard.model.encoding import saved_encoding
 from torchguard.model.findings import Finding, Place, Span
+from torchguard.records.identity import is_fileless, portable
 from torchguard.report.formats.notebook_lines import lines_in_file
-from torchguard.report.identity import is_fileless, portable
 
 
 class Spot(NamedTuple):

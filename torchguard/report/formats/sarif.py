@@ -14,9 +14,9 @@ from torchguard.model.findings import Finding, Place
 from torchguard.model.rules.explanations import explanation, where_found
 from torchguard.model.rules.registry import RULES
 from torchguard.model.version import __version__
+from torchguard.records.identity import code_of, is_fileless, portable
 from torchguard.report.formats import ci_words
 from torchguard.report.formats.repository import Repository, Spot
-from torchguard.report.identity import code_of, is_fileless, portable
 from torchguard.report.printable import printable
 from torchguard.report.result import Report, could_not_check
 
@@ -36,7 +36,7 @@ def render(report: Report, *, colour: bool) -> str:
         "columnKind": "unicodeCodePoints",
         "invocations": [
             {
-                "executionSuccessful": not (report.problems or report.guard_failed),
+                "executionSuccessful": not (report.problems or report.may_lack_findings),
                 "toolExecutionNotifications": list(_notifications(report, repository)),
             }
         ],
@@ -53,6 +53,8 @@ def render(report: Report, *, colour: bool) -> str:
     }
     if report.baseline:
         run["properties"] = {"baseline": asdict(report.baseline)}
+    if name := ci_words.run_name(report):
+        run["invocations"][0]["properties"] = {"run": name}
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
 
@@ -141,7 +143,7 @@ def _notifications(report: Report, repository: Repository) -> Iterator[_Json]:
             "message": {"text": _text(could_not_check(place))},
             "locations": [_location(repository.spot(place))],
         }
-    level = "error" if report.guard_failed else "warning"
+    level = "error" if report.may_lack_findings else "warning"
     for caveat in ci_words.other_caveats(report):
         yield {"level": level, "message": {"text": _text(caveat)}}
 

@@ -1,8 +1,6 @@
 """The report for people."""
 
 import io
-import shlex
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console
@@ -16,7 +14,6 @@ from torchguard.report.printable import printable
 from torchguard.report.result import Report, Run, was_blocked
 
 CALLERS = 3
-COMMAND_WIDTH = 100
 STATES_SHOWN = 4
 ROWS_SHOWN = 12
 
@@ -62,12 +59,14 @@ def _heading(run: Run) -> Iterator[Text]:
     if len(run.ranks) > 1:
         facts.append(counted(len(run.ranks), "rank"))
     if run.launch:
-        command = textwrap.shorten(shlex.join(run.launch.argv), COMMAND_WIDTH, placeholder=" ...")
+        command = words.command(run.launch)
         yield _line("Run of ", (command, "bold"), f", started {words.clock(run.launch.time)}")
         facts.append(f"mode {run.launch.mode}")
     if run.guarded:
         switches = counted(len(run.switches), "switch")
         facts.append(f"{switches} guarded on torch {', '.join(run.torch_versions)}")
+    if run.launch and run.launch.run:
+        facts.append(f"run {run.launch.run}")
     yield _line((", ".join(facts), "dim"))
 
 

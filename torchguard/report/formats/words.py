@@ -1,5 +1,7 @@
 """Values and outcomes in words, for the text and the HTML report."""
 
+import shlex
+import textwrap
 import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -7,10 +9,12 @@ from typing import Literal, NamedTuple
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import GROUNDS
+from torchguard.records.process import Launch
 from torchguard.report.counts import counted
 from torchguard.report.result import Report
 
 NAMED_SEEDS = 3
+COMMAND_WIDTH = 100
 _SEEDINGS = {"all": "seed", "cuda": "seed, GPUs only", "cuda:current": "seed, one GPU"}
 
 
@@ -27,7 +31,15 @@ def headline(report: Report) -> Headline:
         return Headline("Nothing was checked", "unsure")
     if run and run.damaged_count:
         return Headline("No findings in the lines that could be read", "unsure")
+    if report.may_lack_findings:
+        return Headline(f"No {new}findings were recorded, but some may have been lost", "unsure")
+    if run and run.crashes:
+        return Headline(f"No {new}findings before the program failed", "unsure")
     return Headline(f"No {new}findings", "unsure" if report.problems else "clean")
+
+
+def command(launch: Launch) -> str:
+    return textwrap.shorten(shlex.join(launch.argv), COMMAND_WIDTH, placeholder=" ...")
 
 
 def seeding(devices: str) -> str:

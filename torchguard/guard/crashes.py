@@ -1,0 +1,19 @@
+"""Puts on record an exception that ends the program. No hook is needed: Python keeps it."""
+
+import sys
+
+from torchguard.guard.recording.recorder import Recorder
+from torchguard.model.unpatched import time
+
+_OUTERMOST = ("<module>", "_run_module_as_main")
+
+
+def record_crash(recorder: Recorder) -> None:
+    """Call it at exit."""
+    error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+    if error is None or traceback is None or hasattr(sys, "ps1"):
+        return
+    # pytest and shells keep there an exception that they have caught.
+    frame = traceback.tb_frame
+    if frame.f_back is None and frame.f_code.co_name in _OUTERMOST:
+        recorder.write({"event": "crash", "time": time.time(), "error": type(error).__name__})
