@@ -46,7 +46,7 @@ def _copy(module: ModuleType) -> SimpleNamespace:
 
 def _clocks() -> Any:
     """A new `time` module, since the clock may be frozen already."""
-    spec = spec_from_loader("time", BuiltinImporter)  # type: ignore[arg-type]
+    spec = spec_from_loader("time", BuiltinImporter)
     assert spec
     module = module_from_spec(spec)
     BuiltinImporter.exec_module(module)
