@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar, cast
 
 Undo: TypeAlias = Callable[[], None]
@@ -18,21 +19,35 @@ def not_inlined(function: F) -> F:
     return function
 
 
+_entered: ContextVar[tuple[object, ...]] = ContextVar("torchguard_entered", default=())
+"""The entries that this thread or task has made, of any scope."""
+_ENTRIES_KEPT = 64
+"""One that another context ends is never taken out."""
+
+
 class Scope:
-    """Use it in ``with`` or as a decorator. It can be entered again, also while it is open."""
+    """Use it in ``with`` or as a decorator. Any thread or task can enter it, also while open."""
 
     def __init__(self, name: str, apply: Callable[[], Undo]) -> None:
         self._name = name
         self._apply = apply
-        self._undo: list[Undo] = []
+        self._undo: dict[object, Undo] = {}
 
     @not_inlined
     def __enter__(self) -> None:
-        self._undo.append(self._apply())
+        entry = object()
+        self._undo[entry] = self._apply()
+        _entered.set((*_entered.get()[-_ENTRIES_KEPT:], entry))
 
     @not_inlined
     def __exit__(self, *error: object) -> None:
-        self._undo.pop()()
+        own = _entered.get()
+        # A fixture or a generator may end in another context than it began in.
+        for entry in reversed((*self._undo.copy(), *own)):
+            if undo := self._undo.pop(entry, None):
+                _entered.set(tuple(other for other in own if other is not entry))
+                undo()
+                return
 
     def __call__(self, function: F) -> F:
         suspends = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

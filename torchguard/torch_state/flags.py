@@ -1,6 +1,10 @@
 """`flags` and `set_flags`."""
 
-from collections.abc import Mapping
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
 from typing import Unpack
 
 import torch
@@ -14,8 +18,14 @@ from torchguard.model.undo import Scope, Undo
 from torchguard.torch_state import access, snapshots
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.keywords import Flags
+from torchguard.torch_state.layers import Layer, Layers, beneath, exclusively
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.provenance import PROVENANCE, calling_line
+
+_layers: defaultdict[str, Layers] = defaultdict(Layers)
+_this_thread = threading.local()
+_values: dict[Layer, Mapping[Switch, Value]] = {}
+"""What each open layer wrote, oldest first."""
 
 
 @untraced
@@ -29,15 +39,27 @@ def flags(**switches: Unpack[Flags]) -> Scope:
     covered = {view for switch in values for view in overlapping(switch)}
 
     def apply() -> Undo:
-        restore = _write_all(values, "scope")
-        CHOICES.scoped.update(covered)
+        before = _prepare(values)
+        with exclusively(), ExitStack() as opened:
+            for group, part in _by_group(values).items():
+                layer = group.push(partial(_write_all, part), frozenset(part))
+                _values[layer] = part
+                opened.callback(_end, group, layer)
+            CHOICES.scoped.update(covered)
+            opened.callback(CHOICES.scoped.subtract, covered)
+            restore = opened.pop_all().close
 
         def undo() -> None:
-            CHOICES.scoped.subtract(covered)
-            inside = _read_all(values)
-            restore()
+            with exclusively():
+                inside = _read_all(values)
+                restore()
             _announce(inside, "undo")
 
+        try:
+            _announce(before, "scope")
+        except BaseException:  # A signal handler's: the block will not be entered, nor left.
+            undo()
+            raise
         return undo
 
     return Scope("flags", apply)
@@ -53,20 +75,55 @@ def set_flags(**switches: Unpack[Flags]) -> None:
 
 
 def pin(values: Mapping[Switch, Value], right: Right) -> None:
-    _write_all(values, right)
+    before = _prepare(values)
+    with exclusively():
+        # Another thread's or task's scope keeps its value, and must not undo this one when it ends.
+        held = filter(Layers.are_all_elsewhere, _by_group(values))
+        others = [layer for group in held for layer in group.open]
+        beneath(others, partial(_write_all, values))
+        for switch, value in values.items():
+            CHOICES.pinned.pop(switch, None)
+            CHOICES.pinned[switch] = value
+    _announce(before, right)
+
+
+def scoped_values() -> Iterator[tuple[Switch, Value]]:
+    """The switches that open `flags` scopes hold, in the order in which they were written."""
+    for part in list(_values.values()):
+        for switch, written in part.items():
+            present = access.read(switch)
+            yield switch, written if present is None else present
+
+
+def _by_group(values: Mapping[Switch, Value]) -> dict[Layers, dict[Switch, Value]]:
+    """Writes to different groups cannot affect each other."""
+    groups: dict[Layers, dict[Switch, Value]] = {}
     for switch, value in values.items():
-        CHOICES.pinned.pop(switch, None)
-        CHOICES.pinned[switch] = value
+        if switch.kind == "device":
+            group = vars(_this_thread).setdefault("layers", Layers())
+        else:
+            group = _layers["precision" if switch.cell or switch.reaches else switch.name]
+        if not access.is_inert(switch):
+            groups.setdefault(group, {})[switch] = value
+    return groups
 
 
-def _write_all(values: Mapping[Switch, Value], right: Right) -> Undo:
+def _end(layers: Layers, layer: Layer) -> None:
+    del _values[layer]
+    layers.end(layer)
+
+
+def _prepare(values: Mapping[Switch, Value]) -> dict[Switch, Value]:
     for switch in values:
         if not access.exists(switch):
             raise ConfigError(f"torch {torch.__version__} has no {switch.spelling}")
-    live = [switch for switch in values if not access.is_inert(switch)]
     if CHOICES.listener:
         CHOICES.listener.about_to_set()
-    before = _read_all(values)
+    return _read_all(values)
+
+
+def _write_all(values: Mapping[Switch, Value]) -> Undo:
+    live = [switch for switch in values if not access.is_inert(switch)]
     restore = snapshots.capture(live)
     try:
         for switch in live:
@@ -74,7 +131,6 @@ def _write_all(values: Mapping[Switch, Value], right: Right) -> Undo:
     except BaseException:
         restore()
         raise
-    _announce(before, right)
     return restore
 
 

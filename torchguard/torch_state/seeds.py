@@ -2,6 +2,7 @@
 
 import hashlib
 import operator
+from functools import partial
 from typing import SupportsIndex
 
 import torch
@@ -10,11 +11,13 @@ from torchguard.model.record import Right
 from torchguard.model.undo import Scope, Undo
 from torchguard.torch_state import generators
 from torchguard.torch_state.choices import CHOICES
+from torchguard.torch_state.layers import Layers, exclusively
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.provenance import PROVENANCE, calling_line
 from torchguard.torch_state.ranks import rank
 
 _SEED_LIMIT = 2**64
+_scopes = Layers()
 
 
 @untraced
@@ -23,7 +26,16 @@ def seed(seed: SupportsIndex, *, per_rank: bool = False) -> int:
 
     `per_rank` adds this process's global rank to it.
     """
-    return _apply(_checked(seed), per_rank, "api")
+    number = _checked(seed)
+    used = _prepare(number, per_rank)
+    with exclusively():
+        if _scopes.are_all_elsewhere():
+            # Other threads' or tasks' scopes keep their streams, and the last one ends on this.
+            _scopes.open[0].undo = partial(_seed, number, used)
+        else:
+            _seed(number, used)
+    _announce(used, "api")
+    return used
 
 
 @untraced
@@ -32,15 +44,21 @@ def seeded(seed: SupportsIndex, *, per_rank: bool = False) -> Scope:
     number = _checked(seed)
 
     def apply() -> Undo:
-        restore, outer = generators.capture(), CHOICES.seed
-        _apply(number, per_rank, "scope")
-        CHOICES.seeded_scopes += 1
+        used = _prepare(number, per_rank)
+        with exclusively():
+            layer = _scopes.push(partial(_borrow, number, used))
+            CHOICES.seeded_scopes += 1
 
         def undo() -> None:
-            CHOICES.seeded_scopes -= 1
-            CHOICES.seed = outer
-            restore()
+            with exclusively():
+                CHOICES.seeded_scopes -= 1
+                _scopes.end(layer)
 
+        try:
+            _announce(used, "scope")
+        except BaseException:  # A signal handler's: the block will not be entered, nor left.
+            undo()
+            raise
         return undo
 
     return Scope("seeded", apply)
@@ -63,16 +81,36 @@ def generator(
     return torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little"))
 
 
-def _apply(number: int, per_rank: bool, right: Right) -> int:
-    used = (number + (rank() or 0)) % _SEED_LIMIT if per_rank else number
+def _prepare(number: int, per_rank: bool) -> int:
     if CHOICES.listener:
         CHOICES.listener.about_to_set()
+    return (number + (rank() or 0)) % _SEED_LIMIT if per_rank else number
+
+
+def _seed(number: int, used: int) -> None:
     generators.seed_all(used)
     CHOICES.seed = number
+
+
+def _borrow(number: int, used: int) -> Undo:
+    restore, outer = generators.capture(), CHOICES.seed
+
+    def undo() -> None:
+        CHOICES.seed = outer
+        restore()
+
+    try:
+        _seed(number, used)
+    except BaseException:
+        undo()
+        raise
+    return undo
+
+
+def _announce(used: int, right: Right) -> None:
     PROVENANCE.seed_set(used, "all", right, calling_line())
     if CHOICES.listener:
         CHOICES.listener.seed_set(used, right)
-    return used
 
 
 def _checked(seed: SupportsIndex) -> int:

@@ -9,9 +9,8 @@ from torchguard.model.errors import ConfigError
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
-from torchguard.torch_state.flags import flags, pin
+from torchguard.torch_state.flags import flags, pin, scoped_values
 
 _PUBLISHED_CHANGES = 256
 """The C library never frees an old value of a variable, and a program may seed at every step."""
@@ -22,7 +21,6 @@ class ApiChoices:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._scoped: list[tuple[Switch, Value]] = []
         self._inherited_scopes: list[object] = []
         self._publications = 0
         self._next, CHOICES.listener = CHOICES.listener, self
@@ -31,7 +29,7 @@ class ApiChoices:
         return replace(
             published(),
             pinned=_by_name(list(CHOICES.pinned.items())),
-            scoped=_by_name(self._scoped),
+            scoped=_by_name(list(scoped_values())),
             seed=CHOICES.seed,
         )
 
@@ -58,17 +56,7 @@ class ApiChoices:
     def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None:
         if self._next:
             self._next.switch_set(switch, old, new, right)
-        if right == "scope":
-            self._scoped.append((switch, new))
-        elif right == "undo":
-            for index in reversed(range(len(self._scoped))):
-                if self._scoped[index][0] is switch:
-                    del self._scoped[index : index + 1]
-                    break
-        else:
-            self._scoped = [
-                (s, access.read(s) if s.overlaps(switch) else v) for s, v in self._scoped
-            ]
+        if right not in ("scope", "undo"):
             self._publish({switch: new})
 
     def seed_set(self, seed: int, right: Right) -> None:

@@ -6,6 +6,7 @@ from torchguard.model.rules.registry import known_rules
 from torchguard.model.undo import Scope, Undo
 
 waived: ContextVar[frozenset[str]] = ContextVar("torchguard_waived", default=frozenset())
+_open: ContextVar[tuple[frozenset[str], ...]] = ContextVar("torchguard_waivers", default=())
 
 
 def allow(rule: str, /, *more: str) -> Scope:
@@ -13,13 +14,19 @@ def allow(rule: str, /, *more: str) -> Scope:
     rules = known_rules((rule, *more))
 
     def apply() -> Undo:
-        before = waived.get()
-        waived.set(before | rules)
-
-        def undo() -> None:
-            # A token would fail where a fixture opens and closes in different contexts.
-            waived.set(before)
-
+        _hold((*_open.get(), rules))
         return undo
 
+    def undo() -> None:
+        # No token: generators end in any order, and a fixture may end in another context.
+        remaining = list(_open.get())
+        if rules in remaining:
+            remaining.remove(rules)
+        _hold(tuple(remaining))
+
     return Scope("allow", apply)
+
+
+def _hold(waivers: tuple[frozenset[str], ...]) -> None:
+    _open.set(waivers)
+    waived.set(frozenset().union(*waivers))
