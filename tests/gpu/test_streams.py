@@ -146,3 +146,50 @@ def test_a_blocked_seed_reaches_no_device(on_device):
         assert 3 not in [generator.initial_seed() for generator in torch.cuda.default_generators]
     """)
     on_device(main).check()
+
+
+def test_each_gpu_in_use_is_judged_by_its_own_state(on_device):
+    main = program("""
+        class Previews:
+            def rewinds(self):
+                torch.manual_seed(0)  # warned: global-reseed
+
+            def restores_the_cpu(self):
+                state = torch.get_rng_state()
+                torch.manual_seed(0)  # warned: global-reseed
+                torch.set_rng_state(state)
+
+            def forks_the_cpu(self):
+                with torch.random.fork_rng(devices=[]):
+                    torch.manual_seed(0)  # warned: global-reseed
+
+            def forks_the_gpu_in_use(self):
+                with torch.random.fork_rng(devices=[0]):
+                    torch.manual_seed(0)
+
+            def restores_the_gpu(self):
+                state = torch.cuda.get_rng_state()
+                try:
+                    torch.cuda.manual_seed(0)
+                    torch.rand(1, device="cuda")
+                finally:
+                    torch.cuda.set_rng_state(state)
+
+            def restores_all(self):
+                cpu, gpus = torch.get_rng_state(), torch.cuda.get_rng_state_all()
+                torch.manual_seed(0)
+                draws()
+                torch.set_rng_state(cpu)
+                torch.cuda.set_rng_state_all(gpus)
+
+        for seed, name in enumerate(n for n in vars(Previews) if not n.startswith("_")):
+            torch.manual_seed(seed + 1)
+            noise = []
+            for epoch in range(3):
+                noise.append(torch.rand(8, device="cuda").tolist())
+                getattr(Previews(), name)()
+            assert (noise[1] == noise[2]) == (seed < 3), name
+    """)
+    outcome = on_device(main).check()
+    assert outcome.stderr.count("[global-reseed]") == 3
+    assert "put back only the CPU" in outcome.stderr

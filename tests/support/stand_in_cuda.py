@@ -31,14 +31,19 @@ class Generator:
     def initial_seed(self):
         return self._seed
 
+    def get_offset(self):
+        if driver.capture:
+            raise RuntimeError("Cannot call CUDAGeneratorImpl::get_offset during graph capture")
+        return self._offset
+
     def get_state(self):
         return torch.tensor(list(struct.pack("QQ", self._seed, self._offset)), dtype=torch.uint8)
 
     def set_state(self, state):
         self._seed, self._offset = struct.unpack("QQ", bytes(state.tolist()))
 
-    def next_stream(self):
-        self._offset += 4
+    def next_stream(self, numbers):
+        self._offset += 4 * -(-numbers // 4)
         return torch.Generator().manual_seed(hash((self._seed, self._offset)))
 
 
@@ -73,7 +78,8 @@ class Kernels(torch.overrides.TorchFunctionMode):
         coarse = operation and torch._C._get_fp32_precision_getter("cuda", operation) == "tf32"
 
         def kernel():
-            stream = {"generator": generator.next_stream()} if generator else {}
+            numbers = torch.empty(*args).numel() if generator else 0
+            stream = {"generator": generator.next_stream(numbers)} if generator else {}
             return function(*(map(as_tf32, args) if coarse else args), **kwargs, **stream)
 
         result = kernel()

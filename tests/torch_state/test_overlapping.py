@@ -11,7 +11,7 @@ from torchguard.model.rules.waivers import waived
 from torchguard.torch_state import access
 
 def everything():
-    streams = random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+    streams = random.getstate(), list(numpy.random.get_state()[1]), torch.get_rng_state().tolist()
     derived = torchguard.generator("a").initial_seed()
     return [access.read(switch) for switch in SWITCHES.values()], streams, derived
 
@@ -30,7 +30,8 @@ runners += [contextvars.copy_context().run for _ in range(2)]  # What a task has
 def new_scope(dice):
     kind = dice.choice(["flags", "flags", "seeded", "allow"])
     if kind == "flags":
-        values = {n: dice.choice(SWITCHES[n].choices) for n in dice.sample(NAMES, dice.randint(1, 3))}
+        names = dice.sample(NAMES, dice.randint(1, 3))
+        values = {name: dice.choice(SWITCHES[name].choices) for name in names}
         return torchguard.flags(**values), values
     value = dice.randrange(2, 99) if kind == "seeded" else dice.choice(RULES)
     return getattr(torchguard, kind)(value), {kind: value}

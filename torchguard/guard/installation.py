@@ -6,6 +6,7 @@ from functools import partial
 import torch
 
 from torchguard.guard import children, notebooks
+from torchguard.guard.hooks import models as model_hooks
 from torchguard.guard.hooks import seeds as seed_hooks
 from torchguard.guard.hooks import switches as switch_hooks
 from torchguard.guard.hooks.patcher import Patcher
@@ -46,12 +47,15 @@ def _install_hooks(policy: Policy) -> None:
     policy.worker, policy.on_restored = loader_worker, writes.restored
     switch_hooks.install(patcher, writes, BackendJudge(policy, tf32))
     seed_hooks.install(patcher, seeds)
+    model_hooks.install(patcher, seeds.reseeds.models)
     loader_hooks.install(patcher, policy, seeds)
     tf32.watch_reads = partial(switch_hooks.watch_legacy_getters, patcher, tf32)
     tf32.look()
     CHOICES.listener = ApiListener(policy, writes, seeds.reseeds, tf32)
     recorder.after_fork(seeds.reseeds.forget_places)
     notebooks.install(policy, seeds.reseeds.forget_places)
+    recorder.after_fork(seeds.streams.forget_suspects)
+    recorder.at_exit(seeds.streams.close)
     recorder.at_exit(log.close)
     recorder.at_exit(writes.close)
 

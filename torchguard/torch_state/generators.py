@@ -4,7 +4,7 @@ import random
 import sys
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -48,16 +48,39 @@ def initial_seeds() -> dict[str, int]:
     return {"cpu": torch.initial_seed(), **gpus}
 
 
-def numbers_were_drawn() -> bool:
-    """Whether any global generator has moved on from its seed."""
+class Position(NamedTuple):
+    """Where a stream stands."""
+
+    seed: int
+    progress: int
+    """A GPU's offset, or a hash of the CPU's state."""
+
+
+def position(device: str) -> Position | None:
+    """Of "cpu" or "cuda:N". None before CUDA starts, and while a graph is being captured."""
+    if device == "cpu":
+        cpu = torch.default_generator
+        return Position(cpu.initial_seed(), hash(private.state_bytes(cpu)))
+    try:
+        gpu = _gpus()[int(device.removeprefix("cuda:"))]
+        return Position(gpu.initial_seed(), gpu.get_offset())
+    except (IndexError, RuntimeError):
+        return None
+
+
+def gpu_name(device: torch.device | str | int = "cuda") -> str:
+    """As `position` takes it. CUDA must have started."""
+    index = device if isinstance(device, int) else torch.device(device).index
+    return f"cuda:{torch.cuda.current_device() if index is None else index}"
+
+
+def devices_in_use() -> list[str]:
+    """Those whose global generators have moved on from their seeds."""
     cpu = torch.default_generator
     fresh = torch.Generator("cpu").manual_seed(cpu.initial_seed())
-    if private.state_bytes(cpu) != private.state_bytes(fresh):
-        return True
-    try:
-        return any(gpu.get_offset() for gpu in _gpus())
-    except RuntimeError:
-        return False  # Not to be asked while a CUDA graph is being captured.
+    used = [] if private.state_bytes(cpu) == private.state_bytes(fresh) else ["cpu"]
+    gpus = (f"cuda:{index}" for index in range(len(_gpus())))
+    return used + [gpu for gpu in gpus if (now := position(gpu)) and now.progress]
 
 
 def _gpus() -> Sequence[torch.Generator]:

@@ -5,12 +5,17 @@ The functions beneath it also see the calls of aliases that were bound before th
 """
 
 from contextlib import suppress
+from functools import partial
 from types import FrameType
 from typing import Any
 
+from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
 from torchguard.guard.hooks.patcher import After, Patcher
 from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.judges.streams import Saver
 from torchguard.torch_state import private
+from torchguard.torch_state.generators import cuda_has_started, gpu_name
+from torchguard.torch_state.private.devices import restored_device
 
 
 def install(patcher: Patcher, judge: SeedJudge) -> None:
@@ -23,12 +28,38 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
     def randomising(caller: FrameType, args: Any, kwargs: Any) -> After:
         return judge.seeding_everything(caller, None)
 
-    def queueing_cuda_call(caller: FrameType, args: Any, kwargs: Any) -> None:
+    def queueing_cuda_call(caller: FrameType, args: Any, kwargs: Any) -> After | None:
         if kwargs.get("seed") or kwargs.get("seed_all"):
             judge.seeding_cuda(caller, private.queued_seed(args[0]), every_gpu="seed_all" in kwargs)
         elif private.restores_a_state(args[0]):
             judge.restoring_cuda(caller)
+            if cuda_has_started():
+                gpu = gpu_name(restored_device(args[0]))
+                return partial(judge.streams.restored, gpu, _saver(caller))
+        return None
+
+    def saving_cpu(caller: FrameType, args: Any, kwargs: Any) -> None:
+        judge.streams.saved("cpu", _saver(caller))
+
+    def restoring_cpu(caller: FrameType, args: Any, kwargs: Any) -> After:
+        return partial(judge.streams.restored, "cpu", _saver(caller))
+
+    def saving_gpu(caller: FrameType, args: Any, kwargs: Any) -> After:
+        by = _saver(caller)
+        return lambda: judge.streams.saved(gpu_name(*args, **kwargs), by)
 
     patcher.patch(seeding, private.SEED_EVERYTHING)
     patcher.patch(randomising, "torch.random.seed", "torch.seed")
     patcher.patch(queueing_cuda_call, private.QUEUE_CUDA_CALL)
+    patcher.patch(saving_cpu, "torch.random.get_rng_state", "torch.get_rng_state")
+    patcher.patch(restoring_cpu, "torch.random.set_rng_state", "torch.set_rng_state")
+    patcher.patch(saving_gpu, "torch.cuda.random.get_rng_state", "torch.cuda.get_rng_state")
+
+
+def _saver(caller: FrameType) -> Saver:
+    frame = first_acting_frame(caller)
+    while frame and frame.f_globals.get("__name__") == "torch.cuda.random":
+        frame = frame.f_back
+    if frame is None or origin_of(frame.f_code.co_filename) not in (Origin.TORCH, Origin.API):
+        return "program"
+    return "fork_rng" if frame.f_code.co_name == "fork_rng" else "torch"

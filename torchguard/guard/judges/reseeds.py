@@ -1,28 +1,41 @@
 """The global stream rewound or replaced: `global-reseed`."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Collection
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
 from torchguard.guard.attribution.authors import Author
 from torchguard.guard.attribution.source import seeding
+from torchguard.guard.judges.trials import Models, Moment
 from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice, Place
 from torchguard.model.rules import advice
-from torchguard.torch_state.generators import looks_chosen, numbers_were_drawn
+from torchguard.torch_state.generators import devices_in_use, looks_chosen
 from torchguard.torch_state.ranks import loader_worker
 
 _SEEDS_PER_PLACE = 64
+
+
+class Mistake(NamedTuple):
+    """What a seed is, unless the streams of `devices` are put back."""
+
+    words: Callable[[], Advice]
+    devices: Collection[str]
+    rule: str = "global-reseed"
 
 
 class Reseeds:
     """Remembers who has set which seed. A seed of None is that of `torch.seed()`."""
 
     def __init__(self, policy: Policy) -> None:
+        self.models = Models()
         self._policy = policy
-        self._by_place: dict[Place, set[int]] = {}
-        self._programs = seed if looks_chosen(seed := torch.initial_seed()) else None
+        self._by_place: dict[Place, dict[int, Moment]] = {}
+        self._chosen = deque(filter(looks_chosen, [torch.initial_seed()]), _SEEDS_PER_PLACE)
+        """The latest seeds that the program itself has set."""
         self._is_pinned = False
         """By `torchguard.seed`."""
 
@@ -30,42 +43,60 @@ class Reseeds:
         self._by_place = {}
 
     def pin(self, seed: int) -> None:
-        self._programs, self._is_pinned = seed, True
+        self._chosen.append(seed)
+        self._is_pinned = True
 
-    def mistake(self, author: Author, seed: int | None) -> Callable[[], Advice] | None:
-        """The wording, if this seeding of every device is a finding."""
+    def mistake(self, author: Author, seed: int | None) -> Mistake | None:
+        """For a seeding of every device."""
         if author.is_under_test or self._policy.lists(author):
             return None
         # A loader worker has a stream of its own, and is expected to seed it.
         in_worker = loader_worker() is not None
+        present = torch.initial_seed()
+        is_another = seed is None or seed % 2**64 != present
+        programs = present if present in self._chosen else None
+        replaced = partial(advice.seed_replaced, programs, seed)
         if author.is_installed and seed is None:
-            return advice.seed_randomised
-        if author.is_installed and not in_worker and self._programs not in (None, seed):
-            return partial(advice.seed_replaced, self._programs, seed)
+            return Mistake(advice.seed_randomised, {"cpu", *devices_in_use()})
+        if author.is_installed and not in_worker and programs is not None and is_another:
+            return Mistake(replaced, {"cpu", *devices_in_use()})
         if rewound := self.rewinding(author, seed):
             return rewound
         if self.blocks(author) and not (in_worker or author.is_installed or _varies(author)):
-            changes_stream = seed != torch.initial_seed() or numbers_were_drawn()
-            return partial(advice.seed_replaced, self._programs, seed) if changes_stream else None
+            changed = {"cpu", *devices_in_use()} if is_another else devices_in_use()
+            return Mistake(replaced, changed) if changed else None
         return None
 
-    def rewinding(self, author: Author, seed: int | None) -> Callable[[], Advice] | None:
-        if seed not in self._by_place.get(author.site.place, ()):
+    def rewinding(self, author: Author, seed: int | None, reach: str = "all") -> Mistake | None:
+        seeds = self._by_place.get(author.site.place, {})
+        if seed is None or (earlier := seeds.get(seed % 2**64)) is None:
             return None
         is_exempt = author.is_under_test or (author.is_framework and author.is_installed)
-        if is_exempt or self._policy.lists(author) or _is_drawn(author) or not numbers_were_drawn():
+        if is_exempt or self._policy.lists(author) or _is_drawn(author):
             return None
-        return partial(advice.global_reseed, "to a seed that this line has set before", str(seed))
+        if author.is_entry_point:
+            moment = seeds[seed % 2**64] = self.models.now(earlier)
+            if moment.begins_trial:
+                return None
+        words = partial(advice.global_reseed, "to a seed that this line has set before", str(seed))
+        return Mistake(words, devices) if (devices := in_use(reach)) else None
 
     def blocks(self, author: Author) -> bool:
         return self._is_pinned and not author.is_entry_point
 
     def note(self, author: Author, seed: int | None, *, everywhere: bool) -> None:
-        seeds = self._by_place.setdefault(author.site.place, set())
-        if seed is not None and len(seeds) < _SEEDS_PER_PLACE:
-            seeds.add(seed)
-        if everywhere and seed != self._programs:
-            self._programs = None if author.is_installed else seed
+        if seed is None:
+            return
+        seeds = self._by_place.setdefault(author.site.place, {})
+        if len(seeds) < _SEEDS_PER_PLACE and seed % 2**64 not in seeds:
+            seeds[seed % 2**64] = self.models.now(None)
+        if everywhere and not author.is_installed and seed not in self._chosen:
+            self._chosen.append(seed)
+
+
+def in_use(reach: str) -> list[str]:
+    """The devices in use that a seed for "all", "cuda" or "cuda:N" reaches."""
+    return [name for name in devices_in_use() if reach in ("all", name, name.partition(":")[0])]
 
 
 def _varies(author: Author) -> bool:

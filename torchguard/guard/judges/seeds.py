@@ -7,63 +7,61 @@ from types import FrameType
 import torch
 
 from torchguard.guard.attribution.authors import Author, find_author
-from torchguard.guard.attribution.source.spellings import STREAMS
-from torchguard.guard.judges.reseeds import Reseeds
+from torchguard.guard.judges.reseeds import Mistake, Reseeds, in_use
+from torchguard.guard.judges.streams import Streams
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.changes import ChangeLog
-from torchguard.model.findings import Advice
 from torchguard.model.record import Right
 from torchguard.model.rules import advice
 from torchguard.torch_state import private
 from torchguard.torch_state.choices import CHOICES
-from torchguard.torch_state.generators import cuda_has_started, looks_chosen
+from torchguard.torch_state.generators import (
+    cuda_has_started,
+    devices_in_use,
+    gpu_name,
+    looks_chosen,
+)
 
 
 class SeedJudge:
     def __init__(self, policy: Policy, log: ChangeLog) -> None:
         self.reseeds = Reseeds(policy)
+        self.streams = Streams(policy)
         self._policy = policy
         self._log = log
         self._seed_at_start = torch.initial_seed()
 
     def seeding_everything(self, caller: FrameType, seed: int | None) -> Callable[[], None]:
         """`seed` is None for `torch.seed()`. Returns what must be done once torch has seeded."""
+        self.streams.look()
         author = find_author(caller)
-        if author is None:
-            return lambda: self._log.explain_seed(torch.initial_seed())
-        place = author.site.place
-        self._log.before_event(place)
-        right = self._general_right(author, seed)
-        if right is None and (words := self.reseeds.mistake(author, seed)):
-            right = self._report("global-reseed", author, words, self.reseeds.blocks(author))
+        right, present = None, torch.initial_seed()
+        if author is not None:
+            self._log.before_event(author.site.place)
+            right = self._general_right(author, seed)
+            if right is None and (mistake := self.reseeds.mistake(author, seed)):
+                right = self._accuse(author, mistake)
 
         def enter_in_books() -> None:
-            if right != "scope":
-                self.reseeds.note(author, seed, everywhere=True)
-            self._log.seeded(torch.initial_seed(), "all", right or "owner", place)
+            used = torch.initial_seed()
+            changer = author.site.place if author and used != present else None
+            self.streams.seeded(used, brought_in_by=changer)
+            if author is None:
+                self._log.explain_seed(used)
+            else:
+                self.reseeds.note(author, used, everywhere=True)
+                self._log.seeded(used, "all", self._as_recorded(author, right), author.site.place)
 
         return enter_in_books
 
     def seeding_cuda(self, caller: FrameType, seed: int | None, *, every_gpu: bool) -> None:
-        author = find_author(caller)
-        if author is None:
-            self._log.explain_seed(seed)
-            return
-        self._log.before_event(author.site.place)
-        will_be_seeded = any(site.function_seeds_everything for site in author.sites[:2])
-        if self.cpu_is_seeded() or will_be_seeded or _is_scoped(author):
-            right = self._general_right(author, seed)
+        self.streams.look()
+        if author := find_author(caller):
+            self._judge_cuda_seed(author, seed, every_gpu)
         else:
-            words = partial(advice.partial_seed, str(seed), every_gpu=every_gpu)
-            right = self._report("partial-seed", author, words)
-        # Beside a seed for every device, one for CUDA is no second mistake.
-        if right is None and not will_be_seeded:
-            if rewound := self.reseeds.rewinding(author, seed):
-                right = self._report("global-reseed", author, rewound, self.reseeds.blocks(author))
-            self.reseeds.note(author, seed, everywhere=False)
-        current = torch.cuda.current_device() if cuda_has_started() else "current"
-        devices = "cuda" if every_gpu else f"cuda:{current}"
-        self._log.seeded(seed, devices, right or "owner", author.site.place)
+            self._log.explain_seed(seed)
+        if cuda_has_started():
+            self.streams.seeded(seed)
 
     def restoring_cuda(self, caller: FrameType) -> None:
         seed = None if cuda_has_started() else private.last_queued_cuda_seed()
@@ -76,24 +74,50 @@ class SeedJudge:
         seed = torch.initial_seed()
         return seed != self._seed_at_start or looks_chosen(seed)
 
-    def _general_right(self, author: Author, seed: int | None) -> Right | None:
-        """What holds for any seed: a scope excuses it, and an import must not set it."""
-        if _is_scoped(author):
+    def _judge_cuda_seed(self, author: Author, seed: int | None, every_gpu: bool) -> None:
+        self._log.before_event(author.site.place)
+        current = gpu_name() if cuda_has_started() else "cuda:current"
+        devices = "cuda" if every_gpu else current
+        will_be_seeded = any(site.function_seeds_everything for site in author.sites[:2])
+        is_lent = CHOICES.seeded_scopes > 0 or self.streams.is_saved("program", "fork_rng")
+        if self.cpu_is_seeded() or will_be_seeded or is_lent:
+            right = self._general_right(author, seed, devices)
+        else:
+            words = partial(advice.partial_seed, str(seed), every_gpu=every_gpu)
+            entry = self._policy.report("partial-seed", author, words)
+            right = author.right_when_reported if entry else "allowed"
+        # Beside a seed for every device, one for CUDA is no second mistake.
+        if right is None and not will_be_seeded:
+            if mistake := self.reseeds.rewinding(author, seed, devices):
+                right = self._accuse(author, mistake)
+            self.reseeds.note(author, seed, everywhere=False)
+        self._log.seeded(seed, devices, self._as_recorded(author, right), author.site.place)
+
+    def _general_right(self, author: Author, seed: int | None, reach: str = "all") -> Right | None:
+        """What holds for any seed: `seeded` excuses it, and an import must not set it."""
+        if CHOICES.seeded_scopes > 0:
             return "scope"
         importer = author.importing()
         if importer and self._policy.in_test_run and importer.is_test:
             return "owner"
         if importer and not (author.configures_tests() or self._policy.lists(author)):
             words = partial(advice.seed_on_import, "..." if seed is None else str(seed))
-            return self._report("import-side-effect", author, words)
+            # Before CUDA starts, the CPU's stream stands in for those that cannot be read.
+            devices = {"cpu", *devices_in_use()} if reach == "all" else in_use(reach) or ["cpu"]
+            return self._accuse(author, Mistake(words, devices, "import-side-effect"))
         return None
 
-    def _report(
-        self, rule: str, author: Author, words: Callable[[], Advice], blocks: bool = False
-    ) -> Right:
-        entry = self._policy.report(rule, author, words, blocks=blocks)
-        return author.right_when_reported if entry else "allowed"
+    def _accuse(self, author: Author, mistake: Mistake) -> Right:
+        words, devices, rule = mistake
+        if any(device != "cpu" for device in devices):
+            words = partial(advice.on_gpus_too, words)
+        blocks = self.reseeds.blocks(author)
+        stands = self.streams.accuse(rule, author, words, devices, blocks=blocks)
+        return author.right_when_reported if stands else "allowed"
 
-
-def _is_scoped(author: Author) -> bool:
-    return CHOICES.seeded_scopes > 0 or author.role(STREAMS) is not None
+    def _as_recorded(self, author: Author, right: Right | None) -> Right:
+        # What the entry point saves by hand is more often a checkpoint than a scope.
+        is_lent = self.streams.is_saved("fork_rng") or (
+            not author.is_entry_point and self.streams.is_saved("program")
+        )
+        return "scope" if is_lent else right or "owner"

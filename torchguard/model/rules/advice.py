@@ -3,7 +3,7 @@
 `values` maps each switch to its new value as source code, or to ``...`` where that is unknown.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from torchguard.model.findings import Advice
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, DISABLED_BY_BARE_FLAGS
@@ -163,6 +163,15 @@ def seed_replaced(programs: int | None, seed: int | None) -> Advice:
         f"This replaces the program's seed{old} with {'a random one' if seed is None else seed}"
         " for all that runs afterwards",
         _private_stream("..." if seed is None else str(seed)),
+    )
+
+
+def on_gpus_too(words: Callable[[], Advice]) -> Advice:
+    advice = words()
+    return Advice(
+        advice.message,
+        f"{advice.fix}. A GPU is reseeded too, and torch.set_rng_state and fork_rng(devices=[])"
+        " put back only the CPU",
     )
 
 

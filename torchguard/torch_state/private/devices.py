@@ -32,3 +32,8 @@ def mark_queue(module: Any, on_start: Callable[[], None]) -> Undo:
 
     module._queued_calls.append((mark, []))
     return put_back
+
+
+def restored_device(callback: Any) -> Any:
+    """The device that a callback of `torch.cuda.set_rng_state` is for."""
+    return callback.__closure__[callback.__code__.co_freevars.index("device")].cell_contents

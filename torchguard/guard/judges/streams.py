@@ -1,0 +1,207 @@
+"""Follows each device's stream through saves, seeds and restores, to see what was undone."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from torchguard.guard.attribution.authors import Author
+from torchguard.guard.faults import tell_user
+from torchguard.guard.judges.unseen_restores import may_restore_unseen
+from torchguard.guard.policy import Policy
+from torchguard.guard.recording.events import as_text
+from torchguard.guard.recording.recorder import Tallied
+from torchguard.model.findings import Advice, Place
+from torchguard.torch_state.generators import Position, position
+
+Saver: TypeAlias = Literal["program", "fork_rng", "torch"]
+
+_REMEMBERED = 1024
+
+
+class _Save(NamedTuple):
+    device: str
+    position: Position
+    seeds: int
+    """How many seeds had been set by then."""
+    by: Saver
+
+
+class _Loss(NamedTuple):
+    before: Position
+    seeds: int
+    is_lines_own: bool
+    """The stream came from this line's earlier seed, which therefore was not undone."""
+
+
+@dataclass
+class _Suspect:
+    """A line's seeds that are a finding, unless the streams are put back."""
+
+    author: Author
+    words: Callable[[], Advice]
+    lost: dict[str, _Loss] = field(default_factory=dict)
+    unrecorded: int = 0
+    recorded: int = 0
+    entry: Tallied | None = None
+
+
+class Streams:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._seeds = 0
+        self._set_at: dict[int, int] = {}
+        """The count of seeds when each was last set. A state shows which one it comes from."""
+        self._brought_in: tuple[int | None, Place | None] = (None, None)
+        """The latest seed that differed from the one before it, and its line."""
+        self._saves: deque[_Save] = deque(maxlen=_REMEMBERED)
+        """Those that have not been restored."""
+        self._in_hand: dict[str, Position] = {}
+        """What the program last restored, and so can restore again."""
+        self._suspects: dict[tuple[str, Place], _Suspect] = {}
+        self._trusted: set[Place] = set()
+        """Lines whose last seed was undone."""
+        self._told: set[tuple[str, Place]] = set()
+
+    def forget_suspects(self) -> None:
+        self._suspects = {}
+
+    def saved(self, device: str, by: Saver) -> None:
+        if now := position(device):
+            self._saves.append(_Save(device, now, self._seeds, by))
+
+    def restored(self, device: str, by: Saver) -> None:
+        if (now := position(device)) is None:
+            return
+        if by == "program":
+            self._in_hand[device] = now
+        for save in reversed(self._saves.copy()):
+            if save.position == now and save.device == device:
+                if save in self._saves:
+                    self._saves.remove(save)
+                self._put_back(device, save.seeds)
+                return
+        for suspect in list(self._suspects.values()):
+            if (loss := suspect.lost.get(device)) and loss.before == now:
+                self._put_back(device, loss.seeds)
+        self.look()
+
+    def look(self) -> None:
+        """Notice restores that no hook saw: they bring an earlier seed back."""
+        for device in {d for suspect in list(self._suspects.values()) for d in list(suspect.lost)}:
+            if (now := position(device)) and (seeds := self._set_at.get(now.seed)) is not None:
+                self._put_back(device, seeds)
+
+    def seeded(self, seed: int | None, *, brought_in_by: Place | None = None) -> None:
+        self._seeds += 1
+        if brought_in_by:
+            self._brought_in = (seed, brought_in_by)
+        if seed is not None:
+            self._set_at.pop(seed % 2**64, None)
+            self._set_at[seed % 2**64] = self._seeds
+        if len(self._set_at) > _REMEMBERED:
+            self._set_at = dict(list(self._set_at.items())[-_REMEMBERED // 2 :])
+
+    def is_saved(self, *by: Saver) -> bool:
+        return any(save.by in by for save in reversed(self._saves.copy()))
+
+    def may_be_put_back(self, author: Author) -> bool:
+        return (
+            author.site.place in self._trusted
+            or self.is_saved("program", "fork_rng")
+            or any(position(device) == held for device, held in list(self._in_hand.items()))
+            or may_restore_unseen(author)
+        )
+
+    def accuse(
+        self,
+        rule: str,
+        author: Author,
+        words: Callable[[], Advice],
+        devices: Iterable[str],
+        *,
+        blocks: bool = False,
+    ) -> bool:
+        """For a seed that is about to be set. False if the rule is waived."""
+        key = (rule, author.site.place)
+        entry = None
+        if not self.may_be_put_back(author):
+            entry = self._policy.report(rule, author, words, blocks=blocks, undoable=True)
+            if entry is None:
+                return False
+            self._told.add(key)
+        elif self._policy.waives(rule, author):
+            return False
+        earlier = self._suspects.get(key)
+        suspect = earlier or self._suspects.setdefault(key, _Suspect(author, words))
+        if earlier and not self._is_awaited(earlier):
+            self._convict(rule, earlier)
+        for device in devices:
+            if before := position(device):
+                self._set_at.setdefault(before.seed, self._seeds)
+                is_own = self._brought_in == (before.seed, author.site.place)
+                suspect.lost.setdefault(device, _Loss(before, self._seeds, is_own))
+        if entry:
+            suspect.entry, suspect.recorded = entry, suspect.recorded + 1
+        else:
+            suspect.unrecorded += 1
+        # On record at once, as the process may be killed; but not against a line that restores.
+        if earlier or author.site.place not in self._trusted:
+            self._record(rule, suspect)
+        if not suspect.lost:
+            self._acquit(key)
+        return True
+
+    def close(self) -> None:
+        self.look()
+        for key, suspect in list(self._suspects.items()):
+            if self._cannot_be_told(suspect):
+                self._acquit(key)
+            elif suspect.recorded or not self._is_awaited(suspect, "fork_rng"):
+                self._convict(key[0], suspect)
+
+    def _is_awaited(self, suspect: _Suspect, by: Saver | None = None) -> bool:
+        """Whether a state from before the seed is still held for each stream."""
+        saves = [s for s in self._saves.copy() if s.by == by or (not by and s.by != "torch")]
+        return (by is None and may_restore_unseen(suspect.author)) or all(
+            any(save.device == device and save.seeds <= loss.seeds for save in saves)
+            for device, loss in list(suspect.lost.items())
+        )
+
+    def _cannot_be_told(self, suspect: _Suspect) -> bool:
+        """A restore out of the hooks' sight leaves no trace if both streams have one seed."""
+        return all(
+            self._set_at.get(loss.before.seed, 0) > loss.seeds and not loss.is_lines_own
+            for loss in suspect.lost.values()
+        ) and may_restore_unseen(suspect.author, needs_source=False)
+
+    def _put_back(self, device: str, seeds: int) -> None:
+        """The stream is again one from the time when this many seeds had been set."""
+        for key, suspect in list(self._suspects.items()):
+            if (loss := suspect.lost.get(device)) and loss.seeds >= seeds:
+                suspect.lost.pop(device, None)
+                if not suspect.lost:
+                    self._acquit(key)
+
+    def _acquit(self, key: tuple[str, Place]) -> None:
+        self._trusted.add(key[1])
+        if (suspect := self._suspects.pop(key, None)) and suspect.entry:
+            for _ in range(suspect.recorded):
+                self._policy.recorder.mark_undone(suspect.entry)
+
+    def _record(self, rule: str, suspect: _Suspect) -> None:
+        count, suspect.unrecorded = suspect.unrecorded, 0
+        for _ in range(count):
+            suspect.entry = self._policy.record(
+                rule, suspect.author, suspect.words, blocked=False, droppable=True
+            )
+            suspect.recorded += 1
+
+    def _convict(self, rule: str, suspect: _Suspect) -> None:
+        place = suspect.author.site.place
+        self._trusted.discard(place)
+        self._record(rule, suspect)
+        event = suspect.entry.event if suspect.entry else None
+        if event and event["event"] == "finding" and (rule, place) not in self._told:
+            self._told.add((rule, place))
+            tell_user(f"warning: {as_text(rule, Advice(event['message'], event['fix']), place)}")
