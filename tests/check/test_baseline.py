@@ -163,20 +163,21 @@ def test_a_line_that_both_found_has_one_allowance(project, check, report):
 
 
 @pytest.mark.parametrize(
-    "record",
+    ("record", "status"),
     [
-        process(argv=["evaluate.py"]),
-        process(b"?\n"),
-        lines(start(), guarding()),
-        lines(start(), END),
+        (process(argv=["evaluate.py"]), 0),
+        (process(b"?\n"), 2),
+        (lines(start(), guarding()), 0),
+        (lines(start(), END), 0),
+        (process({"event": "crash", "error": "KeyError"}), 0),
     ],
-    ids=["another program", "damaged", "killed", "unguarded"],
+    ids=["another program", "damaged", "killed", "unguarded", "crashed"],
 )
-def test_only_a_whole_run_of_the_same_program_settles_an_entry(project, report, record):
+def test_only_a_whole_run_of_the_same_program_settles_an_entry(project, report, record, status):
     installed = found(id=2, path="/env/site-packages/lib.py")
     report(process(found(path=str(project.root / "a.py")), installed), *UPDATE)
     before = entries(project)
-    assert report(record, *USE) == report(record, *UPDATE) == (0, 0, 0)
+    assert report(record, *USE) == report(record, *UPDATE) == (status, 0, 0)
     assert entries(project) == before
 
 

@@ -111,6 +111,12 @@ def test_the_report_says_how_the_command_failed(project, report, ending, told):
     assert done.returncode and told in done.stderr and told in report()[1]
 
 
+def test_an_exception_that_a_test_runner_caught_is_no_crash(project, report):
+    project.write({"test_it.py": "import torchguard.enforce\ndef test_it():\n    assert False"})
+    assert project.run("python", "-m", "pytest").returncode == 1
+    assert json.loads(report("--format", "json")[1])["run"]["crashes"] == []
+
+
 def test_a_child_that_could_not_be_guarded_is_on_record(project, report):
     project.write({"sub/pyproject.toml": "[tool.torchguard]\nmood = 1", "sub/torch.py": ""})
     code = "import os, torchguard.enforce; os.system('cd sub && python -c \"import torch\"')"

@@ -58,11 +58,15 @@ def run_again(kernel):
     loader = """
         from torch.utils.data import DataLoader
         order = torch.Generator().manual_seed(0)
-        list(DataLoader(range(50), shuffle=True, generator=order))
+        model = torch.nn.Linear(1, 1)
+        for batch in DataLoader(torch.ones(64, 1), 8, shuffle=True, generator=order):
+            model(batch).sum().backward()
     """
     for _ in range(3):
         assert not kernel.run("seed", "torch.manual_seed(0)\ntorch.rand(1)\ndraw()")
         assert not kernel.run("loader", loader)
+    for _ in range(3):
+        assert not kernel.run("api", "torchguard.seed(5)\ntorch.rand(1)")
     assert kernel.found() == []
     assert not kernel.run("loop", "for _ in range(2):\n    torch.manual_seed(0)\n    torch.rand(1)")
     assert kernel.found() == [("global-reseed", f"<cell {kernel.count}>", 2)]

@@ -57,7 +57,7 @@ class Run:
             caveats.insert(
                 0, "This is an earlier run: the latest was in mode off, or guarded nothing"
             )
-        if self.is_open_ended:
+        if self.is_open_ended and self.guarded:
             caveats.append("The program recorded no end: it was killed, or is still running")
         if not self.guarded:
             caveats.append("The record does not show that torch was ever guarded in this run")

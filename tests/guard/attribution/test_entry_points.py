@@ -1,4 +1,6 @@
-"""Console scripts, launchers and Hydra programs."""
+"""Console scripts, launchers, Hydra programs and notebooks."""
+
+import json
 
 import pytest
 
@@ -94,3 +96,15 @@ def test_a_hydra_program_that_changes_folder(fresh):
     """)
     command = (*RUN, "python", "main.py", "hydra.job.chdir=true")
     assert fresh(main, {"lib.py": MEDDLER}, command=command).check(status=1).stdout == "done\n"
+
+
+def test_a_notebooks_cells_are_the_entry_point(fresh):
+    sources = (library("import lib"), "cudnn.benchmark = True", "lib.go()")
+    blank = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+    cells = [{**blank, "source": source} for source in sources]
+    notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": cells}
+    files = {"lib.py": MEDDLER, "work.ipynb": json.dumps(notebook)}
+    execute = ("python", "-c", "from nbclient.cli import main; main()", "work.ipynb")
+    outcome = fresh("", files, command=(*RUN, *execute))
+    assert "Traceback" not in outcome.check(status=1).stderr
+    assert "from: <cell 3>:1" in outcome.stderr and "warning:" not in outcome.stderr

@@ -109,7 +109,8 @@ class Recorder:
     def withdraw(self, found: record.Found) -> None:
         """Take a finding back. If it happens again, it is a new one."""
         with self._lock:
-            self._entries = {k: e for k, e in self._entries.items() if e.event is not found}
+            for key in [k for k, e in list(self._entries.items()) if e.event is found]:
+                del self._entries[key]
             self.write({"event": "mended", "id": found["id"], "time": time.time()})
 
     def notice(self, message: str, topic: str = "") -> None:
