@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar, cast
 
+from torchguard.model.signals import held
+
 Undo: TypeAlias = Callable[[], None]
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,11 +38,22 @@ class Scope:
     @not_inlined
     def __enter__(self) -> None:
         entry = object()
-        self._undo[entry] = self._apply()
-        _entered.set((*_entered.get()[-_ENTRIES_KEPT:], entry))
+        try:
+            with held:
+                self._undo[entry] = self._apply()
+                _entered.set((*_entered.get()[-_ENTRIES_KEPT:], entry))
+        except BaseException:
+            # A signal handler has raised, so `__exit__` will not be called.
+            if undo := self._undo.pop(entry, None):
+                undo()
+            raise
 
     @not_inlined
     def __exit__(self, *error: object) -> None:
+        with held:
+            self._end()
+
+    def _end(self) -> None:
         own = _entered.get()
         # A fixture or a generator may end in another context than it began in.
         for entry in reversed((*self._undo.copy(), *own)):

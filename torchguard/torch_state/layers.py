@@ -1,12 +1,14 @@
 """Open scopes on one piece of process-wide state. Threads and tasks end them in any order."""
 
-import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from torchguard.model.signals import held
 from torchguard.model.undo import Undo
+from torchguard.model.unpatched import os
 
 
 @dataclass(eq=False)
@@ -19,17 +21,19 @@ class Layer:
 
 
 _around: ContextVar[tuple[Layer, ...]] = ContextVar("torchguard_layers", default=())
-_lock = threading.RLock()
+_lock = threading.RLock()  # noqa: TID251
 
 
-def exclusively() -> threading.RLock:
+@contextmanager
+def exclusively() -> Iterator[None]:
     """Held while layers change. A signal handler may take it again, and a child gets a new one."""
-    return _lock
+    with held, _lock:
+        yield
 
 
 def _renew_lock() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = threading.RLock()  # noqa: TID251
 
 
 if hasattr(os, "register_at_fork"):

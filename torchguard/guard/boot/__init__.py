@@ -29,15 +29,22 @@ def wait_for_torch() -> None:
 
 
 def _start() -> None:
-    try:
-        from torchguard.guard.startup import start
+    from contextlib import ExitStack
 
-        start()
-    except Exception as error:
-        if sys.stderr is not None:
-            sys.stderr.write(f"torchguard: process {os.getpid()} is not guarded: {error}\n")
-        sign_roll(UNGUARDED)
-        _mark_unguarded()
+    with ExitStack() as until_started:
+        try:
+            from torchguard.model.signals import held, relay_handlers
+
+            relay_handlers()
+            until_started.enter_context(held)
+            from torchguard.guard.startup import start
+
+            start()
+        except Exception as error:
+            if sys.stderr is not None:
+                sys.stderr.write(f"torchguard: process {os.getpid()} is not guarded: {error}\n")
+            sign_roll(UNGUARDED)
+            _mark_unguarded()
 
 
 def _mark_unguarded() -> None:

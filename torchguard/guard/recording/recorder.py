@@ -4,6 +4,7 @@ import atexit
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -141,7 +142,7 @@ class Recorder:
                 self._append([*events, {"event": "end", "time": time.time()}])
 
     @property
-    def _lock(self) -> "threading.RLock":
+    def _lock(self) -> AbstractContextManager[bool]:
         # The program's own steps after a fork may come before ours, and a fork in C runs none.
         self._notice_fork()
         return self._process_lock
@@ -156,7 +157,7 @@ class Recorder:
 
     def _begin_process(self) -> None:
         # After a fork, another thread of the parent may hold the old lock for ever.
-        self._process, self._process_lock = os.getpid(), threading.RLock()
+        self._process, self._process_lock = os.getpid(), threading.RLock()  # noqa: TID251
         self._ids = count()
         self._entries: dict[Hashable, Tallied] = {}
         self._is_closed = False
