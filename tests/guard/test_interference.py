@@ -7,17 +7,16 @@ from tests.support.programs import enforced
 EVERY_HOOK = """
 import os, signal, sys, threading, time
 import numpy.random
-from torchguard import flags, seed, seeded
 from torch.utils.data import DataLoader, random_split
 
 def use_every_hook():
-    seed(1)
+    torchguard.seed(1)
     before = cudnn.benchmark
     try:
         cudnn.benchmark = True
     finally:
         cudnn.benchmark = before
-    with flags(cudnn_deterministic=True), seeded(3):
+    with torchguard.flags(cudnn_deterministic=True), torchguard.seeded(3):
         list(DataLoader(random_split(range(4), [2, 2])[0], shuffle=True))
     with suppress(Violation):
         cudnn.deterministic = True  # blocked: unscoped-flag

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+import torchguard.torch_state.seeds  # noqa: F401  # Nor may the first call of `seeded`.
 from torchguard.guard import children, notebooks
 from torchguard.guard.hooks import models as model_hooks
 from torchguard.guard.hooks import seeds as seed_hooks
