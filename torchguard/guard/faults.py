@@ -13,7 +13,7 @@ def tell_user(text: str) -> None:
     # Not `warnings.warn`: a filter could turn that into an exception in a correct program.
     line, stream = f"torchguard: {text}\n", sys.stderr
     with held, suppress(Exception):
-        if stream and stream is sys.__stderr__:
+        if stream is sys.__stderr__ and stream is not None:
             # Past its buffer, whose lock a fork would hand to the child as it is.
             data = line.encode(stream.encoding, "backslashreplace")
             while data:
