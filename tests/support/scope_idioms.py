@@ -4,6 +4,7 @@ Each is the body of a module in a package, after HEADER. Calling its `run()` per
 starting from torch's defaults. A line ending in `# unscoped` is the only kind that is reported.
 """
 
+import functools
 import textwrap
 
 HEADER = """\
@@ -311,3 +312,159 @@ IDIOMS = {name: HEADER + textwrap.dedent(body).lstrip("\n") for name, body in _B
 
 def unscoped_lines(source):
     return {n for n, line in enumerate(source.splitlines(), 1) if line.endswith("# unscoped")}
+
+
+TAKEN_ON_TRUST = frozenset({"plain_generator", "class_undoes_its_own_change"})
+"""The plugin reports these. The guard cannot tell, and then finds that they did restore."""
+
+_TOOLS = """\
+import asyncio, atexit, functools, io, logging, tempfile, threading, weakref
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+log = logging.getLogger(__name__)
+
+def put(value):
+    cudnn.benchmark = value
+
+def off():
+    put(False)
+
+@contextlib.contextmanager
+def keep():
+    before = cudnn.benchmark
+    try:
+        yield
+    finally:
+        put(before)
+
+@contextlib.contextmanager
+def set_attr(holder, name, value):
+    before = getattr(holder, name)
+    setattr(holder, name, value)
+    try:
+        yield
+    finally:
+        setattr(holder, name, before)
+
+class Reset:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.close()
+
+    def close(self):
+        off()
+
+"""
+
+_WRITE = "cudnn.benchmark = True"
+_MISTAKE = f"{_WRITE}  # unscoped"
+
+_RESTORING_CONTEXTS = {
+    "conditional": ("", "keep() if log else contextlib.nullcontext()"),
+    "rebound": ("scope = contextlib.nullcontext()\nif log:\n    scope = keep()", "scope"),
+    "from_a_table": ("scopes = {'a': keep, 'b': contextlib.nullcontext}", "scopes['a']()"),
+    "by_name": ("", "globals()['keep']()"),
+    "from_a_factory": ("def make():\n    return Reset()", "make()"),
+    "from_a_lambda": ("make = lambda: Reset()", "make()"),
+    "from_a_partial": ("make = functools.partial(Reset)", "make()"),
+    "partial_on_the_spot": ("", "functools.partial(Reset)()"),
+    "an_attribute": ("job = mock.sentinel.job\njob.scope = Reset()", "job.scope"),
+    "inherited": ("class Sub(Reset):\n    pass", "Sub()"),
+    "closing": ("", "contextlib.closing(Reset())"),
+    "generic": ("", "set_attr(cudnn, 'benchmark', False)"),
+    "wrapping_another": (
+        "@contextlib.contextmanager\ndef outer():\n    with Reset():\n        yield",
+        "outer()",
+    ),
+    "handed_down": ("stack = contextlib.ExitStack()\n(lambda s: s.push(Reset()))(stack)", "stack"),
+}
+_RESTORING_FINALS = {
+    "far_down": ("def a():\n    b()\ndef b():\n    off()", "a()"),
+    "lambda": ("undo = lambda: put(False)", "undo()"),
+    "partial": ("undo = functools.partial(setattr, cudnn, 'benchmark', False)", "undo()"),
+    "list_of_steps": ("steps = [print, off]", "for step in steps:\n    step()"),
+    "popped": ("steps = [Reset()]", "steps.pop().close()"),
+    "getattr": ("", "getattr(Reset(), 'close')()"),
+    "exit_by_hand": ("scope = keep()\nscope.__enter__()", "scope.__exit__(None, None, None)"),
+    "stack_closed": ("stack = contextlib.ExitStack()\nstack.push(Reset())", "stack.close()"),
+    "mapped": ("", "list(map(put, [False]))"),
+    "table": (
+        "old = {(cudnn, 'benchmark'): False}",
+        "for k, v in old.items():\n    setattr(*k, v)",
+    ),
+    "exec": ("", "exec('off()')"),
+    "property": (
+        "class Options:\n    fast = property(None, lambda _, on: put(on))\noptions = Options()",
+        "options.fast = False",
+    ),
+}
+_RESTORING_BODIES = {
+    "pool": f"def work():\n    {_WRITE}\nwith Reset(), ThreadPoolExecutor(1) as pool:\n"
+    "    pool.submit(work).result()",
+    "task": f"async def work():\n    {_WRITE}\nasync def main():\n    with Reset():\n"
+    "        await asyncio.gather(work())\nasyncio.run(main())",
+    "paused_generator": "def held():\n    try:\n        yield\n    finally:\n        off()\n"
+    f"steps = held()\nnext(steps)\n{_WRITE}\nsteps.close()",
+    "decorator": f"@keep()\ndef work():\n    {_WRITE}\nwork()",
+    "deep_stack": f"def down(n):\n    if n:\n        return down(n - 1)\n    {_WRITE}\n"
+    "with Reset():\n    down(100)",
+    "returned_value": f"def tune():\n    old = cudnn.benchmark\n    {_WRITE}\n    return old\n"
+    "put(tune())",
+    "returned_closure": f"def tune():\n    old = cudnn.benchmark\n    {_WRITE}\n"
+    "    return lambda: put(old)\ntune()()",
+    "pushed": f"def tune(old):\n    old.append(cudnn.benchmark)\n    {_WRITE}\n"
+    "old = []\ntune(old)\nput(old.pop())",
+    "finalizer": f"owner = Reset()\nweakref.finalize(owner, put, cudnn.benchmark)\n{_WRITE}",
+    "snapshot": "class Snapshot:\n    def __init__(self):\n        self.old = cudnn.benchmark\n"
+    "    def restore(self):\n        cudnn.benchmark = self.old\n"
+    "saved = Snapshot()\ntorchguard.set_flags(cudnn_benchmark=True)\nsaved.restore()",
+    "no_source": f"exec('{_WRITE}')\noff()",
+}
+_HARMLESS_CONTEXTS = {
+    "lock": ("lock = threading.Lock()", "lock"),
+    "file": ("", "tempfile.TemporaryFile() as file"),
+    "chosen": ("", "torch.no_grad() if log else contextlib.nullcontext()"),
+    "empty_stack": ("", "contextlib.ExitStack()"),
+    "other_switch": ("", "set_attr(cudnn, 'deterministic', True)"),
+    "other_patch": ("", "mock.patch.object(log, 'disabled', True)"),
+}
+_HARMLESS_FINALS = {
+    "logging": ("", "log.info('done in %s', len('ab'))"),
+    "file": ("file = io.StringIO()", "file.close()"),
+    "process_group": (
+        "import torch.distributed as dist",
+        "if dist.is_initialized():\n    dist.destroy_process_group()",
+    ),
+    "hooks": (
+        "hooks = [torch.nn.ReLU().register_forward_hook(print)]",
+        "for hook in hooks:\n    hook.remove()",
+    ),
+    "training_mode": ("model = torch.nn.ReLU()", "model.train()"),
+    "optional": ("writer = None", "if writer:\n    writer.close()"),
+}
+_MISTAKEN_BODIES = {
+    "tested": f"if not cudnn.benchmark:\n    {_MISTAKE}",
+    "logged": f"old = cudnn.benchmark\nlog.info('was %s', old)\nprint(old)\n{_MISTAKE}",
+    "helper_further_down": f"old = cudnn.benchmark\n{_MISTAKE}\nput(old)",
+    "scope_is_over": f"with keep():\n    pass\n{_MISTAKE}",
+    "scope_never_entered": f"scope = keep()\n{_MISTAKE}",
+    "task": f"async def work():\n    {_MISTAKE}\nasyncio.run(work())",
+}
+
+
+def _run_time(write, contexts, finals, bodies):
+    indent = functools.partial(textwrap.indent, prefix="    ")
+    bodies = bodies | {
+        f"with_{n}": f"{a}\nwith {b}:\n    {write}" for n, (a, b) in contexts.items()
+    }
+    for name, (before, final) in finals.items():
+        bodies[f"finally_{name}"] = f"{before}\ntry:\n    {write}\nfinally:\n{indent(final)}"
+    return {name: f"{HEADER}{_TOOLS}def run():\n{indent(body)}\n" for name, body in bodies.items()}
+
+
+RUN_TIME_RESTORES = _run_time(_WRITE, _RESTORING_CONTEXTS, _RESTORING_FINALS, _RESTORING_BODIES)
+RUN_TIME_MISTAKES = _run_time(_MISTAKE, _HARMLESS_CONTEXTS, _HARMLESS_FINALS, _MISTAKEN_BODIES)
+"""These two are for the guard alone: the plugin does not agree on all of them."""

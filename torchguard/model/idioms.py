@@ -17,6 +17,8 @@ RESTORING_METHODS = {
 }
 """A function that opens a scope, and those beside it that close that scope."""
 
+EXITS = ("__exit__", "__aexit__")
+
 CLOSERS = frozenset(name for names in RESTORING_METHODS.values() for name in names)
 
 CLEANUP_REGISTRARS = frozenset(

@@ -1,6 +1,7 @@
 """What is known about whether a write will be undone."""
 
 import enum
+from collections.abc import Iterable
 
 
 class Verdict(enum.Enum):
@@ -10,3 +11,14 @@ class Verdict(enum.Enum):
     """It cannot be told, which is never a reason to accuse."""
     BARE = enum.auto()
     """Nothing can: all that is open around it was understood, and none of it touches the state."""
+
+
+def strongest(verdicts: Iterable[Verdict]) -> Verdict:
+    """One thing that restores is enough, and one doubt outweighs all that is bare."""
+    found = Verdict.BARE
+    for verdict in verdicts:
+        if verdict is Verdict.RESTORED:
+            return verdict
+        if verdict is Verdict.UNKNOWN:
+            found = verdict
+    return found

@@ -1,7 +1,13 @@
 import pytest
 
-from tests.support.programs import WARN, enforced, library
-from tests.support.scope_idioms import IDIOMS, unscoped_lines
+from tests.support.programs import INSTALLED, WARN, enforced, library
+from tests.support.scope_idioms import (
+    IDIOMS,
+    RUN_TIME_MISTAKES,
+    RUN_TIME_RESTORES,
+    TAKEN_ON_TRUST,
+    unscoped_lines,
+)
 
 RUN = "import torchguard.enforce\nfrom pkg import idiom\nidiom.run()\n"
 
@@ -11,7 +17,50 @@ def test_shared_idiom(forked, name):
     outcome = forked(RUN, {"pkg/__init__.py": "", "pkg/idiom.py": IDIOMS[name]}, WARN)
     assert outcome.status == 0 and "internal error" not in outcome.stderr, outcome.stderr
     found = {(finding.rule, finding.line) for finding in outcome.findings}
-    assert found == {("unscoped-flag", line) for line in unscoped_lines(IDIOMS[name])}
+    lines = () if name in TAKEN_ON_TRUST else unscoped_lines(IDIOMS[name])
+    assert found == {("unscoped-flag", line) for line in lines}
+
+
+def test_run_time_idioms(forked):
+    files = {f"right_{name}.py": text for name, text in RUN_TIME_RESTORES.items()}
+    for name, text in RUN_TIME_MISTAKES.items():
+        files[f"wrong_{name}.py"] = text.replace("# unscoped", "# blocked: unscoped-flag")
+    main = enforced(f"""
+        for name in {[name.removesuffix(".py") for name in files]}:
+            with suppress(Violation):
+                __import__(name).run()
+            assert not cudnn.benchmark, name
+    """)
+    forked(main, files).check()
+
+
+def test_installed_frames_and_contexts_excuse_nothing(forked):
+    trainer = library("""
+        class Bar:
+            def __enter__(self):
+                pass
+
+            def __exit__(self, *error):
+                getattr(self, "close", print)()
+
+        def fit(step, hooks):
+            try:
+                with hooks.pop()():
+                    step()
+            finally:
+                for hook in hooks:
+                    hook()
+    """)
+    main = INSTALLED + enforced("""
+        import trainer
+
+        def step():
+            with trainer.Bar():
+                cudnn.benchmark = True  # blocked: unscoped-flag
+
+        trainer.fit(step, [trainer.Bar])
+    """)
+    forked(main, {"site-packages/trainer.py": trainer}).check(status=1)
 
 
 def test_a_scope_in_a_caller_or_another_module_counts(forked):
@@ -64,7 +113,7 @@ def test_a_scope_in_a_caller_or_another_module_counts(forked):
     forked(main, {"tools.py": tools}).check()
 
 
-def test_a_scope_is_seen_without_source(forked):
+def test_without_source_only_the_outcome_counts(forked):
     main = enforced("""
         text = '''
         def scoped():
@@ -79,16 +128,19 @@ def test_a_scope_is_seen_without_source(forked):
         '''
         exec(compile(text, "<generated>", "exec"))
         scoped()
-        with suppress(Violation):
-            bare()
-        assert not cudnn.benchmark
+        bare()
     """)
     outcome = forked(main)
     assert outcome.status == 0, outcome.stderr
-    assert [(f.path, f.line) for f in outcome.findings] == [("<generated>", 10)]
+    assert [(f.rule, f.path, f.line) for f in outcome.findings] == [
+        ("leaked-flag", "<generated>", 10)
+    ]
 
 
-def test_a_file_edited_during_the_run_raises_no_false_alarm(forked):
+@pytest.mark.parametrize(
+    "edit", ["'# A new line.\\n' + text", "text.replace('benchmark = False', 'enabled = True')"]
+)
+def test_a_file_edited_during_the_run_raises_no_false_alarm(forked, edit):
     tools = library("""
         def scoped():
             cudnn.benchmark = True
@@ -97,9 +149,10 @@ def test_a_file_edited_during_the_run_raises_no_false_alarm(forked):
             finally:
                 cudnn.benchmark = False
     """)
-    main = enforced("""
+    main = enforced(f"""
         import pathlib, tools
-        pathlib.Path("tools.py").write_text("def other():\\n" + "    some.other = 1000\\n" * 20)
+        text = pathlib.Path("tools.py").read_text()
+        pathlib.Path("tools.py").write_text({edit})
         tools.scoped()
     """)
     forked(main, {"tools.py": tools}).check()

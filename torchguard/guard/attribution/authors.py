@@ -6,29 +6,26 @@ from inspect import CO_VARARGS
 from itertools import islice
 from types import FrameType
 
-from torchguard.guard.attribution import cells
 from torchguard.guard.attribution.origins import (
-    Origin,
     first_acting_frame,
-    origin_of,
-    qualified_name,
+    is_program_frame,
+    program_frames,
 )
 from torchguard.guard.attribution.sites import CodeSite, site_of
-from torchguard.guard.attribution.source.restores import ScopePart
+from torchguard.guard.attribution.source.restores import Reading
 from torchguard.guard.attribution.source.spellings import Spellings
+from torchguard.guard.attribution.verdicts import read_stack
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest
 from torchguard.model.record import Right
 from torchguard.model.verdict import Verdict
 
 _STACK_LIMIT = 64
-_SCOPE_REACH = 16
-"""How many callers are searched for a scope around the call."""
 
 _PATCHERS = ("unittest.mock", "mock.mock", "_pytest.monkeypatch")
 _CLEANUP_RUNNERS = ("unittest.case", "unittest.async_case", "contextlib", "_pytest.fixtures")
 _PATCHER_EXITS = ("undo", "__exit__")
-_PROCESS_START = "multiprocessing.process.BaseProcess._bootstrap"
+_OPENS, _CLOSES = Reading(Verdict.RESTORED), Reading(Verdict.RESTORED, closes=True)
 
 
 @dataclass
@@ -39,7 +36,7 @@ class Author:
     """The program's own part of the stack, innermost first."""
     sites: list[CodeSite]
     """The site that makes the call, then its callers' as long as a seeding helper acts for them."""
-    tool_role: ScopePart | None = None
+    tool_role: Reading | None = None
     """Set if a patching or cleanup tool makes the call on the author's behalf."""
     is_callback: bool = False
     """A seeding helper of the user's, handed to other people's code to call."""
@@ -89,18 +86,12 @@ class Author:
         importer = self.importing()
         return importer is not None and is_conftest(importer.place.path)
 
-    def role(self, spellings: Spellings) -> ScopePart | None:
-        """The part that the call plays in a scope, if the source on the stack shows one."""
-        if self.tool_role:
-            return self.tool_role
-        for depth, site in enumerate(self.callers[:_SCOPE_REACH]):
-            if role := site.role(spellings, is_writer=depth == 0):
-                return role
-        return None
+    def reading(self, spellings: Spellings) -> Reading:
+        """What is open on this thread says of the call. Ask while the call is being made."""
+        return self.tool_role or read_stack(self.callers, spellings)
 
     def verdict(self, spellings: Spellings) -> Verdict:
-        """Whether the call will be undone. Ask while the call is being made."""
-        return Verdict.RESTORED if self.role(spellings) else Verdict.BARE
+        return self.reading(spellings).verdict
 
     def calling_user(self) -> Place | None:
         return next((site.place for site in self.callers if not site.is_installed), None)
@@ -123,11 +114,11 @@ def find_author(caller: FrameType) -> Author | None:
     while frame is not None:
         module = frame.f_globals.get("__name__")
         if module in _PATCHERS:
-            exits = tool_role is ScopePart.CLOSES or frame.f_code.co_name in _PATCHER_EXITS
-            tool_role = ScopePart.CLOSES if exits else ScopePart.OPENS
+            exits = tool_role is _CLOSES or frame.f_code.co_name in _PATCHER_EXITS
+            tool_role = _CLOSES if exits else _OPENS
         elif module in _CLEANUP_RUNNERS:
-            tool_role = tool_role or ScopePart.CLOSES
-        elif _is_program(frame):
+            tool_role = tool_role or _CLOSES
+        elif is_program_frame(frame):
             return _with_helpers(frame, tool_role)
         elif tool_role is None:
             break
@@ -145,33 +136,16 @@ def _sites_from(frame: FrameType) -> list[CodeSite]:
     return list(map(site_of, islice(program_frames(frame), _STACK_LIMIT)))
 
 
-def program_frames(frame: FrameType | None) -> Iterator[FrameType]:
-    """The frames of the user's and of installed code, innermost first."""
-    while frame is not None:
-        if cells.is_shells(frame):
-            if cells.runs_cell(frame):
-                return
-        elif _is_program(frame):
-            yield frame
-        elif frame.f_code.co_name == "_bootstrap" and qualified_name(frame) == _PROCESS_START:
-            return  # A forked child still has its parent's frames above this one.
-        frame = frame.f_back
-
-
-def _is_program(frame: FrameType) -> bool:
-    return origin_of(frame.f_code.co_filename) in (Origin.USER, Origin.INSTALLED)
-
-
-def _with_helpers(frame: FrameType, tool_role: ScopePart | None) -> Author:
+def _with_helpers(frame: FrameType, tool_role: Reading | None) -> Author:
     author = Author(_sites_from(frame), [site_of(frame)], tool_role)
     caller = _caller(frame)
-    if caller and _is_program(caller) and author.site.assists(site_of(caller)):
+    if caller and is_program_frame(caller) and author.site.assists(site_of(caller)):
         author.sites.append(site_of(caller))
         caller = _caller(caller)
     while author.site.is_in_seeding_helper:
         if (
             caller is None
-            or not _is_program(caller)
+            or not is_program_frame(caller)
             or (site_of(caller).is_installed and not author.is_installed)
         ):
             author.is_callback = True

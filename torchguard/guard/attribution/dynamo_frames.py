@@ -11,6 +11,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, cast
 
+from torchguard.guard.attribution.live import GlobalsHandle
 from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
 from torchguard.guard.attribution.source.locations import position
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE
@@ -18,7 +19,8 @@ from torchguard.torch_state.private import dynamo
 from torchguard.torch_state.private.dynamo import TracedInstruction
 
 _SWITCH_ATTRIBUTES = frozenset(name.rpartition(".")[2] for name in BY_ATTRIBUTE)
-_put_off: dict[int, dict[str, list[TracedInstruction]]] = {}
+_PUT_OFF_LIMIT = 1024
+_put_off: dict[int, dict[str, list[tuple[CodeType, GlobalsHandle, int]]]] = {}
 """By the id of a traced function's code: where it last assigned what may be a switch."""
 
 
@@ -50,7 +52,10 @@ class _StandIn:
 def note_assignment(name: str) -> None:
     """Dynamo is tracing an assignment, which the compiled code will make from no line at all."""
     if name in _SWITCH_ATTRIBUTES and (steps := list(dynamo.traced_instructions())):
-        _put_off.setdefault(id(steps[-1].code), {})[name] = steps
+        if len(_put_off) >= _PUT_OFF_LIMIT:
+            _put_off.pop(next(iter(_put_off)), None)
+        kept = [(code, GlobalsHandle(module_globals), at) for code, module_globals, at in steps]
+        _put_off.setdefault(id(steps[-1].code), {})[name] = kept
 
 
 def as_written(frame: FrameType, args: Iterable[object]) -> FrameType:
@@ -66,7 +71,8 @@ def as_written(frame: FrameType, args: Iterable[object]) -> FrameType:
         assigned = _put_off.get(id(dynamo.before_rewriting(actor.f_code)), {})
         for name in args:
             if isinstance(name, str) and name in assigned:
-                return _stack(assigned[name], _caller_of(actor)) or frame
+                steps = [TracedInstruction(c, found.get(), at) for c, found, at in assigned[name]]
+                return _stack(steps, _caller_of(actor)) or frame
     return _restored(actor) or frame
 
 

@@ -1,13 +1,21 @@
 """Whose code a frame runs."""
 
 import enum
+from collections.abc import Iterator
 from functools import lru_cache
 from types import FrameType
+from typing import Any
 
 import torch
 import wrapt
 
-from torchguard.guard.attribution.entry_points import PACKAGE_FOLDERS, is_starter
+from torchguard.guard.attribution import cells
+from torchguard.guard.attribution.entry_points import (
+    PACKAGE_FOLDERS,
+    entry_package,
+    is_entry_module,
+    is_starter,
+)
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_SETTER
 from torchguard.model.pytorch.names import CUDA_SEEDERS, FREEZE, GLOBAL_SEEDERS
 from torchguard.model.unpatched import os
@@ -49,6 +57,7 @@ _HOMES = {
     "<frozen ": Origin.STANDARD_LIBRARY,
 }
 _STANDARD_LIBRARY = _folder(enum.__file__)
+_PROCESS_START = "multiprocessing.process.BaseProcess._bootstrap"
 
 
 @lru_cache(maxsize=4096)
@@ -76,3 +85,32 @@ def first_acting_frame(frame: FrameType | None) -> FrameType | None:
             break
         frame = frame.f_back
     return frame
+
+
+def program_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """The frames of the user's and of installed code, innermost first."""
+    while frame is not None:
+        if cells.is_shells(frame):
+            if cells.runs_cell(frame):
+                return
+        elif is_program_frame(frame):
+            yield frame
+        elif frame.f_code.co_name == "_bootstrap" and qualified_name(frame) == _PROCESS_START:
+            return  # A forked child still has its parent's frames above this one.
+        frame = frame.f_back
+
+
+def is_program_frame(frame: FrameType) -> bool:
+    return is_program_file(frame.f_code.co_filename)
+
+
+def is_program_file(filename: str) -> bool:
+    return origin_of(filename) in (Origin.USER, Origin.INSTALLED)
+
+
+def is_other_package(module_globals: dict[str, Any], package: str) -> bool:
+    """Whether this is an installed module, outside both `package` and the entry point's."""
+    module, file = str(module_globals.get("__name__")), str(module_globals.get("__file__"))
+    if origin_of(file) is not Origin.INSTALLED or is_entry_module(module):
+        return False
+    return module.partition(".")[0] not in (package, entry_package())

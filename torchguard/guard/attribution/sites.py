@@ -1,7 +1,6 @@
 """All that can be known about one instruction of the program, worked out once."""
 
-import os
-from functools import cached_property
+from dataclasses import replace
 from inspect import CO_OPTIMIZED
 from itertools import pairwise
 from types import CodeType, FrameType
@@ -9,24 +8,28 @@ from typing import Any
 
 from torchguard.guard.attribution.cells import path_of
 from torchguard.guard.attribution.entry_points import entry_package, is_entry_module
+from torchguard.guard.attribution.live import GlobalsHandle
 from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.attribution.source import bytecode, seeding
 from torchguard.guard.attribution.source.locations import Location, locate, position
-from torchguard.guard.attribution.source.restores import ScopePart, role_at
+from torchguard.guard.attribution.source.restores import Reading
 from torchguard.guard.attribution.source.spellings import Spellings
+from torchguard.model.caching import computed_once
 from torchguard.model.config import owner_covers
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_test_file
 from torchguard.model.pytorch.frameworks import DEFAULT_OWNERS
+from torchguard.model.unpatched import os
 
 _CACHE_LIMIT = 4096
 _TEXT_LIMIT = 500
-_sites: dict[tuple[int, int, int], "CodeSite"] = {}
+_sites: dict[tuple[int, int, int, int], "CodeSite"] = {}
 
 
 def site_of(frame: FrameType) -> "CodeSite":
-    # A site keeps its code and globals alive, so their ids cannot be reused while it is here.
-    key = (id(frame.f_code), id(frame.f_globals), frame.f_lasti)
+    # A site keeps its code alive, so that id cannot be reused. That of the globals can.
+    module_globals = frame.f_globals
+    key = (id(frame.f_code), frame.f_lasti, id(module_globals), id(module_globals.get("__name__")))
     site = _sites.get(key)
     if site is None:
         if len(_sites) >= _CACHE_LIMIT:
@@ -39,19 +42,25 @@ class CodeSite:
     def __init__(self, frame: FrameType) -> None:
         self.code: CodeType = frame.f_code
         self.function = self.code.co_qualname
-        self._globals: dict[str, Any] = frame.f_globals
+        self._globals = GlobalsHandle(frame.f_globals)
         self._offset = frame.f_lasti
-        self._roles: dict[tuple[Spellings, bool], ScopePart | None] = {}
-        self.module = str(self._globals.get("__name__", ""))
+        self.readings: dict[tuple[Spellings, str, int], Reading] = {}
+        self.module = str(frame.f_globals.get("__name__", ""))
+        self._imported_as: str | None = getattr(frame.f_globals.get("__spec__"), "name", None)
         self.place = Place(path_of(self.code.co_filename), frame.f_lineno or 0)
 
-    @cached_property
+    @property
+    def module_globals(self) -> dict[str, Any]:
+        """Never kept: they hold the models of a script that has long finished."""
+        return self._globals.get()
+
+    @computed_once
     def module_names(self) -> tuple[str, ...]:
         """The module's name, and for the main module the one that it is imported by."""
         if not is_entry_module(self.module):
             return (self.module,)
         stem = os.path.splitext(os.path.basename(self.place.path))[0]
-        return (getattr(self._globals.get("__spec__"), "name", stem), self.module)
+        return (self._imported_as or stem, self.module)
 
     @property
     def package(self) -> str:
@@ -62,55 +71,55 @@ class CodeSite:
         name = self.function.partition(".<locals>")[0]
         return self.module_names[0] + ("" if name.startswith("<") else f":{name}")
 
-    @cached_property
+    @computed_once
     def unit(self) -> tuple[str, str]:
         """The class, or else the outermost function, that the instruction belongs to."""
         return self.place.path, self.function.partition(".")[0]
 
-    @cached_property
+    @computed_once
     def is_installed(self) -> bool:
         origin = origin_of(self.code.co_filename)
         own = is_entry_module(self.module) or self.package == entry_package()
         return origin is Origin.INSTALLED and not own
 
-    @cached_property
+    @computed_once
     def is_in_method(self) -> bool:
         # In "f.<locals>.C.m", a name that "<locals>" does not follow is a class.
         *outer, _ = self.function.replace(".<locals>", "()").split(".")
         return any(not name.endswith(("()", ">")) for name in outer)
 
-    @cached_property
+    @computed_once
     def is_entry_point(self) -> bool:
         is_plain = not self.is_in_method and not is_test_file(self.place.path)
         return is_plain and is_entry_module(self.module)
 
-    @cached_property
+    @computed_once
     def is_test(self) -> bool:
         if self.is_installed:
             return False
-        owner = self._globals.get(self.unit[1])
+        owner = self.module_globals.get(self.unit[1])
         bases = owner.__mro__ if isinstance(owner, type) else ()
         return is_test_file(self.place.path) or any(b.__module__ == "unittest.case" for b in bases)
 
-    @cached_property
+    @computed_once
     def is_default_owner(self) -> bool:
         return any(owner_covers(entry, self.module, self.function) for entry in DEFAULT_OWNERS)
 
-    @cached_property
+    @computed_once
     def is_decorator(self) -> bool:
         chain = self.location.chain if self.location else []
         return any(child in getattr(node, "decorator_list", ()) for node, child in pairwise(chain))
 
-    @cached_property
+    @computed_once
     def is_being_imported(self) -> bool:
         return (
             self.function == "<module>"
             and not is_entry_module(self.module)
-            and self._globals.get("__spec__") is not None
+            and self._imported_as is not None
             and not self.code.co_filename.startswith("<")
         )
 
-    @cached_property
+    @computed_once
     def is_in_seeding_helper(self) -> bool:
         if self.is_in_method or not self.code.co_flags & CO_OPTIMIZED:
             return False
@@ -120,42 +129,38 @@ class CodeSite:
             return bytecode.seeds_from_parameter(self.code)
         return seeding.is_seeding_helper(self.location)
 
-    @cached_property
+    @computed_once
     def function_seeds_everything(self) -> bool:
         if self.location is None:
             return bytecode.seeds_more_than_once(self.code)
         return seeding.seeds_everything(self.location)
 
-    @cached_property
+    @computed_once
     def ignored_rules(self) -> frozenset[str]:
         return self.location.ignored_rules() if self.location else frozenset()
 
-    @cached_property
+    @computed_once
     def text(self) -> str:
         if self.location is None:
             return ""
         return self.location.source.line(self.place.line).strip()[:_TEXT_LIMIT]
 
-    @cached_property
+    @computed_once
     def span(self) -> tuple[int | None, ...]:
         """Tells calls apart. Offsets do not: a call's moves when Python specialises hot code."""
         return position(self.code, self._offset)
 
-    @cached_property
+    @property
     def location(self) -> Location | None:
         """None if the source is missing, or is no longer that of the running code."""
-        return locate(self.code, self._offset, self._globals)
+        return self._syntax and replace(self._syntax, globals=self.module_globals)
+
+    @computed_once
+    def _syntax(self) -> Location | None:
+        found = locate(self.code, self._offset, self.module_globals)
+        return found and replace(found, globals={})
 
     def assists(self, caller: "CodeSite") -> bool:
         """Whether this is a plain function to which a seeding helper beside it hands a step."""
         is_beside = caller.module == self.module and not is_entry_module(self.module)
         return is_beside and not self.is_in_method and caller.is_in_seeding_helper
-
-    def role(self, spellings: Spellings, *, is_writer: bool) -> ScopePart | None:
-        key = (spellings, is_writer)
-        if key not in self._roles:
-            if self.location is not None:
-                self._roles[key] = role_at(self.location, spellings, is_writer=is_writer)
-            else:
-                self._roles[key] = bytecode.role_in(self.code, spellings)
-        return self._roles[key]

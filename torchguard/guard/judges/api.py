@@ -2,7 +2,8 @@
 
 import sys
 
-from torchguard.guard.attribution.authors import nearest_author, program_frames
+from torchguard.guard.attribution.authors import nearest_author
+from torchguard.guard.attribution.origins import program_frames
 from torchguard.guard.attribution.sites import site_of
 from torchguard.guard.judges.reseeds import Reseeds
 from torchguard.guard.judges.tf32 import Tf32Judge
@@ -33,7 +34,7 @@ class ApiListener:
         with self._policy.recorder.surviving_faults:
             is_for_good = right in ("api", "config")
             if is_for_good:
-                self._writes.ledger.overrule(switch)
+                self._writes.ledger.overrule(switch, old)
                 self._writes.choose(switch, new)
                 if Suite.running and (author := nearest_author(sys._getframe())):
                     self._writes.in_tests.written(author, switch, old, right)

@@ -7,8 +7,8 @@ from types import FrameType, ModuleType
 
 import torch
 
-from torchguard.guard.attribution.authors import Author, find_author, program_frames
-from torchguard.guard.attribution.origins import first_acting_frame
+from torchguard.guard.attribution.authors import Author, find_author
+from torchguard.guard.attribution.origins import first_acting_frame, program_frames
 from torchguard.guard.attribution.sites import site_of
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.policy import Policy
@@ -36,7 +36,7 @@ class BackendJudge:
         actor = first_acting_frame(caller) or frame
         how = "" if actor is frame else f", by importing {actor.f_globals.get('__name__')}"
         place = site_of(frame).place
-        tests = (site for site in map(site_of, program_frames(caller)) if site.is_test)
+        tests = (site for site in map(site_of(caller)) if site.is_test)
         if (test := next(tests, None)) and test.place.path != place.path:
             how += f", reached from {test.place}"
         self._freezer = Place(place.path, place.line, f"flags are frozen here{how}")

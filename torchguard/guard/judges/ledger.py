@@ -1,7 +1,7 @@
 """The changes that have not been undone yet."""
 
-import os
 import threading
+import weakref
 from dataclasses import dataclass, field
 
 from torchguard.guard.attribution.authors import Author
@@ -9,7 +9,11 @@ from torchguard.guard.attribution.sites import CodeSite
 from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
+from torchguard.model.unpatched import os
 from torchguard.torch_state import access
+
+_KEPT = 64
+"""Open changes of one switch. The oldest and the newest say most, so the middle is dropped."""
 
 
 @dataclass(eq=False)
@@ -22,7 +26,9 @@ class OpenChange:
     finding: Tallied | None
     is_torchs_to_restore: bool = False
     """Made inside one of torch's own contexts, which will go back to an older value."""
-    thread: threading.Thread = field(default_factory=threading.current_thread)
+    thread: weakref.ref[threading.Thread] = field(
+        default_factory=lambda: weakref.ref(threading.current_thread())
+    )
     process: int = field(default_factory=os.getpid)
 
     def is_undone(self) -> bool:
@@ -33,12 +39,15 @@ class Ledger:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._open: list[OpenChange] = []
+        self._overruled: dict[Switch, Value] = {}
 
     def add(self, change: OpenChange) -> None:
         # The same line starting from the same value again means that its last change has ended.
         for earlier in self._about(change.switch):
             if earlier.author.site is change.author.site and earlier.before == change.before:
                 self.undo(earlier)
+        if len(about := self._about(change.switch)) >= _KEPT:
+            self._remove(about[_KEPT // 2])
         self._open.append(change)
 
     def undone_by(self, switch: Switch, value: Value, site: CodeSite) -> OpenChange | None:
@@ -57,11 +66,16 @@ class Ledger:
             if closed.finding:
                 self._recorder.mark_undone(closed.finding)
 
-    def overrule(self, switch: Switch) -> None:
+    def overrule(self, switch: Switch, old: Value = None) -> None:
         """An owner has set `switch` for good, so nobody owes a restore any more."""
+        self._overruled[switch] = old
         self._close_undone(self._about(switch))
         for change in self._about(switch):
             self._remove(change)
+
+    def was_overruled(self, switch: Switch, value: Value) -> bool:
+        """Whether the latest change of `switch` is an owner's, away from `value`."""
+        return not self._about(switch) and self._overruled.get(switch) == value
 
     def settle(self, switch: Switch) -> None:
         """Close the latest scope on `switch` if torch has ended it, out of the judges' sight."""
@@ -73,7 +87,8 @@ class Ledger:
         first: dict[Switch, OpenChange] = {}
         for change in self._open:
             # A parent's scope is not for its forked child to close, and a daemon thread is cut off.
-            is_cut_off = change.thread.daemon and change.thread.is_alive()
+            thread = change.thread()
+            is_cut_off = thread is not None and thread.daemon and thread.is_alive()
             is_over = change.process == os.getpid() and not is_cut_off
             is_over &= not change.is_torchs_to_restore
             earlier = next((s for s in first if s.overlaps(change.switch)), None)

@@ -5,22 +5,26 @@ from functools import partial
 from types import FrameType
 
 from torchguard.guard.attribution.authors import Author, find_author
-from torchguard.guard.attribution.source.restores import ScopePart
 from torchguard.guard.attribution.source.spellings import spellings_of
+from torchguard.guard.attribution.verdicts import puts_back_a_kept_value, read_elsewhere
 from torchguard.guard.judges.ledger import Ledger, OpenChange
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.changes import ChangeLog
 from torchguard.guard.recording.recorder import Tallied
 from torchguard.guard.testing.judge import SuiteJudge
+from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import overlapping
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.pytorch.tf32 import overridden
 from torchguard.model.record import Right
 from torchguard.model.rules import advice
+from torchguard.model.verdict import Verdict
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.provenance import NOWHERE
+
+_PLACES_KEPT = 1024
 
 
 class WriteJudge:
@@ -32,6 +36,8 @@ class WriteJudge:
         self._tf32 = tf32
         self._chosen = log.begin()
         """The values that the program itself has set for good."""
+        self._let_through: set[tuple[Place, Switch]] = set()
+        """Bare writes that were not blocked. The slow search is not made for them again."""
 
     def judge(self, caller: FrameType, values: Mapping[Switch, Value]) -> Callable[[], None] | None:
         """Raise Violation, or return what must be done once torch has made the write."""
@@ -45,6 +51,9 @@ class WriteJudge:
         finding = None
         if unjustified := {s: value for s, value in changes.items() if rights[s] is None}:
             finding = self._report(author, unjustified)
+            if len(self._let_through) >= _PLACES_KEPT:
+                self._let_through.clear()
+            self._let_through.update((author.site.place, switch) for switch in unjustified)
         otherwise = author.right_when_reported if finding else "allowed"
 
         def enter_in_books() -> None:
@@ -82,12 +91,14 @@ class WriteJudge:
         if CHOICES.is_scoped(switch):
             return "scope"
         self.ledger.settle(switch)
-        role = author.role(spellings_of(switch))
-        undone = self.ledger.undone_by(switch, value, author.site)
+        spellings, site = spellings_of(switch), author.site
+        verdict, closes = author.reading(spellings)
+        opens = verdict is Verdict.RESTORED and not closes
+        undone = self.ledger.undone_by(switch, value, site)
         # A new scope may happen to set the value that an older change started from.
-        if undone and (role is not ScopePart.OPENS or undone.author.site.code is author.site.code):
+        if undone and (not opens or undone.author.site.code is site.code):
             return "undo"
-        if role is ScopePart.OPENS:
+        if opens:
             return "scope"
         if self._policy.owns_switches(author) or author.configures_tests():
             return "owner"
@@ -95,9 +106,18 @@ class WriteJudge:
             return self.in_tests.right(author)
         if author.is_framework and not overridden(self._chosen, switch, value):
             return "owner"
-        if role:
+        if verdict is Verdict.RESTORED:
             return "scope"
-        return self.in_tests.right(author) if self._policy.in_test_run else None
+        if self._policy.in_test_run:
+            return self.in_tests.right(author) if verdict is Verdict.BARE else "scope"
+        if author.is_framework:
+            return None  # It sets switches for good: that is what it is for.
+        if verdict is Verdict.BARE and (site.place, switch) not in self._let_through:
+            verdict = read_elsewhere(site, spellings)
+        if verdict is Verdict.BARE:
+            return None
+        was_owners = self.ledger.was_overruled(switch, value)
+        return "undo" if was_owners and puts_back_a_kept_value(site, spellings) else "scope"
 
     def _report(self, author: Author, changes: Mapping[Switch, Value]) -> Tallied | None:
         values = {switch: switch.as_code(value) for switch, value in changes.items()}
@@ -114,7 +134,7 @@ class WriteJudge:
     def _book(self, change: OpenChange, value: Value) -> None:
         switch, site = change.switch, change.author.site
         if change.right == "owner":
-            self.ledger.overrule(switch)
+            self.ledger.overrule(switch, change.before[switch])
         elif change.right == "undo":
             if undone := self.ledger.undone_by(switch, value, site):
                 self.ledger.undo(undone)

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from types import FrameType
 
-from torchguard.guard.attribution.authors import program_frames
+from torchguard.guard.attribution.origins import program_frames
 from torchguard.guard.attribution.sites import site_of
 from torchguard.torch_state.private import loaders as private
 

@@ -1,24 +1,7 @@
-"""Rough answers for code whose source is gone or has been edited. Doubt favours the code."""
+"""Rough answers about seeding, for code whose source is gone or has been edited."""
 
 import dis
 from types import CodeType
-
-from torchguard.guard.attribution.source.restores import ScopePart
-from torchguard.guard.attribution.source.spellings import Spellings
-from torchguard.model import idioms
-
-
-def role_in(code: CodeType, spellings: Spellings) -> ScopePart | None:
-    mentions = _mentions(code, spellings.last_names)
-    if code.co_name in idioms.CLOSERS:
-        return ScopePart.CLOSES if mentions else None
-    cleans_up = not idioms.CLEANUP_REGISTRARS.isdisjoint(code.co_names)
-    if mentions and (code.co_name in idioms.RESTORING_METHODS or cleans_up):
-        return ScopePart.OPENS
-    if any(context.rpartition(".")[2] in code.co_names for context in spellings.contexts):
-        return ScopePart.OPENS
-    suspends = any(step.opname == "YIELD_VALUE" for step in dis.get_instructions(code))
-    return ScopePart.OPENS if mentions > 1 and (code.co_exceptiontable or suspends) else None
 
 
 def seeds_from_parameter(code: CodeType) -> bool:

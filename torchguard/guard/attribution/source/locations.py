@@ -1,12 +1,14 @@
 """Finds the syntax that an instruction, or a function object, was compiled from."""
 
 import ast
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from torchguard.guard.attribution.live import locals_of
 from torchguard.guard.attribution.source.files import Function, ParsedSource, source_of
 
 
@@ -16,12 +18,30 @@ class Location:
     globals: dict[str, Any]
     chain: list[ast.AST]
     """From the module down to the innermost node."""
+    variables: Callable[[], dict[str, list[Any]]] = dict
+    """What the function's variables may hold, as far as that is known."""
 
     def below(self, *nodes: ast.AST) -> "Location":
-        return Location(self.source, self.globals, [*self.chain, *nodes])
+        return replace(self, chain=[*self.chain, *nodes])
 
     def up_to(self, node: ast.AST) -> "Location":
-        return Location(self.source, self.globals, self.chain[: self.chain.index(node) + 1])
+        return replace(self, chain=self.chain[: self.chain.index(node) + 1])
+
+    def inside(self, body: Function | ast.Module | ast.ClassDef) -> "Location":
+        """A place among the statements of `body`, which lies around this one."""
+        return self.up_to(body).below(*statements(body)[:1])
+
+    def with_variables(self, other: "Location", name: str) -> "Location":
+        """Knowing only that `name` means the same as at `other`."""
+        return replace(
+            self, variables=lambda: {k: v for k, v in other.variables().items() if k == name}
+        )
+
+    @property
+    def line(self) -> int:
+        """0 for a function as a whole."""
+        node = self.chain[-1]
+        return 0 if isinstance(node, Function) else getattr(node, "lineno", 0)
 
     @property
     def function(self) -> Function | None:
@@ -64,7 +84,7 @@ def position(code: CodeType, offset: int) -> tuple[int | None, ...]:
 def locate(code: CodeType, offset: int, module_globals: dict[str, Any]) -> Location | None:
     source = source_of(code, module_globals)
     line, end_line, column, end_column = position(code, offset)
-    if source is None or line is None or end_line is None:
+    if source is None or line is None or end_line is None or not source.is_source_of(code):
         return None
     chain = _chain(source.tree, (line, column), (end_line, end_column))
     location = Location(source, module_globals, chain)
@@ -75,15 +95,48 @@ def locate(code: CodeType, offset: int, module_globals: dict[str, Any]) -> Locat
     return location if len(chain) > 1 else None
 
 
+def locate_frame(frame: FrameType) -> Location | None:
+    found = locate(frame.f_code, max(frame.f_lasti, 0), frame.f_globals)
+    return found and replace(found, variables=variables_of(frame))
+
+
+def variables_of(frame: FrameType | None) -> Callable[[], dict[str, list[Any]]]:
+    """They are read when first asked for."""
+    found: dict[str, list[Any]] = {}
+
+    def variables() -> dict[str, list[Any]]:
+        if frame is not None and not found:
+            found.update({name: [value] for name, value in locals_of(frame).items()})
+        return found
+
+    return variables
+
+
 def locate_function(function: FunctionType) -> Location | None:
     code = function.__code__
-    if source := source_of(code, function.__globals__):
-        line = (code.co_firstlineno, None)
-        chain = _chain(source.tree, line, line)
-        for index, node in enumerate(chain):
-            if _defines(node, code):
-                return Location(source, function.__globals__, chain[: index + 1])
-    return None
+    source = source_of(code, function.__globals__)
+    chain = source and _chain_to_definition(source, code)
+    return Location(source, function.__globals__, chain) if source and chain else None
+
+
+@lru_cache(maxsize=1024)
+def _chain_to_definition(source: ParsedSource, code: CodeType) -> list[ast.AST] | None:
+    if not source.is_source_of(code):
+        return None
+    line = (code.co_firstlineno, None)
+    chain = _chain(source.tree, line, line)
+    if code.co_name == "<lambda>":
+        # The position of its body tells it from others on the line.
+        spans = [span for span in code.co_positions() if span[0] and span[3]]
+        first, last, column, end = max(spans, key=lambda s: s[2] or 0, default=(0, 0, 0, 0))
+        chain = _chain(source.tree, (first or 0, column), (last or 0, end))
+    ends = [index + 1 for index, node in enumerate(chain) if _defines(node, code)]
+    return chain[: ends[-1]] if ends else None
+
+
+@lru_cache(maxsize=1024)
+def nodes_of(body: Function | ast.Module | ast.ClassDef) -> list[ast.AST]:
+    return list(own_nodes(statements(body)))
 
 
 def statements(body: Function | ast.Module | ast.ClassDef) -> list[ast.AST]:
@@ -104,7 +157,8 @@ def first_line(node: Any) -> int:
 
 
 def _defines(node: ast.AST, code: CodeType) -> bool:
-    return getattr(node, "name", None) == code.co_name and first_line(node) == code.co_firstlineno
+    name = "<lambda>" if isinstance(node, ast.Lambda) else getattr(node, "name", None)
+    return name == code.co_name and first_line(node) == code.co_firstlineno
 
 
 def _chain(

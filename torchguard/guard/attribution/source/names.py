@@ -41,7 +41,7 @@ def qualify(node: ast.AST, where: Location, depth: int = _ALIAS_DEPTH) -> str | 
         return None
     binding = _local_binding(node.id, where)
     if binding is None and node.id in where.globals:
-        return _name_of(where.globals[node.id])
+        return name_of(where.globals[node.id])
     # The module may not have reached this name's import yet.
     binding = binding or _bindings(where.source.tree).get(node.id)
     if isinstance(binding, ast.Name | ast.Attribute):
@@ -60,7 +60,7 @@ def definitions(node: ast.AST, where: Location) -> Iterator[Location]:
     elif isinstance(node, ast.Name) and isinstance(
         local := _local_binding(node.id, where), Function
     ):
-        yield where.up_to(where.body).below(*statements(where.body)[:1], local)
+        yield where.inside(where.body).below(local)
     elif (found := value_of(node, where)) is not None:
         yield from _source_of(found)
     elif isinstance(node, ast.Attribute) and not _is_module(node.value, where):
@@ -68,26 +68,6 @@ def definitions(node: ast.AST, where: Location) -> Iterator[Location]:
         for value in list(where.globals.values()):
             is_object = not issubclass(type(value), type)
             yield from methods_of(type(value) if is_object else value, (node.attr,))
-
-
-def made_by(node: ast.AST, where: Location) -> ast.AST:
-    """What is called to make the value of `node`: the ``f`` of ``f()``, or of ``x = f()``."""
-    value = assigned_value(node, where)
-    return value.func if isinstance(value, ast.Call) else node
-
-
-def assigned_value(node: ast.AST, where: Location) -> ast.AST:
-    """The expression that was assigned to `node`, if it is such a name; or else `node`."""
-    if isinstance(node, ast.Name):
-        binding = _local_binding(node.id, where) or _bindings(where.source.tree).get(node.id)
-        return binding if isinstance(binding, ast.expr) else node
-    return node
-
-
-def is_variable(node: ast.AST, where: Location) -> bool:
-    """Whether `node` is a name that the function computes, so that it could hold anything."""
-    binding = _local_binding(node.id, where) if isinstance(node, ast.Name) else None
-    return isinstance(binding, ast.expr) and qualify(node, where) is None
 
 
 def methods(where: Location, names: tuple[str, ...]) -> Iterator[Location]:
@@ -177,7 +157,42 @@ def _bindings(body: Function | ast.Module) -> dict[str, ast.AST | str]:
     return found
 
 
-def _name_of(value: Any) -> str | None:
+@lru_cache(maxsize=1024)
+def every_binding(body: Function | ast.Module) -> dict[str, list[ast.AST]]:
+    """Each value that `body` gives each name, or else the loop, `with` or statement that does."""
+    found: dict[str, list[ast.AST]] = {}
+    parameters = [] if isinstance(body, ast.Module) else [body.args]
+    nodes = list(own_nodes([*statements(body), *parameters]))
+    sources: dict[ast.AST, ast.AST] = {}
+    for node in nodes:
+        match node:
+            case ast.Assign(targets=targets, value=value):
+                sources |= dict.fromkeys(targets, value)
+            case ast.AnnAssign(value=ast.expr() as value) | ast.NamedExpr(value=value):
+                sources[node.target] = value
+            case ast.For(target=target, iter=whole) | ast.comprehension(target=target, iter=whole):
+                item = ast.copy_location(ast.Starred(whole), whole)
+                sources |= dict.fromkeys(ast.walk(target), item)
+            case ast.withitem(optional_vars=ast.expr() as target):
+                sources[target] = node.context_expr
+    for node in nodes:
+        match node:
+            case ast.Name(id=name, ctx=ast.Store()):
+                found.setdefault(name, []).append(sources.get(node, ast.Pass()))
+            case (
+                ast.FunctionDef(name=name)
+                | ast.AsyncFunctionDef(name=name)
+                | ast.ClassDef(name=name)
+                | ast.arg(arg=name)
+            ):
+                found.setdefault(name, []).append(node)
+            case ast.alias():
+                found.setdefault(node.asname or node.name.partition(".")[0], []).append(node)
+    shared = (n for s in nodes if isinstance(s, ast.Global | ast.Nonlocal) for n in s.names)
+    return {name: found[name] for name in found.keys() - set(shared)}
+
+
+def name_of(value: Any) -> str | None:
     kind = type(value)
     if issubclass(kind, ModuleType):
         return str(vars(value).get("__name__"))

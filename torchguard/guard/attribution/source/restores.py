@@ -1,77 +1,91 @@
-"""Whether the source shows that a write will be undone. The plugin does the same on mypy's tree."""
+"""What is open around one line, and whether it may put a write back."""
 
 import ast
-import enum
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
-from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
-from torchguard.guard.attribution.source.names import (
-    definitions,
-    is_variable,
-    last_name,
-    made_by,
-    methods,
-    methods_of,
-    qualify,
-    value_of,
-)
-from torchguard.guard.attribution.source.spellings import Spellings
+from torchguard.guard.attribution.source.effects import Search
+from torchguard.guard.attribution.source.locations import Location, nodes_of, own_nodes
+from torchguard.guard.attribution.source.names import last_name, methods, qualify
+from torchguard.guard.attribution.source.values import Vague, arguments
 from torchguard.model import idioms
+from torchguard.model.verdict import Verdict, strongest
 
 _TRY = ast.Try | ast.TryStar
-_EXITS = ("__exit__", "__aexit__")
 
 
-class ScopePart(enum.Enum):
-    OPENS = enum.auto()
-    """Something later puts the state back."""
-    CLOSES = enum.auto()
-    """This is the write that puts it back."""
+class Reading(NamedTuple):
+    verdict: Verdict
+    closes: bool = False
+    """The line is itself the end of a scope."""
 
 
-def role_at(where: Location, spellings: Spellings, *, is_writer: bool) -> ScopePart | None:
+def read_line(where: Location, search: Search, *, is_writer: bool) -> Reading:
     """`is_writer`: the write is made right here, and not in a function called from here."""
-    inside = where.chain[where.chain.index(where.body) :]
+    if _is_cleaning_up(where):
+        writes = Verdict.RESTORED if is_writer else search.running(where.chain[-1:], where)
+        if (verdict := strongest([writes, search.doubt(where)])) is not Verdict.BARE:
+            return Reading(verdict, closes=True)
+    return Reading(strongest(_open_around(where, search)))
 
-    def closes() -> bool:
-        return is_writer or is_restored_in(inside[-1:])
 
-    def is_restored_in(nodes: list[Any]) -> bool:
-        return (
-            spellings.is_written_in(nodes, where)
-            or _calls_a_saved_function(nodes, where)
-            or (is_writer and _repeats(inside[-1], nodes))
-        )
+def read_waiting(where: Location, search: Search) -> Verdict:
+    """For a line at which another thread, a task or a generator stands."""
+    return strongest(_blocks_around(where, search, has_begun=False))
 
-    if _is_held_context(where, spellings):
-        return ScopePart.OPENS
-    for parent, child in reversed(list(pairwise(inside))):
-        if isinstance(parent, _TRY) and child in parent.finalbody and closes():
-            return ScopePart.CLOSES
-        around_or_after = (parent, *own_nodes(_after(parent, child)))
-        finals = [node.finalbody for node in around_or_after if isinstance(node, _TRY)]
-        if any(child not in final and is_restored_in(final) for final in finals):
-            return ScopePart.OPENS
-        if isinstance(parent, ast.With | ast.AsyncWith) and child in parent.body:  # noqa: SIM102
-            if any(_restores(item.context_expr, where, spellings) for item in parent.items):
-                return ScopePart.OPENS
-    if _yields_a_scope(where):
-        line = getattr(inside[-1], "lineno", 0)
-        if is_restored_in(_after_yield(where, line)):
-            return ScopePart.OPENS
-        if any(node.lineno < line for node in _yields(where)) and closes():
-            return ScopePart.CLOSES
+
+def _path(where: Location) -> list[tuple[ast.AST, ast.AST]]:
+    """Parents and children, from the line out to its function."""
+    return list(pairwise(where.chain[where.chain.index(where.body) :]))[::-1]
+
+
+def _is_cleaning_up(where: Location) -> bool:
+    if any(
+        isinstance(parent, _TRY) and child in parent.finalbody for parent, child in _path(where)
+    ):
+        return True
     if getattr(where.function, "name", None) in idioms.CLOSERS:
-        return ScopePart.CLOSES if closes() else None
-    closers = list(_closers(where))
-    is_closed = (
-        any(map(spellings.is_written_by, closers))
-        or (is_writer and any(_repeats(inside[-1], statements(c.body)) for c in closers))
-        or _is_closed_from_outside(where, spellings)
-    )
-    return ScopePart.OPENS if is_closed else None
+        return True
+    pauses = [n.lineno for n in nodes_of(where.body) if isinstance(n, ast.Yield | ast.YieldFrom)]
+    return bool(pauses) and max(pauses) < where.line and _yields_a_scope(where)
+
+
+def _yields_a_scope(where: Location) -> bool:
+    decorators = getattr(where.function, "decorator_list", ())
+    names = (qualify(getattr(d, "func", d), where) or last_name(d) for d in decorators)
+    return any(name.rpartition(".")[2] in idioms.YIELD_SCOPES for name in names)
+
+
+def _open_around(where: Location, search: Search) -> Iterator[Verdict]:
+    *_, parent, call = where.chain
+    # Some contexts write when they are made. Unless it is dropped at once, one will be left.
+    is_held = isinstance(call, ast.Call) and not isinstance(parent, ast.Expr)
+    if is_held and qualify(getattr(call, "func", call), where) in search.spellings.contexts:
+        yield Verdict.RESTORED
+    yield from _blocks_around(where, search, has_begun=True)
+    yield from _closers(where, search)
+    for opener in (where, *methods(where, tuple(idioms.RESTORING_METHODS))):
+        yield from _registered_cleanups(opener, search)
+
+
+def _blocks_around(where: Location, search: Search, *, has_begun: bool) -> Iterator[Verdict]:
+    """`has_begun`: the write is under way, so a block that follows it may be meant for it."""
+    for parent, child in _path(where):
+        following = _after(parent, child) if has_begun else []
+        for node in (parent, *own_nodes(following)):
+            if isinstance(node, _TRY) and node.finalbody:
+                yield search.running(node.finalbody, where)
+        if isinstance(parent, ast.With | ast.AsyncWith):
+            yield from (search.leaving(item.context_expr, where) for item in parent.items)
+    if _yields_a_scope(where):
+        yield search.resuming(where, where.line)
+    elif search.resuming(where, where.line) is Verdict.RESTORED:
+        yield Verdict.UNKNOWN  # Whoever drives this generator may run it to its end.
+    for decorator in getattr(where.function, "decorator_list", ()):
+        # One that is no context wraps the function, and so has a frame of its own on the stack.
+        if isinstance(decorator, ast.Call) and search.leaving(decorator, where) is Verdict.RESTORED:
+            yield Verdict.RESTORED
 
 
 def _after(parent: ast.AST, child: ast.AST) -> list[ast.AST]:
@@ -82,87 +96,20 @@ def _after(parent: ast.AST, child: ast.AST) -> list[ast.AST]:
     return []
 
 
-def _repeats(write: ast.AST, nodes: list[ast.AST]) -> bool:
-    """Whether `nodes` call what `write` calls, as with a setter that was passed in."""
-    if not isinstance(write, ast.Call) or last_name(write) == "setattr":
-        return False
-    callee = ast.dump(write.func)
-    return any(isinstance(n, ast.Call) and ast.dump(n.func) == callee for n in own_nodes(nodes))
-
-
-def _calls_a_saved_function(nodes: list[ast.AST], where: Location) -> bool:
-    """As in ``undo = apply(); try: ... finally: undo()``."""
-    return any(isinstance(n, ast.Call) and is_variable(n.func, where) for n in own_nodes(nodes))
-
-
-def _is_held_context(where: Location, spellings: Spellings) -> bool:
-    """Some contexts write when they are made. Unless it is dropped at once, one will be left."""
-    *_, parent, call = where.chain
-    is_context = isinstance(call, ast.Call) and qualify(call.func, where) in spellings.contexts
-    return is_context and not isinstance(parent, ast.Expr)
-
-
-def _yields_a_scope(where: Location) -> bool:
-    decorators = getattr(where.function, "decorator_list", ())
-    names = (
-        (qualify(getattr(d, "func", d), where) or last_name(d)).rpartition(".")[2]
-        for d in decorators
-    )
-    return not idioms.YIELD_SCOPES.isdisjoint(names)
-
-
-def _yields(where: Location) -> list[ast.expr]:
-    nodes = own_nodes(statements(where.body))
-    return [node for node in nodes if isinstance(node, ast.Yield | ast.YieldFrom)]
-
-
-def _after_yield(where: Location, line: int) -> list[ast.AST]:
-    """The statements that come after the first `yield` from `line` on."""
-    lines = [node.lineno for node in _yields(where) if node.lineno >= line]
-    nodes = own_nodes(statements(where.body)) if lines else ()
-    return [node for node in nodes if isinstance(node, ast.stmt) and node.lineno > min(lines)]
-
-
-def _restores(context: ast.AST, where: Location, spellings: Spellings, depth: int = 2) -> bool:
-    """Whether leaving the context that this expression makes puts `spellings` back."""
-    made = made_by(context, where)
-    if qualify(made, where) in spellings.contexts:
-        return True
-    if any(map(spellings.is_written_by, methods_of(value_of(made, where), _EXITS))):
-        return True
-    for function in definitions(made, where) if depth else ():
-        if not _yields_a_scope(function):
-            continue
-        nodes = own_nodes(statements(function.body))
-        inner = [node.context_expr for node in nodes if isinstance(node, ast.withitem)]
-        if spellings.is_written_in(_after_yield(function, 0), function) or any(
-            _restores(expression, function, spellings, depth - 1) for expression in inner
-        ):
-            return True
-    return False
-
-
-def _is_closed_from_outside(where: Location, spellings: Spellings) -> bool:
-    """By a registered cleanup, or by a decorator."""
-    openers = [where, *methods(where, tuple(idioms.RESTORING_METHODS))]
-    return any(_registers_cleanup(opener, spellings) for opener in openers) or any(
-        _restores(d, where, spellings) for d in getattr(where.function, "decorator_list", ())
-    )
-
-
-def _closers(where: Location) -> Iterator[Location]:
+def _closers(where: Location, search: Search) -> Iterator[Verdict]:
     """The functions beside this one that end a test or a context."""
-    opener = getattr(where.function, "name", "")
-    yield from methods(where, tuple(idioms.CLOSERS))
+    for closer in methods(where, tuple(idioms.CLOSERS)):
+        own = closer.with_variables(where, "self")
+        yield search.running_each(nodes_of(own.body), own)
     if where.enclosing_class is None:
-        module = where.up_to(where.source.tree)
-        for node in where.source.tree.body:
-            if getattr(node, "name", None) in idioms.RESTORING_METHODS.get(opener, ()):
-                yield module.below(node)
+        for name in idioms.RESTORING_METHODS.get(getattr(where.function, "name", ""), ()):
+            if name in where.globals:
+                yield search.calling(where.globals[name], [], {}, where)
 
 
-def _registers_cleanup(where: Location, spellings: Spellings, follow_calls: bool = True) -> bool:
-    nodes = list(own_nodes(statements(where.body)))
+def _registered_cleanups(where: Location, search: Search) -> Iterator[Verdict]:
+    """Those that this function registers, before the write or after it."""
+    nodes = nodes_of(where.body)
     # An ExitStack does nothing for code outside its own block.
     blocks = [node for node in nodes if isinstance(node, ast.With) and node not in where.chain]
     stacks = [b for b in blocks if any("ExitStack" in last_name(i.context_expr) for i in b.items)]
@@ -170,14 +117,9 @@ def _registers_cleanup(where: Location, spellings: Spellings, follow_calls: bool
     for node in nodes:
         if not isinstance(node, ast.Call) or node in elsewhere:
             continue
-        if last_name(node) in idioms.CLEANUP_REGISTRARS and spellings.is_written_in([node], where):
-            return True
-        if last_name(node) in idioms.CONTEXT_STACKERS and any(
-            _restores(argument, where, spellings) for argument in node.args
-        ):
-            return True
-        if follow_calls and last_name(getattr(node.func, "value", node)) == "self":
-            helpers = definitions(node.func, where)
-            if any(_registers_cleanup(helper, spellings, False) for helper in helpers):
-                return True
-    return False
+        if last_name(node) in idioms.CONTEXT_STACKERS:
+            yield from (search.leaving(argument, where) for argument in node.args)
+        elif last_name(node) in idioms.CLEANUP_REGISTRARS and node.args:
+            functions, *given = arguments(node, where)[0] or [[Vague.ANYTHING]]
+            yield from (search.calling(function, given, {}, where) for function in functions)
+            yield search.running(node.args, where)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from torchguard.guard.attribution.source.files import Function
 from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
 from torchguard.guard.attribution.source.names import definitions, last_name, qualify
 from torchguard.model.pytorch.names import GLOBAL_SEEDERS
@@ -40,13 +41,11 @@ def seeds_everything(where: Location) -> bool:
     )
 
 
-@lru_cache(maxsize=1024)
 def is_drawn(where: Location) -> bool:
     """A seed drawn on the spot is set twice to give an image and its mask the same transform."""
     return any(isinstance(n, ast.Call) and _DRAWS.search(last_name(n)) for n in _sources(where))
 
 
-@lru_cache(maxsize=1024)
 def is_varying(where: Location) -> bool:
     """Whether it is computed from a variable, or names progress or saved state."""
     for node in _sources(where):
@@ -57,17 +56,21 @@ def is_varying(where: Location) -> bool:
     return False
 
 
-def _sources(where: Location) -> Iterator[ast.AST]:
+def _sources(where: Location) -> list[ast.AST]:
+    return _sources_of(where.chain[-1], where.body)
+
+
+@lru_cache(maxsize=1024)
+def _sources_of(call: ast.AST, body: Function | ast.Module) -> list[ast.AST]:
     """The parts of the call's arguments, and of what this function assigns to them."""
-    call = where.chain[-1]
     if not isinstance(call, ast.Call):
-        return
+        return []
     arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
     spellings = set(map(ast.unparse, arguments))
-    yield from own_nodes(arguments)
-    for node in own_nodes(statements(where.body)):
+    for node in own_nodes(statements(body)):
         if isinstance(node, ast.Assign) and spellings.intersection(map(ast.unparse, node.targets)):
-            yield from own_nodes([node.value])
+            arguments.append(node.value)
+    return list(own_nodes(arguments))
 
 
 def _names_in(node: ast.AST) -> Iterator[ast.Name]:

@@ -1,0 +1,46 @@
+"""The guard keeps none of the program's objects alive."""
+
+from tests.support.programs import WARN, enforced, library
+
+
+def test_objects_die_when_they_would_without_the_guard(forked):
+    job = library("""
+        model = torch.nn.Linear(1, 1)
+        loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.ones(2)))
+        list(loader)
+        torch.manual_seed(number)
+        cudnn.benchmark = not cudnn.benchmark
+    """)
+    main = enforced("""
+        import gc, runpy, threading, weakref
+
+        class Worker(threading.Thread):
+            def run(self):
+                cudnn.deterministic = True
+
+        def train():
+            model = torch.nn.Linear(1, 1)
+            seen = weakref.ref(model)
+            try:
+                cudnn.allow_tf32 = False
+            finally:
+                model.train()
+            del model
+            assert seen() is None
+
+        gc.disable()
+        train()
+        worker = Worker()
+        worker.start()
+        worker.join()
+        seen = [weakref.ref(worker)]
+        for number in range(3):
+            job = runpy.run_path("job.py", {"number": number})
+            seen += map(weakref.ref, (job["model"], job["loader"], job["loader"].dataset))
+        del job, worker
+        gc.collect()
+        assert not any(alive() for alive in seen)
+    """)
+    outcome = forked(main, {"job.py": job}, WARN)
+    assert outcome.status == 0 and "internal error" not in outcome.stderr, outcome.stderr
+    assert len(outcome.findings) == 3

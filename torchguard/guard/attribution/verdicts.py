@@ -1,0 +1,123 @@
+"""Asks all that is open in the process whether it may put a write back."""
+
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+from torchguard.guard.attribution import live
+from torchguard.guard.attribution.origins import is_program_file, program_frames
+from torchguard.guard.attribution.sites import CodeSite, site_of
+from torchguard.guard.attribution.source import saves
+from torchguard.guard.attribution.source.effects import Search
+from torchguard.guard.attribution.source.locations import Location, variables_of
+from torchguard.guard.attribution.source.restores import Reading, read_line, read_waiting
+from torchguard.guard.attribution.source.spellings import Spellings
+from torchguard.model.verdict import Verdict, strongest
+
+_KEEPERS = 3
+"""The writer, and as many of its callers as may have saved the old value on its behalf."""
+
+
+def read_stack(callers: list[CodeSite], spellings: Spellings) -> Reading:
+    """What is open on this thread. `callers` may be cut short, or be as dynamo's source has it."""
+    reading = Reading(Verdict.BARE)
+    for depth, (site, frame) in enumerate(_with_frames(callers)):
+        key = (
+            spellings,
+            callers[0].package,
+            min(depth, _KEEPERS),
+        )
+        found = site.readings.get(key) or _read(site, frame, key)
+        if found.verdict is Verdict.RESTORED:
+            return found
+        if reading.verdict is Verdict.BARE:
+            reading = found
+    return reading
+
+
+def read_elsewhere(writer: CodeSite, spellings: Spellings) -> Verdict:
+    """Other threads, tasks, paused generators and pending cleanups. It takes some milliseconds."""
+    found = strongest(_elsewhere(writer.package, spellings))
+    # Nothing says that their scope is meant for this write.
+    return Verdict.BARE if found is Verdict.BARE else Verdict.UNKNOWN
+
+
+def puts_back_a_kept_value(writer: CodeSite, spellings: Spellings) -> bool:
+    where = writer.location
+    return where is not None and saves.writes_a_kept_value(where, Search(spellings, writer.package))
+
+
+def _with_frames(callers: list[CodeSite]) -> Iterator[tuple[CodeSite, FrameType | None]]:
+    frames = program_frames(sys._getframe(1))
+    frame = next(frames, None)
+    for site in callers:
+        if frame is not None and frame.f_code is site.code:
+            yield site, frame
+            frame = next(frames, None)
+        else:
+            yield site, None
+    if frame is not None:
+        yield from ((site_of(other), other) for other in (frame, *frames))
+
+
+def _read(site: CodeSite, frame: FrameType | None, key: tuple[Spellings, str, int]) -> Reading:
+    spellings, package, depth = key
+    search, variables, was_asked = Search(spellings, package), variables_of(frame), False
+
+    def watched() -> dict[str, list[Any]]:
+        nonlocal was_asked
+        was_asked = True
+        return variables()
+
+    is_foreign = search.is_foreign(site.module_globals)
+    is_guarded = bool(site.code.co_exceptiontable)
+    if is_foreign and not is_guarded:
+        reading = Reading(Verdict.BARE)
+    elif (where := site.location) is None:
+        # Without an exception table, a caller has neither a `with` nor a `finally`.
+        may_restore = depth == 0 or (is_guarded and not is_foreign)
+        reading = Reading(Verdict.UNKNOWN if may_restore else Verdict.BARE)
+    else:
+        reading = _read_source(replace(where, variables=watched), search, depth)
+    # With other values the same line may be in another scope. Trust is checked later, and can stay.
+    if not was_asked or reading.verdict is not Verdict.BARE:
+        site.readings[key] = reading
+    return reading
+
+
+def _read_source(where: Location, search: Search, depth: int) -> Reading:
+    reading = read_line(where, search, is_writer=depth == 0)
+    if reading.verdict is not Verdict.BARE or depth == _KEEPERS or search.is_foreign(where.globals):
+        return reading
+    if depth == 0:
+        is_kept = saves.keeps_old_value(where, search) or saves.is_kept_nearby(where, search)
+    else:
+        is_kept = where.function is not None and saves.keeps_old_value(where, search, depth=1)
+    return Reading(Verdict.UNKNOWN) if is_kept else reading
+
+
+def _elsewhere(package: str, spellings: Spellings) -> Iterator[Verdict]:
+    own = set(program_frames(sys._getframe(1)))
+    tops = sys._current_frames()
+    del tops[threading.get_ident()]  # A frame that refers to itself would keep its callers alive.
+    for top in tops.values():
+        yield from _waiting(program_frames(top), package, spellings)
+    for value in live.unfinished():
+        frame = live.frame_of(value)
+        if frame is None:
+            yield Search(spellings, package).handing_over(live.cleanups_of(value))
+        elif frame not in own and is_program_file(frame.f_code.co_filename):
+            yield from _waiting([frame], package, spellings)
+
+
+def _waiting(frames: Iterable[FrameType], package: str, spellings: Spellings) -> Iterator[Verdict]:
+    for frame in frames:
+        search = Search(spellings, package)
+        if where := site_of(frame).location:
+            where = replace(where, globals=frame.f_globals, variables=variables_of(frame))
+            yield read_waiting(where, search)
+        elif frame.f_code.co_exceptiontable and not search.is_foreign(frame.f_globals):
+            yield Verdict.UNKNOWN
