@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import CodeType, FrameType
 from typing import Any, TypeAlias, TypeVar, cast
 
 from torchguard.model.signals import held
@@ -81,3 +82,10 @@ class Scope:
 
         wrapper = awaiting if inspect.iscoroutinefunction(function) else plain
         return cast(F, functools.wraps(function)(wrapper))
+
+
+def decorated_by(frame: FrameType) -> CodeType | None:
+    """The code of the function that `frame` runs in a scope, if it is a decorator's wrapper."""
+    if frame.f_code not in Scope.__call__.__code__.co_consts:
+        return None
+    return getattr(inspect.unwrap(frame.f_locals.get("function", len)), "__code__", None)

@@ -7,6 +7,7 @@ from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import overlapping
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
+from torchguard.model.undo import decorated_by
 from torchguard.model.unpatched import os
 from torchguard.torch_state import access
 
@@ -60,11 +61,26 @@ class Provenance:
 
 def calling_line() -> Place:
     """The line that called the API."""
-    frame = sys._getframe()
+    if place := decorating_line():
+        return place
+    frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
         frame = frame.f_back
-    name = frame.f_code.co_filename
-    return Place(name if name.startswith("<") else os.path.abspath(name), frame.f_lineno)
+    return _place(frame.f_code.co_filename, frame.f_lineno)
+
+
+def decorating_line() -> Place | None:
+    """Where the API is a decorator. The function's caller may be asyncio or a pool."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
+        if code := decorated_by(frame):
+            return _place(code.co_filename, code.co_firstlineno)
+        frame = frame.f_back
+    return None
+
+
+def _place(filename: str, line: int) -> Place:
+    return Place(filename if filename.startswith("<") else os.path.abspath(filename), line)
 
 
 PROVENANCE = Provenance()

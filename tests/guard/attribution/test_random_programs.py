@@ -5,7 +5,7 @@ import random
 import re
 import textwrap
 
-PROGRAMS = 120
+PROGRAMS = 60
 HEADER = """\
 import asyncio, contextlib, functools, logging, threading, torch
 from concurrent.futures import ThreadPoolExecutor

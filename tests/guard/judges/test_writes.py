@@ -302,3 +302,25 @@ def test_helpers_that_delegate_or_are_decorated(forked):
     """)
     base = library("def fix_randomness(n):\n    torch.manual_seed(n)")
     forked(main, {"pkg/utils.py": utils, "pkg/base.py": base}).check()
+
+
+def test_flags_as_a_decorator_is_named_whoever_calls_the_function(forked):
+    main = enforced("""
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        @torchguard.flags(cudnn_benchmark=True)
+        async def serve():
+            pass
+
+        @torchguard.flags(cudnn_deterministic=True)
+        def work():
+            pass
+
+        asyncio.run(serve())
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(work).result()
+    """)
+    changes = forked(main).check().events("change")
+    lines = {main.splitlines()[change["line"] - 1].partition("(")[0] for change in changes}
+    assert lines == {"@torchguard.flags"}

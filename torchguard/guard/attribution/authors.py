@@ -90,9 +90,6 @@ class Author:
         """What is open on this thread says of the call. Ask while the call is being made."""
         return self.tool_role or read_stack(self.callers, spellings)
 
-    def verdict(self, spellings: Spellings) -> Verdict:
-        return self.reading(spellings).verdict
-
     def calling_user(self) -> Place | None:
         return next((site.place for site in self.callers if not site.is_installed), None)
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from inspect import CO_OPTIMIZED
-from itertools import chain, compress, islice, starmap, tee
+from itertools import chain, compress, islice, starmap
 from types import (
     AsyncGeneratorType,
     CoroutineType,
@@ -17,6 +17,8 @@ from types import (
     ModuleType,
 )
 from typing import Any
+
+from torchguard.guard.attribution.origins import is_program_file
 
 MISSING = object()
 CONTAINERS = (list, tuple, set, frozenset, deque, dict)
@@ -77,9 +79,9 @@ def own_attributes(value: object) -> dict[str, Any]:
 def attribute(value: object, name: str) -> Any:
     """What is stored under `name`, in the value or in its class. Methods come unbound."""
     own = own_attributes(value)
-    for place in (own, own.get("_modules")):
-        if is_a(place, dict) and dict.__contains__(place, name):  # type: ignore[arg-type]
-            return dict.__getitem__(place, name)  # type: ignore[arg-type, index]
+    for place in (own, own.get("_modules", {})):
+        if is_a(place, dict) and dict.__contains__(place, name):
+            return dict.__getitem__(place, name)
     if is_a(value, type):
         return class_attribute(value, name)  # type: ignore[arg-type]
     found = class_attribute(type(value), name)
@@ -110,13 +112,27 @@ def cleanups_of(value: object) -> list[Any]:
     return [cleanups for cleanups in found if cleanups is not MISSING]
 
 
-def unfinished() -> list[object]:
-    """Every generator, coroutine and keeper of cleanups in the process. This takes a while."""
+def unfinished() -> tuple[list[FrameType], list[Any]]:
+    """The frames of the program's generators and coroutines, and all lists of pending cleanups."""
+    frames, cleanups = [], []
+    for value in _search_heap():
+        name = _FRAME_OF.get(type(value)) if type(type(value)) is type else None
+        if name is None:
+            cleanups += cleanups_of(value)
+        elif is_program_file(getattr(value, name.replace("frame", "code")).co_filename):
+            frames.append(frame_of(value))
+    return list(filter(None, frames)), cleanups
+
+
+def _search_heap() -> list[object]:
     keepers = _with_subclasses(cls for cls, _ in _cleanup_keepers())
     wanted = set(map(id, (*_FRAME_OF, *keepers)))
     # All in C, so that no other thread runs while we hold the tuples that it is still building.
-    objects, again = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return list(compress(objects, map(wanted.__contains__, map(id, map(type, again)))))
+    heap: list[object] = []
+    fill = map(heap.extend, starmap(gc.get_objects, [()]))
+    pick = compress(heap, map(wanted.__contains__, map(id, map(type, heap))))
+    empty = starmap(heap.clear, [()])
+    return list(chain(filter(None, fill), pick, filter(None, empty)))
 
 
 def _cleanup_keepers() -> Iterator[tuple[type, str]]:

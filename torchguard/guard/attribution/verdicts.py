@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from torchguard.guard.attribution import live
-from torchguard.guard.attribution.origins import is_program_file, program_frames
+from torchguard.guard.attribution.origins import program_frames
 from torchguard.guard.attribution.sites import CodeSite, site_of
 from torchguard.guard.attribution.source import saves
 from torchguard.guard.attribution.source.effects import Search
@@ -24,18 +24,17 @@ _KEEPERS = 3
 def read_stack(callers: list[CodeSite], spellings: Spellings) -> Reading:
     """What is open on this thread. `callers` may be cut short, or be as dynamo's source has it."""
     reading = Reading(Verdict.BARE)
-    for depth, (site, frame) in enumerate(_with_frames(callers)):
-        key = (
-            spellings,
-            callers[0].package,
-            min(depth, _KEEPERS),
-        )
-        found = site.readings.get(key) or _read(site, frame, key)
+    for found in _readings(callers, spellings):
         if found.verdict is Verdict.RESTORED:
             return found
         if reading.verdict is Verdict.BARE:
             reading = found
     return reading
+
+
+def ends_a_scope(callers: list[CodeSite], spellings: Spellings) -> bool:
+    """Whether any line on this thread's stack is cleaning up."""
+    return any(reading.closes for reading in _readings(callers, spellings))
 
 
 def read_elsewhere(writer: CodeSite, spellings: Spellings) -> Verdict:
@@ -48,6 +47,12 @@ def read_elsewhere(writer: CodeSite, spellings: Spellings) -> Verdict:
 def puts_back_a_kept_value(writer: CodeSite, spellings: Spellings) -> bool:
     where = writer.location
     return where is not None and saves.writes_a_kept_value(where, Search(spellings, writer.package))
+
+
+def _readings(callers: list[CodeSite], spellings: Spellings) -> Iterator[Reading]:
+    for depth, (site, frame) in enumerate(_with_frames(callers)):
+        key = (spellings, callers[0].package, min(depth, _KEEPERS))
+        yield site.readings.get(key) or _read(site, frame, key)
 
 
 def _with_frames(callers: list[CodeSite]) -> Iterator[tuple[CodeSite, FrameType | None]]:
@@ -105,12 +110,9 @@ def _elsewhere(package: str, spellings: Spellings) -> Iterator[Verdict]:
     del tops[threading.get_ident()]  # A frame that refers to itself would keep its callers alive.
     for top in tops.values():
         yield from _waiting(program_frames(top), package, spellings)
-    for value in live.unfinished():
-        frame = live.frame_of(value)
-        if frame is None:
-            yield Search(spellings, package).handing_over(live.cleanups_of(value))
-        elif frame not in own and is_program_file(frame.f_code.co_filename):
-            yield from _waiting([frame], package, spellings)
+    paused, cleanups = live.unfinished()
+    yield from _waiting((frame for frame in paused if frame not in own), package, spellings)
+    yield from (Search(spellings, package).handing_over([each]) for each in cleanups)
 
 
 def _waiting(frames: Iterable[FrameType], package: str, spellings: Spellings) -> Iterator[Verdict]:

@@ -13,7 +13,7 @@ from torchguard.guard.testing.suite import Suite
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.torch_state.provenance import NOWHERE
+from torchguard.torch_state.provenance import NOWHERE, decorating_line
 
 
 class ApiListener:
@@ -53,5 +53,7 @@ class ApiListener:
             self._log.seeded(seed, "all", right, self._caller())
 
     def _caller(self) -> Place:
+        if place := decorating_line():
+            return place
         frame = next(program_frames(sys._getframe()), None)
         return site_of(frame).place if frame else NOWHERE

@@ -36,7 +36,7 @@ class BackendJudge:
         actor = first_acting_frame(caller) or frame
         how = "" if actor is frame else f", by importing {actor.f_globals.get('__name__')}"
         place = site_of(frame).place
-        tests = (site for site in map(site_of(caller)) if site.is_test)
+        tests = (site for site in map(site_of, program_frames(caller)) if site.is_test)
         if (test := next(tests, None)) and test.place.path != place.path:
             how += f", reached from {test.place}"
         self._freezer = Place(place.path, place.line, f"flags are frozen here{how}")

@@ -6,7 +6,11 @@ from types import FrameType
 
 from torchguard.guard.attribution.authors import Author, find_author
 from torchguard.guard.attribution.source.spellings import spellings_of
-from torchguard.guard.attribution.verdicts import puts_back_a_kept_value, read_elsewhere
+from torchguard.guard.attribution.verdicts import (
+    ends_a_scope,
+    puts_back_a_kept_value,
+    read_elsewhere,
+)
 from torchguard.guard.judges.ledger import Ledger, OpenChange
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.policy import Policy
@@ -96,7 +100,11 @@ class WriteJudge:
         opens = verdict is Verdict.RESTORED and not closes
         undone = self.ledger.undone_by(switch, value, site)
         # A new scope may happen to set the value that an older change started from.
-        if undone and (not opens or undone.author.site.code is site.code):
+        if undone and (
+            not opens
+            or undone.author.site.code is site.code
+            or ends_a_scope(author.callers, spellings)
+        ):
             return "undo"
         if opens:
             return "scope"

@@ -88,7 +88,7 @@ class Search:
         function, receiver = known.unwrapped(callee)
         if self.spellings.is_setter(function):
             return Verdict.RESTORED
-        if function is Vague.ANYTHING or function is None:
+        if any(function is opaque for opaque in (Vague.ANYTHING, None, exec, eval)):
             return self.doubt(where)
         if len(self._open) > _DEPTH:
             return self.doubt(where)

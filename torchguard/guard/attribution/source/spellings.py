@@ -8,8 +8,6 @@ from torchguard.model.caching import computed_once
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, overlapping
 from torchguard.model.pytorch.names import (
     OTHER_GETTERS,
-    STREAM_RESTORERS,
-    STREAM_SCOPES,
     SWITCH_SCOPES,
 )
 from torchguard.model.pytorch.switch import Switch
@@ -34,14 +32,6 @@ class Spellings:
         name = name_of(value) or ""
         last = f".{name.rpartition('.')[2]}"
         return name.startswith("torch.") and any(f.endswith(last) for f in self.functions)
-
-
-STREAMS = Spellings(
-    attributes=frozenset(),
-    functions=STREAM_RESTORERS
-    | {"torch.default_generator.set_state", "torch.random.default_generator.set_state"},
-    contexts=STREAM_SCOPES,
-)
 
 
 @cache

@@ -5,9 +5,11 @@ import builtins
 import enum
 import sys
 from collections.abc import Iterator
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from torchguard.guard.attribution import live
 from torchguard.guard.attribution.live import MISSING, is_a
@@ -18,6 +20,8 @@ from torchguard.guard.attribution.source.names import every_binding, last_name, 
 
 _DEPTH = 6
 _WIDTH = 32
+_PASS_ON = (getattr, next, eval, partial, cast, copy, deepcopy, globals, locals, vars)
+"""What these return is not of their own making."""
 
 
 class Vague(enum.Enum):
@@ -198,7 +202,11 @@ def _results(call: ast.Call, where: Location, depth: int) -> Iterator[Any]:
             yield from (callee.receiver, *items(callee.receiver))
         elif any(callee is same for same in (reversed, sorted, list, tuple, zip, enumerate)):
             yield from (value for argument in given for value in argument)
-        elif callee is getattr or callee is next:
+        elif (
+            any(callee is passes_on for passes_on in _PASS_ON)
+            or is_a(callee, partial)
+            or (callee is Vague.PLAIN and not isinstance(call.func, ast.Attribute))
+        ):
             yield Vague.ANYTHING
         elif is_a(callee, type) and is_program_class(callee):
             yield Instance(callee)
@@ -246,6 +254,7 @@ def is_program(callee: Any) -> bool:
 def entered(callee: Any, given: list[list[Any]], named: dict[str, list[Any]]) -> Location | None:
     """The source of a function of the program's, with what is known of its variables."""
     function, receiver = unwrapped(callee)
+    body: Location | None
     if is_a(function, Location):
         body, known = function, dict(function.variables())
     elif type(function) is FunctionType and is_program(function):
