@@ -18,7 +18,7 @@ from torchguard.model.undo import Scope, Undo
 from torchguard.torch_state import access, snapshots
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.keywords import Flags
-from torchguard.torch_state.layers import Layer, Layers, beneath, exclusively
+from torchguard.torch_state.open_scopes import Layer, Layers, beneath, exclusively
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.provenance import PROVENANCE, calling_line
 

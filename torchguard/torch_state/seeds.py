@@ -11,7 +11,7 @@ from torchguard.model.record import Right
 from torchguard.model.undo import Scope, Undo
 from torchguard.torch_state import generators
 from torchguard.torch_state.choices import CHOICES
-from torchguard.torch_state.layers import Layers, exclusively
+from torchguard.torch_state.open_scopes import Layers, exclusively
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.provenance import PROVENANCE, calling_line
 from torchguard.torch_state.ranks import rank
