@@ -318,7 +318,7 @@ TAKEN_ON_TRUST = frozenset({"plain_generator", "class_undoes_its_own_change"})
 """The plugin reports these. The guard cannot tell, and then finds that they did restore."""
 
 _TOOLS = """\
-import asyncio, atexit, functools, io, logging, tempfile, threading, weakref
+import asyncio, atexit, functools, io, logging, operator, tempfile, threading, weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -421,6 +421,17 @@ _RESTORING_BODIES = {
     "snapshot": "class Snapshot:\n    def __init__(self):\n        self.old = cudnn.benchmark\n"
     "    def restore(self):\n        cudnn.benchmark = self.old\n"
     "saved = Snapshot()\ntorchguard.set_flags(cudnn_benchmark=True)\nsaved.restore()",
+    "kept_negated": f"def tune():\n    was_off = not cudnn.benchmark\n    {_WRITE}\n"
+    "    return was_off\nput(not tune())",
+    "kept_by_attrgetter": "def tune():\n    old = operator.attrgetter('cudnn.benchmark')"
+    f"(torch.backends)\n    {_WRITE}\n    return old\nput(tune())",
+    "kept_through_a_holder": "def tune(backend):\n    old = backend.benchmark\n"
+    "    backend.benchmark = True\n    return old\nput(tune(cudnn))",
+    "kept_by_a_named_getter": "def tune():\n    old = getattr(torch, 'get_default_dtype')()\n"
+    "    torch.set_default_dtype(torch.float64)\n    return old\ntorch.set_default_dtype(tune())",
+    "kept_by_a_table": "def tune(getters):\n    old = [get() for get in getters]\n"
+    "    torch.set_default_dtype(torch.float64)\n    return old\n"
+    "torch.set_default_dtype(*tune([torch.get_default_dtype]))",
     "no_source": f"exec('{_WRITE}')\noff()",
 }
 _HARMLESS_CONTEXTS = {
@@ -449,6 +460,8 @@ _MISTAKEN_BODIES = {
     "tested": f"if not cudnn.benchmark:\n    {_MISTAKE}",
     "logged": f"old = cudnn.benchmark\nlog.info('was %s', old)\nprint(old)\n{_MISTAKE}",
     "helper_further_down": f"old = cudnn.benchmark\n{_MISTAKE}\nput(old)",
+    "wrapped": "def logged(function):\n    @functools.wraps(function)\n    def wrapper():\n"
+    f"        function()\n    return wrapper\n@logged\ndef work():\n    {_MISTAKE}\nwork()",
     "scope_is_over": f"with keep():\n    pass\n{_MISTAKE}",
     "scope_never_entered": f"scope = keep()\n{_MISTAKE}",
     "task": f"async def work():\n    {_MISTAKE}\nasyncio.run(work())",

@@ -84,7 +84,11 @@ def _blocks_around(where: Location, search: Search, *, has_begun: bool) -> Itera
         yield Verdict.UNKNOWN  # Whoever drives this generator may run it to its end.
     for decorator in getattr(where.function, "decorator_list", ()):
         # One that is no context wraps the function, and so has a frame of its own on the stack.
-        if isinstance(decorator, ast.Call) and search.leaving(decorator, where) is Verdict.RESTORED:
+        if not isinstance(decorator, ast.Call):
+            continue
+        # `wraps` is handed the very function that writes, and never calls it.
+        is_wraps = qualify(decorator.func, where) == "functools.wraps"
+        if not is_wraps and search.leaving(decorator, where) is Verdict.RESTORED:
             yield Verdict.RESTORED
 
 

@@ -12,11 +12,10 @@ from torchguard.guard.attribution.source.effects import Search
 from torchguard.guard.attribution.source.files import Function
 from torchguard.guard.attribution.source.locations import Location, nodes_of
 from torchguard.guard.attribution.source.names import last_name, name_of, qualify
+from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.verdict import Verdict
 
-_ONLY_LOOKS = (
-    ast.Compare | ast.JoinedStr | ast.UnaryOp | ast.BinOp | ast.If | ast.While | ast.Assert
-)
+_ONLY_LOOKS = ast.JoinedStr | ast.BinOp | ast.If | ast.While | ast.Assert
 _HANDS_OUT = ast.Return | ast.Yield | ast.Lambda | ast.arguments
 
 
@@ -87,10 +86,16 @@ def writes_a_kept_value(where: Location, search: Search) -> bool:
 def _reads(node: ast.AST, where: Location, search: Search, depth: int) -> bool:
     spellings = search.spellings
     if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
-        return node.attr in spellings.last_names and qualify(node, where) in spellings.attributes
+        return node.attr in spellings.last_names and (
+            qualify(node, where) in spellings.attributes
+            or any(
+                f"{name_of(holder)}.{node.attr}" in spellings.attributes
+                for holder in known.values(node.value, where)
+            )
+        )
     if not isinstance(node, ast.Call):
         return False
-    if qualify(node.func, where) in spellings.getters:
+    if qualify(node.func, where) in spellings.getters or _gets_indirectly(node, where, spellings):
         return True
     if last_name(node) == "getattr" and len(node.args) > 1:
         store = ast.Call(ast.Name("setattr"), node.args[:2], [])
@@ -101,6 +106,19 @@ def _reads(node: ast.AST, where: Location, search: Search, depth: int) -> bool:
     callees += [m for c in callees if is_a(c, type) for m in known.members(c, "__init__")]
     bodies = (known.entered(c, [], {}) for c in callees if not _is_foreign(c, search))
     return any(body and keeps_old_value(body, search, depth - 1) for body in bodies)
+
+
+def _gets_indirectly(call: ast.Call, where: Location, spellings: Spellings) -> bool:
+    """By a name in a string, or by a getter that a variable or a table holds."""
+    if not call.args:
+        return any(map(spellings.is_getter, known.values(call.func, where)))
+    if last_name(call) not in ("getattr", "attrgetter", "methodcaller"):
+        return False
+    given = (value for argument in call.args for value in known.values(argument, where))
+    names = {value.rpartition(".")[2] for value in given if type(value) is str}
+    # `getattr` names the holder too, so an attribute that it reads is judged more exactly.
+    attributes = spellings.attributes if last_name(call) == "attrgetter" else ()
+    return any(dotted.rpartition(".")[2] in names for dotted in (*spellings.getters, *attributes))
 
 
 def _is_foreign(callee: Any, search: Search) -> bool:

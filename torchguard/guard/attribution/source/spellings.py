@@ -28,10 +28,17 @@ class Spellings:
         return frozenset(name.rpartition(".")[2] for name in self.attributes | self.functions)
 
     def is_setter(self, value: object) -> bool:
-        """By its own name, which is that of the module of torch's that defines it."""
-        name = name_of(value) or ""
-        last = f".{name.rpartition('.')[2]}"
-        return name.startswith("torch.") and any(f.endswith(last) for f in self.functions)
+        return _is_among(value, self.functions)
+
+    def is_getter(self, value: object) -> bool:
+        return _is_among(value, self.getters)
+
+
+def _is_among(value: object, functions: frozenset[str]) -> bool:
+    """By its own name, which is that of the module of torch's that defines it."""
+    name = name_of(value) or ""
+    last = f".{name.rpartition('.')[2]}"
+    return name.startswith("torch.") and any(f.endswith(last) for f in functions)
 
 
 @cache
