@@ -43,6 +43,12 @@ class Search:
         """Another installed package knows nothing of this write: only what it shows counts."""
         return is_other_package(module_globals, self.package)
 
+    def is_unaware(self, module_globals: dict[str, Any]) -> bool:
+        """Foreign, and without a name from torch. Reading all of pytest would take seconds."""
+        if not self.is_foreign(module_globals):
+            return False
+        return not any((name_of(v) or "")[:5] == "torch" for v in list(module_globals.values()))
+
     def doubt(self, where: Location | None) -> Verdict:
         return Verdict.BARE if where and self.is_foreign(where.globals) else Verdict.UNKNOWN
 
@@ -95,15 +101,14 @@ class Search:
         if is_a(function, Started):
             return self._within(function.body, partial(self.resuming, function.body, 0))
         if frame := live.frame_of(function):
-            body = locate_frame(frame)
+            body = None if self.is_unaware(frame.f_globals) else locate_frame(frame)
             return self._within(body, partial(self.resuming, body, 0)) if body else Verdict.BARE
         if is_a(function, type):
             made = known.members(Instance(function), "__init__")
             return strongest(self.calling(method, given, named, where) for method in made)
         if type(function) is FunctionType and self.is_foreign(function.__globals__):
-            # Reading every package that is called would take seconds.
-            knows_torch = any((name_of(v) or "")[:5] == "torch" for v in _globals_of(function))
-            is_followed = knows_torch and len(self._open) < _FOREIGN_DEPTH
+            is_near = len(self._open) < _FOREIGN_DEPTH
+            is_followed = is_near and not self.is_unaware(function.__globals__)
             body = known.entered(callee, given, named) if is_followed else None
         elif (body := known.entered(callee, given, named)) is None and known.is_program(callee):
             if type(function) is FunctionType:
@@ -117,6 +122,8 @@ class Search:
         return self._nested(ast.Pass(), partial(self.handing_over, handed, where))
 
     def _within(self, body: Location, search: partial[Verdict]) -> Verdict:
+        if self.is_unaware(body.globals):
+            return Verdict.BARE
         if body.body in self._open:
             return Verdict.BARE  # It calls itself, and the outer search sees all of it.
         self._budget -= 1
@@ -212,10 +219,6 @@ def _has_source(callee: Any) -> bool:
 def _is_routine(value: Any) -> bool:
     is_function = type(value).__module__ in ("builtins", "functools") or name_of(value) is not None
     return (callable(value) and is_function and not is_a(value, type)) or bool(live.frame_of(value))
-
-
-def _globals_of(function: FunctionType) -> list[Any]:
-    return list(function.__globals__.values())
 
 
 def _carried_by(value: Any) -> list[Any]:

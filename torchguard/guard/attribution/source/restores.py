@@ -23,6 +23,8 @@ class Reading(NamedTuple):
 
 def read_line(where: Location, search: Search, *, is_writer: bool) -> Reading:
     """`is_writer`: the write is made right here, and not in a function called from here."""
+    if search.is_unaware(where.globals):
+        return Reading(read_waiting(where, search))
     if _is_cleaning_up(where):
         writes = Verdict.RESTORED if is_writer else search.running(where.chain[-1:], where)
         if (verdict := strongest([writes, search.doubt(where)])) is not Verdict.BARE:
@@ -32,6 +34,11 @@ def read_line(where: Location, search: Search, *, is_writer: bool) -> Reading:
 
 def read_waiting(where: Location, search: Search) -> Verdict:
     """For a line at which another thread, a task or a generator stands."""
+    if search.is_unaware(where.globals):
+        # It may still have been given one of the program's contexts to enter.
+        blocks = (node for node, _ in _path(where) if isinstance(node, ast.With | ast.AsyncWith))
+        given = (item.context_expr for block in blocks for item in block.items)
+        return strongest(search.leaving(c, where) for c in given if not isinstance(c, ast.Call))
     return strongest(_blocks_around(where, search, has_begun=False))
 
 
