@@ -6,6 +6,7 @@ from typing import Any
 from torchguard.model.cache_inputs import configs_by_folder
 from torchguard.model.config import Config
 from torchguard.model.errors import ConfigError
+from torchguard_mypy.neighbour_files import NeighbourFiles
 from torchguard_mypy.parent_packages import Parents
 
 
@@ -28,6 +29,7 @@ class CacheKeys:
     def __init__(self) -> None:
         self._configs = configs_by_folder()
         self._parents = Parents()
+        self.neighbours = NeighbourFiles()
         self._keys: dict[tuple[str, str], Any] = {}
 
     def config(self, path: str) -> Config:
@@ -45,7 +47,7 @@ class CacheKeys:
                 # Patterns match the path, and notes show paths from the working directory.
                 place = [os.path.relpath(path), self._parents.has_init(os.path.dirname(path))]
                 parents = self._parents.that_matter(module, path)
-                self._keys[module, path] = [settings, *place, parents]
+                self._keys[module, path] = [settings, *place, parents, self.neighbours.key(path)]
             except ConfigError as error:
                 self._keys[module, path] = str(error)
         return self._keys[module, path]
@@ -55,5 +57,5 @@ class CacheKeys:
         now = CacheKeys()
         if any(now.key(*place) != key for place, key in self._keys.items()):
             return False
-        self._configs, self._parents = now._configs, now._parents
+        self._configs, self._parents, self.neighbours = now._configs, now._parents, now.neighbours
         return True

@@ -7,9 +7,8 @@ from mypy.options import Options
 from mypy.plugin import CheckerPluginInterface
 from mypy.util import decode_python_encoding
 
-from torchguard.analysis.checks import WATCHED, may_matter
+from torchguard.analysis.checks import may_matter
 from torchguard.analysis.diagnostics import Diagnostic
-from torchguard.analysis.project.graph import Project
 from torchguard.analysis.project.summarize import summarize
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.run import check_module
@@ -21,6 +20,7 @@ from torchguard.analysis.tree.syntax import MARKER
 from torchguard.analysis.tree.walk import outline_module
 from torchguard.model.rules.ignores import inline_ignores
 from torchguard_mypy import codes, faults, internals
+from torchguard_mypy.build_project import BuildProject
 from torchguard_mypy.cache_keys import CacheKeys, is_installed
 from torchguard_mypy.reach_digests import ReachDigests
 
@@ -51,7 +51,7 @@ class Driver:
         self.forget()
 
     def forget(self) -> None:
-        self._project = Project(self._read_summary, self._trees, WATCHED)
+        self._project = BuildProject(self._read_summary, self._trees, self._keys)
         self._digests = ReachDigests(self._project)
 
     def begin_module(self) -> None:

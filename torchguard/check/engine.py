@@ -9,6 +9,7 @@ from typing import Any
 
 from torchguard.analysis.diagnostics import Diagnostic
 from torchguard.analysis.project.graph import SuiteFreeze
+from torchguard.analysis.project.neighbours import conftest_places
 from torchguard.analysis.run import check_module
 from torchguard.analysis.tree.parsing import TOO_DEEP
 from torchguard.check.cache import Cache, digest_of
@@ -16,7 +17,7 @@ from torchguard.check.decoding import BadSource
 from torchguard.check.findings import findings_in, problem_in
 from torchguard.check.module_names import Layout
 from torchguard.check.outlines import Outlines, Unit, collecting_by_hand
-from torchguard.check.search_paths import Inquiry, View
+from torchguard.check.search_paths import Inquiry, Surroundings, View
 from torchguard.check.suite_freeze import SuiteImports
 from torchguard.check.workspace import CheckedFile, Workspace
 from torchguard.model.idioms import is_test_file
@@ -76,7 +77,7 @@ class _Engine:
         if entry and entry["key"] == self._key(unit, entry["questions"]):
             return CheckedFile.from_json(entry["outcome"])
         view = self._locate(unit.path)[0]
-        inquiry = Inquiry(view, unit.module, partial(self._suite_freeze, unit.path))
+        inquiry = Inquiry(view, unit.module, self._around(unit.path))
         outcome, questions = self._check(unit, inquiry), inquiry.questions()
         key = self._key(unit, questions)
         self._outcomes[unit.path] = {"key": key, "questions": questions, "outcome": asdict(outcome)}
@@ -85,14 +86,14 @@ class _Engine:
     def _key(self, unit: Unit, questions: list[str]) -> str:
         """All that an outcome rests on."""
         (path, module), workspace = unit, self._workspace
-        view, suite_freeze = self._locate(path)[0], partial(self._suite_freeze, path)
+        view, around = self._locate(path)[0], self._around(path)
         return digest_of(
             module,
             workspace.digest(path),
             workspace.config(path).cache_key(),
             os.path.isfile(os.path.join(os.path.dirname(path), "__init__.py")),
             self._alias_words_used(path, view.words_in_reach(module)),
-            [view.answer(question, suite_freeze) for question in questions],
+            [view.answer(question, around) for question in questions],
         )
 
     def _alias_words_used(self, path: str, words: set[str]) -> bool:
@@ -130,6 +131,12 @@ class _Engine:
     def _find_view(self, path: str) -> tuple[View, str]:
         module, search_path = self._layout.identify(path, self._workspace.config(path))
         return self._view(search_path), module
+
+    def _around(self, path: str) -> Surroundings:
+        return Surroundings(partial(self._suite_freeze, path), partial(self._conftests, path))
+
+    def _conftests(self, path: str) -> list[tuple[View, str]]:
+        return [self._locate(p) for p in conftest_places(path) if p in self._layout.files]
 
     def _suite_freeze(self, path: str) -> SuiteFreeze | None:
         return self._suite(self._layout.project_of(os.path.dirname(path))).freeze_for(path)

@@ -5,10 +5,10 @@ A cached outcome holds while its file, its settings and the answers to its quest
 
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import cache
-from typing import cast
+from typing import NamedTuple, cast
 
 from torchguard.analysis.checks import WATCHED
-from torchguard.analysis.project.graph import Project, SuiteFreeze
+from torchguard.analysis.project.graph import Conftest, Project, SuiteFreeze
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.run import alias_words
 from torchguard.check import typeshed
@@ -17,7 +17,7 @@ from torchguard.check.module_names import Layout
 from torchguard.check.outlines import Outlines, Unit
 
 # A question is one of these letters, followed by what it is about.
-_SUMMARY, _IN_REACH, _ALL_IN_REACH, _SUITE = "mras"
+_SUMMARY, _IN_REACH, _ALL_IN_REACH, _SUITE, _CONFTESTS = "mrasc"
 
 
 class View(Project):
@@ -52,7 +52,7 @@ class View(Project):
         """`alias_words` for `module` alone, so that the order of the files cannot matter."""
         return self._words(self.reach(module))
 
-    def answer(self, question: str, suite_freeze: Callable[[], SuiteFreeze | None]) -> object:
+    def answer(self, question: str, around: "Surroundings") -> object:
         kind, subject = question[0], question[1:]
         if kind == _SUMMARY:
             return self._summary_digest(subject)
@@ -61,7 +61,9 @@ class View(Project):
             return other in self.reach(module)
         if kind == _ALL_IN_REACH:
             return self._reach_digest(self.reach(subject))
-        return repr(suite_freeze())
+        if kind == _CONFTESTS:
+            return [view._reach_digest(view.reach(name)) for view, name in around.conftests()]
+        return repr(around.suite_freeze())
 
     def _read(self, module: str) -> ModuleSummary | None:
         path = self.path_of(module)
@@ -112,15 +114,20 @@ class View(Project):
         return {word for name in self._offered.keys() & reach for word in self._offered[name]}
 
 
+class Surroundings(NamedTuple):
+    """What the rest of the project means to one file. Each is worked out only when asked for."""
+
+    suite_freeze: Callable[[], SuiteFreeze | None]
+    conftests: Callable[[], list[tuple[View, str]]]
+
+
 class Inquiry(Project):
     """Passes each question of one check on to a view, and notes it."""
 
-    def __init__(
-        self, view: View, module: str, suite_freeze: Callable[[], SuiteFreeze | None]
-    ) -> None:
+    def __init__(self, view: View, module: str, around: Surroundings) -> None:
         super().__init__(view.summary, {}, WATCHED)
         self._view = view
-        self._suite_freeze = suite_freeze
+        self._around = around
         self._asked: set[str] = set()
         self.alias_words = view.words_in_reach(module)
 
@@ -148,7 +155,11 @@ class Inquiry(Project):
 
     def suite_freeze(self) -> SuiteFreeze | None:
         self._asked.add(_SUITE)
-        return self._suite_freeze()
+        return self._around.suite_freeze()
+
+    def conftests(self, module: str) -> list[Conftest]:
+        self._asked.add(_CONFTESTS)
+        return [Conftest(*found) for found in self._around.conftests()]
 
 
 class _WatchedReach(Set[str]):

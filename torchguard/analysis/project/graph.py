@@ -18,6 +18,19 @@ class SuiteFreeze(NamedTuple):
     """Whether it comes before the module is first imported."""
 
 
+class Conftest(NamedTuple):
+    """Ask about it through ``Lookup(*conftest)``: its imports may mean other files than ours."""
+
+    project: "Project"
+    """Under the plugin it holds this one module, so what the file imports is unknown."""
+    module: str
+
+    @property
+    def summary(self) -> ModuleSummary | None:
+        """None where the file cannot be parsed."""
+        return self.project.summary(self.module)
+
+
 class Project:
     """Remembers its answers: make a new one when a module that it has read changes."""
 
@@ -55,6 +68,10 @@ class Project:
     def suite_freeze(self) -> SuiteFreeze | None:
         """For the module being checked. The plugin sees no other test files, so it knows none."""
         return None
+
+    def conftests(self, module: str) -> list[Conftest]:
+        """The conftest.py files that cover `module`, which is being checked, nearest first."""
+        return []
 
     def has_read(self, module: str) -> bool:
         return module in self._summaries
