@@ -20,6 +20,7 @@ class Diagnostic:
     """The first and last line on which an inline ignore applies."""
     related: tuple[Place, ...]
     repairable: bool
+    subject: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,12 @@ class Hit:
     advice: Advice
     related: tuple[Place, ...] = ()
     repairable: bool = True
+    subject: str = ""
 
     def diagnose(self, rule: str) -> Diagnostic:
         node, span = self.site.node, self.site.span
         at = (node.line, node.column, node.end_line or node.line, node.end_column or node.column)
-        return Diagnostic(rule, self.advice, *at, span, self.related, self.repairable)
+        return Diagnostic(rule, self.advice, *at, span, self.related, self.repairable, self.subject)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ def _finding(path: str, source: SourceFile, lines: list[str], found: Diagnostic)
         span=Span(start + 1, line + found.end_line - found.line, end + 1),
         cell=cell,
         repairable=found.repairable,
+        subject=found.subject,
     )
 
 

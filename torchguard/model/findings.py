@@ -86,6 +86,8 @@ class Finding:
     """In a notebook: the cell, counting every cell from 1. Lines then count within it."""
     repairable: bool = True
     """False where the advice rests on a guess, so that `--fix` must leave the code alone."""
+    subject: str = ""
+    """For `--fix`: torch's dotted name for what is assigned or called, where a repair needs it."""
 
     @property
     def where(self) -> str:

@@ -15,4 +15,4 @@ def check(module: Module) -> Iterator[Hit]:
     for call, callee in module.callees.items():
         node = call.node
         if callee in _BACKENDS and not argument(node, 0, "enabled") and not has_unpacking(node):
-            yield Hit(call, advice.flags_disables_backend(_BACKENDS[callee]))
+            yield Hit(call, advice.flags_disables_backend(_BACKENDS[callee]), subject=callee)

@@ -63,7 +63,9 @@ def _passed_over(module: Module, joined: Joined) -> Hit | None:
             lost = f"{context}() is" if op == "and" else f"what follows {context}() is"
             only = f'"with a {op} b" enters only {"b" if op == "and" else "a"}'
             fix = 'Separate the contexts with commas: "with a, b:"'
-            return Hit(joined, Advice(f"{only}: {lost} never entered", fix))
+            named = {module.name_of(o, joined).removesuffix("()") for o in operands[:-1]}
+            words = Advice(f"{only}: {lost} never entered", fix)
+            return Hit(joined, words, repairable=named <= CONTEXTS)
     # With a call for a condition, the statement would fail whenever that is false.
     entered = module.name_of(operands[-1], joined).removesuffix("()")
     if op == "and" and entered in CONTEXTS and isinstance(first := operands[0], n.CallExpr):

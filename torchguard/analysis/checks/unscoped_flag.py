@@ -12,9 +12,10 @@ NEEDS = Needs(outranked_by=("frozen-flag", "import-side-effect"))
 
 
 def check(module: Module) -> Iterator[Hit]:
+    through = {change.site: change.through for change in module.restores.lasting}
     for site, values in switch_values(module.restores.lasting).items():
         role = module.ownership.role(site)
         if role is Role.OTHER:
             yield Hit(site, advice.unscoped_flag(values))
         elif role is Role.ENTRY_POINT and not module.ownership.entry_point_owns_switches(site):
-            yield Hit(site, advice.unscoped_flag(values, entry_point=True))
+            yield Hit(site, advice.unscoped_flag(values, entry_point=True), subject=through[site])
