@@ -1,11 +1,13 @@
 """What a module's findings depend on, other than its text and its imports."""
 
 import os
+from functools import cache
 from typing import Any
 
 from torchguard.model.cache_inputs import configs_by_folder
 from torchguard.model.config import Config
-from torchguard.model.errors import ConfigError
+from torchguard.model.errors import ToolError
+from torchguard.records.baseline import Baseline, load_baseline
 from torchguard_mypy.neighbour_files import NeighbourFiles
 from torchguard_mypy.parent_packages import Parents
 
@@ -28,6 +30,7 @@ class CacheKeys:
 
     def __init__(self) -> None:
         self._configs = configs_by_folder()
+        self._baselines = cache(load_baseline)
         self._parents = Parents()
         self.neighbours = NeighbourFiles()
         self._keys: dict[tuple[str, str], Any] = {}
@@ -35,6 +38,11 @@ class CacheKeys:
     def config(self, path: str) -> Config:
         """Raises ConfigError."""
         return self._configs(os.path.dirname(os.path.abspath(path)))
+
+    def baseline(self, path: str) -> Baseline | None:
+        """What is accepted in this file. Raises ToolError."""
+        named = self.config(path).baseline
+        return self._baselines(named).of_file(path) if named else None
 
     def loaded_parents(self, module: str, path: str) -> list[str]:
         return self._parents.that_matter(module, path) if is_checked(module, path) else []
@@ -44,11 +52,13 @@ class CacheKeys:
         if (module, path) not in self._keys:
             try:
                 settings = self.config(path).cache_key()
+                if baseline := self.baseline(path):
+                    settings["baseline"] = baseline.to_text()
                 # Patterns match the path, and notes show paths from the working directory.
                 place = [os.path.relpath(path), self._parents.has_init(os.path.dirname(path))]
                 parents = self._parents.that_matter(module, path)
                 self._keys[module, path] = [settings, *place, parents, self.neighbours.key(path)]
-            except ConfigError as error:
+            except ToolError as error:
                 self._keys[module, path] = str(error)
         return self._keys[module, path]
 

@@ -20,6 +20,7 @@ from torchguard.analysis.tree.syntax import MARKER
 from torchguard.analysis.tree.walk import outline_module
 from torchguard.model.rules.ignores import inline_ignores
 from torchguard_mypy import codes, faults, internals
+from torchguard_mypy.accepted import not_accepted
 from torchguard_mypy.build_project import BuildProject
 from torchguard_mypy.cache_keys import CacheKeys, is_installed
 from torchguard_mypy.reach_digests import ReachDigests
@@ -95,6 +96,7 @@ class Driver:
             if outline:
                 found = check_module(outline, self._project, self._keys.config(tree.path))
                 diagnostics = _not_ignored(found, outline) if found else []
+                diagnostics = not_accepted(diagnostics, outline, self._keys.baseline(tree.path))
                 _release(outline)
         except Exception as error:
             fault = fault or faults.unchecked(tree.path, error)

@@ -58,7 +58,8 @@ def test_a_file_as_people_save_it(load, encoding, newline):
     [
         ("onwers = []", 'unknown key "onwers"; did you mean "owners"?'),
         ("per_file_ignores = {}", 'did you mean "per-file-ignores"?'),
-        ("zzz = 1", "choose from exclude, flags"),
+        ("zzz = 1", "choose from baseline, exclude, flags"),
+        ("baseline = true", "baseline: expected the name of a file"),
         ('mode = "blok"', 'mode: unknown mode "blok"; did you mean "block"?'),
         ('mode = "WARN"', 'did you mean "warn"?'),
         ("mode = []", "unknown mode"),

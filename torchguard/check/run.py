@@ -10,6 +10,7 @@ from itertools import count
 from torchguard.check.cache import Cache, digest_of
 from torchguard.check.discovery import Listing, find_workspace
 from torchguard.check.module_names import Layout
+from torchguard.check.unmatched_owners import unmatched_owners
 from torchguard.check.workspace import CheckedFile, Workspace
 from torchguard.model.config import Config
 from torchguard.model.errors import ToolError
@@ -42,6 +43,8 @@ class CheckResult:
     """What could not be read, decoded or parsed, with the cause. The line is 0 if there is none."""
     checked: tuple[str, ...]
     """The files that were checked, which those among `problems` were not."""
+    warnings: tuple[str, ...] = ()
+    """About the settings. They do not change the status."""
 
 
 def check(request: Request, progress: Callable[[int, int], None] | None = None) -> CheckResult:
@@ -68,6 +71,7 @@ def check(request: Request, progress: Callable[[int, int], None] | None = None) 
         tuple(sorted(dict.fromkeys(outcome.findings), key=lambda f: (f.path, f.cell or 0, f.line))),
         tuple(sorted(dict.fromkeys(outcome.problems), key=lambda place: place.path)),
         tuple(sorted(checked)),
+        tuple(warning for job in jobs for warning in unmatched_owners(*job)),
     )
 
 

@@ -1,13 +1,20 @@
-"""``--baseline`` and ``--update-baseline``, for every command that has findings."""
+"""``--baseline``, ``--update-baseline`` and the `baseline` setting."""
 
 import argparse
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePath
 
 from torchguard.cli.output import complain, save
+from torchguard.model.cache_inputs import configs_by_folder
+from torchguard.model.config import Config
+from torchguard.model.config_file import find_config
 from torchguard.model.errors import ToolError
-from torchguard.report.baseline import Baseline, Coverage, compare, load_baseline
+from torchguard.model.findings import display_path
+from torchguard.records.baseline import Baseline, Coverage, load_baseline
+from torchguard.records.identity import portable
+from torchguard.report.baseline import compare
 from torchguard.report.counts import counted
 from torchguard.report.merging import read_runs
 from torchguard.report.result import Report, Run
@@ -21,17 +28,53 @@ def add_baseline_arguments(parser: argparse.ArgumentParser, *, greedy: bool = Fa
         nargs="+" if greedy else 1,
         action="extend",
         default=[],
-        help="report only what no FILE lists; may be repeated",
+        help="report only what no FILE lists; may be repeated (default: the baseline setting)",
     )
     parser.add_argument(
         "--update-baseline", action="store_true", help="write the present findings to that file"
     )
 
 
-def chosen_baselines(options: argparse.Namespace) -> list[Baseline]:
+def baselines_for_files(options: argparse.Namespace, files: Iterable[str]) -> list[Baseline]:
+    """Those of ``--baseline``, or else the one that each file's settings name."""
+    if options.baseline:
+        return _given(options)
+    configs = configs_by_folder()
+
+    def named_for(file: str) -> str | None:
+        return configs(os.path.dirname(file)).baseline
+
+    def limited(baseline: Baseline) -> Baseline:
+        return replace(baseline, applies_to=lambda file: named_for(file) == baseline.path)
+
+    named = set(map(named_for, files)) or {find_config().baseline}
+    return list(map(limited, _load(sorted(filter(None, named)), options)))
+
+
+def baselines_for_program(options: argparse.Namespace, command: Iterable[str]) -> list[Baseline]:
+    """Those of ``--baseline``, or else the one that the program's settings name."""
+    if options.baseline:
+        return _given(options)
+    named = program_config(command).baseline
+    return _load([named] if named else [], options)
+
+
+def program_config(command: Iterable[str]) -> Config:
+    """The settings beside the user's script, or else those of the working directory."""
+    scripts = (word for word in command if word.endswith(".py") and portable(word) == word)
+    return find_config(os.path.dirname(next(scripts, "")))
+
+
+def _given(options: argparse.Namespace) -> list[Baseline]:
     paths = {os.path.realpath(path): path for path in options.baseline}.values()
     if options.update_baseline and len(paths) != 1:
         raise ToolError("--update-baseline needs exactly one --baseline FILE")
+    return _load([*paths], options)
+
+
+def _load(paths: list[str], options: argparse.Namespace) -> list[Baseline]:
+    if options.update_baseline and not paths:
+        raise ToolError("--update-baseline needs --baseline FILE, or baseline in [tool.torchguard]")
     return [load_baseline(path, may_be_missing=options.update_baseline) for path in paths]
 
 
@@ -42,10 +85,11 @@ def against_baselines(
     if not baselines:
         return report
     if options.update_baseline:
-        baseline = baselines[0].updated(report.findings, coverage)
-        save(baseline.to_text(), baseline.path)
-        complain(f"{baseline.path} now lists {counted(baseline.entries.total(), 'finding')}")
-        baselines = [baseline]
+        baselines = [baseline.updated(report.findings, coverage) for baseline in baselines]
+        for baseline in baselines:
+            save(baseline.to_text(), baseline.path)
+            total = counted(baseline.entries.total(), "finding")
+            complain(f"{display_path(baseline.path)} now lists {total}")
     new, comparison = compare(baselines, report.findings, coverage)
     return replace(report, findings=new, baseline=comparison)
 

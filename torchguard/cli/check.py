@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from torchguard.check.run import CheckResult, Request, check
-from torchguard.cli.baselines import add_baseline_arguments, against_baselines, chosen_baselines
+from torchguard.cli.baselines import add_baseline_arguments, against_baselines, baselines_for_files
 from torchguard.cli.formats import add_output_arguments, publish
 from torchguard.cli.output import complain, save_bytes, show_bytes
 from torchguard.cli.progress import progress_bar
@@ -14,7 +14,8 @@ from torchguard.model.config_file import find_config
 from torchguard.model.errors import ConfigError
 from torchguard.model.findings import Finding, display_path
 from torchguard.model.rules.registry import known_rules
-from torchguard.report.baseline import Coverage, compare
+from torchguard.records.baseline import Coverage
+from torchguard.report.baseline import compare
 from torchguard.report.counts import counted
 from torchguard.report.result import Report
 
@@ -43,8 +44,10 @@ def run(options: argparse.Namespace) -> int:
         ignore=frozenset(options.ignore or ()),
         use_cache=not options.no_cache,
     )
-    baselines = chosen_baselines(options)
     result = _check(request)
+    baselines = baselines_for_files(options, result.checked)
+    for warning in result.warnings:
+        complain(f"warning: {warning}")
     if options.fix or options.diff:
         to_mend = result.findings
         if baselines and not options.update_baseline:

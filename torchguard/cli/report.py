@@ -4,7 +4,11 @@ import argparse
 import os
 from dataclasses import replace
 
-from torchguard.cli.baselines import add_baseline_arguments, chosen_baselines, run_against_baselines
+from torchguard.cli.baselines import (
+    add_baseline_arguments,
+    baselines_for_program,
+    run_against_baselines,
+)
 from torchguard.cli.formats import add_output_arguments, publish
 from torchguard.model.record import FOLDER_VARIABLE, records_folder
 from torchguard.records import marks
@@ -29,10 +33,11 @@ def run(options: argparse.Namespace) -> int:
     # In "--baseline FILE DIR", argparse gives the folder to the flag.
     trailing = [path for path in options.baseline[1:] if os.path.isdir(path)]
     options.baseline = [path for path in options.baseline if path not in trailing]
-    baselines = chosen_baselines(options)
     folders = [*options.folders, *trailing] or [records_folder()]
     report = read_runs([latest_run(folder) for folder in folders])
     report = _with_later_programs(report, folders)
+    launch = report.run.launch if report.run else None
+    baselines = baselines_for_program(options, launch.argv[:1] if launch else ())
     return publish(run_against_baselines(report, baselines, options), options)
 
 

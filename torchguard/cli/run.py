@@ -9,7 +9,7 @@ from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from typing import IO
 
-from torchguard.cli.baselines import chosen_baselines, run_against_baselines
+from torchguard.cli.baselines import baselines_for_program, program_config, run_against_baselines
 from torchguard.cli.formats import publish
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
@@ -22,8 +22,8 @@ from torchguard.model.findings import display_path
 from torchguard.model.launch import has_pth_file
 from torchguard.model.record import records_folder
 from torchguard.records import marks
+from torchguard.records.baseline import Baseline
 from torchguard.records.runs import record_files
-from torchguard.report.baseline import Baseline
 from torchguard.report.merging import read_runs
 
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         action="append",
         default=[],
-        help="report only what no FILE lists; may be repeated",
+        help="report only what no FILE lists; may be repeated (default: the baseline setting)",
     )
     parser.set_defaults(update_baseline=False, format="text", output=None)
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run")
@@ -47,8 +47,17 @@ def run(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise ToolError("name a command to run, as in: torchguard run -- python train.py")
-    _check_settings(command)
-    baselines = chosen_baselines(options)
+    # Bad settings are refused before the job starts.
+    find_config()
+    program_config(command)
+    baselines, unreadable = [], None
+    try:
+        baselines = baselines_for_program(options, command)
+    except ToolError as error:
+        if options.baseline:
+            raise
+        # The job still runs: its record is what a first baseline is made from.
+        complain(f"warning: {(unreadable := error)}")
     mode = options.mode or mode_from_environment() or "warn"
     if mode == "off":
         handed_down = Inheritance(mode=mode)
@@ -63,16 +72,12 @@ def run(options: argparse.Namespace) -> int:
         return end_like(status)
     try:
         outcome = _report(handed_down, signatures, status, baselines, options)
+        if unreadable:
+            raise unreadable
     except ToolError as error:
         complain(f"{'warning' if status else 'error'}: {error}")
         outcome = ExitStatus.FAILED
     return end_like(status) or outcome
-
-
-def _check_settings(command: list[str]) -> None:
-    find_config()
-    if script := next((word for word in command if word.endswith(".py")), None):
-        find_config(os.path.dirname(script))
 
 
 def _known_lines(baselines: list[Baseline]) -> bytes:

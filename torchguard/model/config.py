@@ -30,6 +30,8 @@ class Config:
     exclude: tuple[str, ...] = ()
     per_file_ignores: dict[str, frozenset[str]] = field(default_factory=dict)
     flags: dict[Switch, Value] = field(default_factory=dict)
+    baseline: str | None = None
+    """The absolute path of the file of accepted findings."""
     scripts: tuple[str, ...] = ()
     """The ``module:function`` targets of ``[project.scripts]``."""
 

@@ -76,6 +76,8 @@ def _load(path: str) -> Config:
             settings[key.replace("-", "_")] = _KEYS[key](value)
     except ValueError as error:
         raise ConfigError(f"{path}: {where}: {error}") from None
+    if "baseline" in settings:
+        settings["baseline"] = os.path.normpath(os.path.join(config.root, settings["baseline"]))
     return replace(config, path=path, **settings)
 
 
@@ -127,6 +129,12 @@ def _boolean(value: object) -> bool:
     return value
 
 
+def _file_name(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ConfigError(f"expected the name of a file, not {value!r}")
+    return value.replace("\\", "/")
+
+
 def _rules(value: object) -> frozenset[str]:
     return known_rules(_strings(value))
 
@@ -157,5 +165,6 @@ _KEYS: dict[str, Callable[[object], object]] = {
     "per-file-ignores": lambda value: {
         _patterns([pattern])[0]: _rules(rules) for pattern, rules in _table(value).items()
     },
+    "baseline": _file_name,
     "flags": lambda value: checked_values(_table(value)),
 }

@@ -6,9 +6,11 @@ from typing import Any
 import pytest
 
 from torchguard.guard.testing.suite import Suite
-from torchguard.model.findings import Place
+from torchguard.model.errors import ToolError
+from torchguard.model.findings import Finding, Place
 from torchguard.model.record import Found
 from torchguard.model.unpatched import json
+from torchguard.records.baseline import Baseline, Coverage, load_baseline
 from torchguard.report.counts import counted
 from torchguard.report.printable import printable
 
@@ -24,6 +26,15 @@ class LeakSummary:
         """The lines to show, each once: every worker collects, and finds, the same."""
         self._leaks: set[tuple[object, ...]] = set()
         self._saw_torch = False
+        self._known = 0
+        self._baseline: Baseline | None = None
+        self._baseline_error: ToolError | None = None
+        if path := suite.policy.config.baseline:
+            try:
+                self._baseline = load_baseline(path)
+                suite.policy.known |= frozenset(self._baseline.lines())
+            except ToolError as error:
+                self._baseline_error = error
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -40,7 +51,9 @@ class LeakSummary:
         if hasattr(session.config, "workeroutput"):
             # As JSON, since xdist cannot send the stand-ins for a name's non-UTF-8 bytes.
             session.config.workeroutput["torchguard"] = json.dumps(own)
-        elif self._fails_run() and session.exitstatus == pytest.ExitCode.OK:
+            return
+        self._drop_known()
+        if self._fails_run() and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -50,6 +63,8 @@ class LeakSummary:
         for _, by_message in sorted(self._findings.items()):
             for line in _describe([found for _, found in sorted(by_message.items())]):
                 terminalreporter.line(printable(line))
+        if error := self._baseline_error:
+            terminalreporter.line(printable(f"torchguard: error: {error}"), red=True)
         terminalreporter.line(f"torchguard: {self._last_line()}", red=fails, bold=fails)
 
     def _add(self, findings: list[Found], leaks: list[Any], saw_torch: bool) -> None:
@@ -59,6 +74,19 @@ class LeakSummary:
             key = found["path"], found["line"], found["rule"]
             self._findings.setdefault(key, {}).setdefault(found["message"], found)
 
+    def _drop_known(self) -> None:
+        if not self._baseline:
+            return
+        places = sorted(self._findings)
+        firsts = (next(iter(self._findings[place].values())) for place in places)
+        findings = [
+            Finding(f["rule"], "", f["path"], f["line"], source=f["source"]) for f in firsts
+        ]
+        new = self._baseline.unlisted(findings, Coverage(lambda path, rule: False, "pytest"))
+        self._known = len(places) - len(new)
+        self._findings = {places[index]: self._findings[places[index]] for index in new}
+        self._leaks = {leak for leak in self._leaks if (*leak[:2], _LEAK) in self._findings}
+
     def _fails_run(self) -> bool:
         return self._suite.policy.mode == "block" and bool(self._leaks)
 
@@ -66,9 +94,12 @@ class LeakSummary:
         if not self._saw_torch:
             return "nothing was guarded, since torch was never imported"
         leaks = len(self._leaks)
-        text = f"{counted(leaks, 'leak')}, restored" if leaks else "no leaks"
+        new = "new " if self._known else ""
+        text = f"{counted(leaks, f'{new}leak')}, restored" if leaks else f"no {new}leaks"
         if others := sum(rule != _LEAK for _, _, rule in self._findings):
             text += f"; {counted(others, 'other finding')}"
+        if self._known:
+            text += f"; {self._known:,} known from the baseline"
         if leaks:
             text += ". This fails the run" if self._fails_run() else ". The mode is warn"
         return text

@@ -1,1 +1,1 @@
-"""Reads what the guard recorded: finds a run, and follows each of its processes."""
+"""Reads the files that torchguard keeps: the records of a run's processes, and baselines."""
