@@ -4,6 +4,7 @@ import pytest
 
 from tests.check.engine import FREEZE, WRITE, found, notebook, relative, run
 from torchguard.analysis.tree import parsing
+from torchguard.check import engine, outlines
 from torchguard.check.decoding import SIZE_LIMIT, decode_source
 from torchguard.model.findings import Span
 
@@ -24,6 +25,7 @@ BAD = {
     "null": (b"x\0", 0, "null"),
     "sum": (b"x = 1" + b"+a" * 300_000, 0, "too deeply"),
     "signs": (b"x = " + b"-" * 50_000 + b"a", 0, "too deeply"),
+    "calls": (b"import torch\ntorch" + b"()" * 100_000, 0, "too deeply"),
     "large": (b"#" * (SIZE_LIMIT + 1), 0, "10 MiB"),
 }
 
@@ -89,6 +91,64 @@ def test_a_notebook_is_an_entry_point_with_cells(project):
     assert finding.source == "torch.backends.cudnn.benchmark = False"
     assert finding.related[0].line == 4 and finding.related[0].message.startswith("cell 6: ")
     assert not result.problems
+
+
+IPYTHON_CELLS = [
+    "!a \\\n  b",
+    "a[0]?",
+    "a.b??\n?a\nnp.*load*?",
+    "x[0] = !ls",
+    "a, b = %time f(\\\n 1)",
+    "x: list = !echo it's (",
+    "/f 1",
+    ",f a",
+    ";f a b",
+    "%%time?",
+    "%%capture out\n!ls",
+    "%%writefile a.txt\n(",
+    "for a in b:\n    !echo {a} \\\n  more\n    %cd ..",
+    "!ls\nx = '''\n!text\n'''  # why?\ny = (1\n  % 2, a\n  != b)",
+    "  x = 1\n  !ls",
+    ">>> if x:\n...     y = 1",
+    "cd ..\nls -l\ntime = 3\nrun (1)",
+    "async with a as b:\n    await b",
+]
+
+
+@pytest.mark.parametrize("cell", IPYTHON_CELLS)
+def test_what_only_ipython_reads(project, parser, cell):
+    project.write({"a.ipynb": notebook("import torch", cell, "x = 1\ntorch.no_grad()")})
+    assert found(project) == {("a.ipynb", 2, "inert-context")}
+
+
+def test_a_bad_cell_costs_only_itself(project):
+    project.write({"a.ipynb": notebook("import torch", "x = 1\nf(", "torch.no_grad()", "1 +")})
+    result = run(project)
+    assert [(finding.cell, finding.line) for finding in result.findings] == [(3, 1)]
+    assert [(problem.cell, problem.line) for problem in result.problems] == [(2, 2), (4, 1)]
+    assert project.run("torchguard", "check").returncode == 2
+
+
+def test_a_panic_leaves_the_file_to_pythons_parser(project, monkeypatch):
+    def panic(*args, **options):
+        raise BaseException("panic")
+
+    monkeypatch.setattr(parsing.parse, "parse", panic)
+    assert found(project.write({"a.py": WRITE})) == {("a.py", 4, "unscoped-flag")}
+
+
+@pytest.mark.parametrize(("home", "step"), [(outlines, "summarize"), (engine, "check_module")])
+def test_a_fault_of_our_own_costs_one_file(project, monkeypatch, home, step):
+    real = getattr(home, step)
+
+    def faulty(outline, *args, **options):
+        return {}["gone"] if outline.name == "bad" else real(outline, *args, **options)
+
+    monkeypatch.setattr(home, step, faulty)
+    result = run(project.write({"bad.py": WRITE, "a.py": WRITE + "import bad\n"}))
+    [problem], [finding] = result.problems, result.findings
+    assert problem.path.endswith("bad.py") and "KeyError" in problem.message
+    assert finding.path.endswith("a.py")
 
 
 def test_bad_notebooks(project):

@@ -18,6 +18,12 @@ class BadSource(ValueError):
         self.line = line
 
 
+def own_fault(error: Exception) -> BadSource:
+    """For an error that nothing expects: it must cost one file, and not the run."""
+    cause = f"{type(error).__name__}: {error}"
+    return BadSource(f"cannot be checked, by a fault in torchguard ({cause})")
+
+
 def read_bytes(path: str) -> bytes:
     """Raises BadSource."""
     try:

@@ -13,13 +13,14 @@ from torchguard.analysis.project.neighbours import conftest_places
 from torchguard.analysis.run import check_module
 from torchguard.analysis.tree.parsing import TOO_DEEP
 from torchguard.check.cache import Cache, digest_of
-from torchguard.check.decoding import BadSource
+from torchguard.check.decoding import BadSource, own_fault
 from torchguard.check.findings import findings_in, problem_in
 from torchguard.check.module_names import Layout
 from torchguard.check.outlines import Outlines, Unit, collecting_by_hand
 from torchguard.check.search_paths import Inquiry, Surroundings, View
 from torchguard.check.suite_freeze import SuiteImports
 from torchguard.check.workspace import CheckedFile, Workspace
+from torchguard.model.errors import ToolError
 from torchguard.model.idioms import is_test_file
 
 
@@ -67,7 +68,12 @@ class _Engine:
         self._outlines.expect(units, count)
         total = CheckedFile()
         for unit in units:
-            total.add(self._outcome(unit))
+            try:
+                total.add(self._outcome(unit))
+            except ToolError:
+                raise
+            except Exception as error:
+                total.problems.append(problem_in(unit.path, None, own_fault(error)))
             self._outlines.release(unit)
             count(unit)
         return total
@@ -115,7 +121,8 @@ class _Engine:
                     found = self._diagnose(unit, inquiry, native=False)
         except BadSource as error:
             return CheckedFile(problems=[problem_in(path, source, error)])
-        return CheckedFile(findings_in(path, source, found, rules))
+        problems = [problem_in(path, source, error) for error in source.bad_cells]
+        return CheckedFile(findings_in(path, source, found, rules), problems)
 
     def _diagnose(self, unit: Unit, inquiry: Inquiry, *, native: bool = True) -> list[Diagnostic]:
         outline = self._outlines.outline(unit, inquiry.alias_words, native=native)

@@ -2,26 +2,12 @@
 
 import ast
 import json
-import re
 import warnings
 from bisect import bisect_right
 from typing import Any, NamedTuple
 
 from torchguard.check.decoding import BadSource, check_size, decode_source, with_plain_line_ends
-
-_CELL_MAGIC = re.compile(r"\s*%%(\w+)")
-_RUN_THEIR_BODY = frozenset({"time", "timeit", "capture", "prun", "debug"})
-_BARE_MAGICS = """pip conda mamba cd ls pwd cat cp mv rm mkdir env run load_ext reload_ext
-    autoreload matplotlib time timeit"""
-_MAGIC = re.compile(
-    rf"""(?P<indent>\s*)(?:
-        (?P<target>[\w.,\ ]+=\s*)[%!]
-        | [%!?]
-        | [\w.*]+\?\??\s*$
-        | (?:{"|".join(_BARE_MAGICS.split())})\ +[^\s=(]
-    )""",
-    re.VERBOSE,
-)
+from torchguard.check.magics import cell_body, without_magics
 
 
 class SourceFile(NamedTuple):
@@ -31,6 +17,8 @@ class SourceFile(NamedTuple):
     """The same lines as the user sees them."""
     cells: tuple[tuple[int, int], ...] = ()
     """The first line of each code cell, and its number."""
+    bad_cells: tuple[BadSource, ...] = ()
+    """Why each cell that is left out of `code` cannot be parsed."""
 
     def locate(self, line: int) -> tuple[int | None, int]:
         """The cell of a line of `code`, and the line within it."""
@@ -47,15 +35,20 @@ def read_source(path: str, data: bytes) -> SourceFile:
         return SourceFile(text, text)
     code: list[str] = []
     written: list[str] = []
-    cells = []
+    cells, bad_cells = [], []
     texts = _code_cells(data)
     check_size(sum(map(len, texts.values())))
     for number, text in texts.items():
         cells.append((len(code) + 1, number))
         lines = with_plain_line_ends(text).split("\n")
         written += lines
-        code += _without_magics(lines)
-    return SourceFile("\n".join(code), "\n".join(written), tuple(cells))
+        try:
+            code += _as_python("\n".join(cell_body(lines))).split("\n")
+        except SyntaxError as error:
+            line = len(code) + min(error.lineno or 1, len(lines))
+            bad_cells.append(BadSource(f"cannot be parsed: {error.msg}", line))
+            code += [""] * len(lines)
+    return SourceFile("\n".join(code), "\n".join(written), tuple(cells), tuple(bad_cells))
 
 
 def _code_cells(data: bytes) -> dict[int, str]:
@@ -84,29 +77,23 @@ def _is_python(metadata: dict[str, Any]) -> bool:
     return "python" in str(kernel.get("language") or language.get("name") or "python").lower()
 
 
-def _without_magics(written: list[str]) -> list[str]:
-    """Only a line that Python refuses is taken for a magic: ``% 2`` may continue an expression."""
-    first = next((line for line in written if line.strip() and not line.startswith("#")), "")
-    cell_magic = _CELL_MAGIC.match(first)
-    if cell_magic and cell_magic[1] not in _RUN_THEIR_BODY:
-        return [""] * len(written)
-    # IPython drops the indentation that a cell starts with.
-    indent = first[: len(first) - len(first.lstrip())]
-    lines = [line.removeprefix(indent) for line in written]
-    while (index := _refused_line(lines)) is not None and (magic := _MAGIC.match(lines[index])):
-        continued = lines[index].rstrip().endswith("\\")
-        lines[index] = f"{magic['indent']}{magic['target'] or ''}..."
-        while continued and (index := index + 1) < len(lines):
-            continued, lines[index] = lines[index].rstrip().endswith("\\"), ""
-    return lines
+def _as_python(cell: str) -> str:
+    """Raises SyntaxError."""
+    if _is_plain_python(cell):
+        return cell
+    code = without_magics(cell)
+    if not _is_plain_python(code):
+        # mypy is slow to import, but may know syntax that is newer than this Python.
+        from torchguard.analysis.tree.parsing import parse_module
+
+        parse_module(code, "cell.py", "cell")
+    return code
 
 
-def _refused_line(lines: list[str]) -> int | None:
+def _is_plain_python(code: str) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse("\n".join(lines))
-    except SyntaxError as error:
-        return min(error.lineno or 1, len(lines)) - 1
-    except (ValueError, RecursionError, MemoryError):
-        pass  # The parser of the whole notebook names these.
-    return None
+            ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True

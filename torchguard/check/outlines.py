@@ -14,7 +14,7 @@ from torchguard.analysis.tree.outline import Outline
 from torchguard.analysis.tree.parsing import TOO_DEEP, parse_module
 from torchguard.analysis.tree.walk import outline_module
 from torchguard.check.cache import digest
-from torchguard.check.decoding import BadSource
+from torchguard.check.decoding import BadSource, own_fault
 from torchguard.check.workspace import Workspace
 from torchguard.model.gc_pause import collector_paused
 
@@ -76,12 +76,15 @@ class Outlines:
         try:
             tree = parse_module(code, *unit, native=native)
             outline = outline_module(tree, code, complete=may_matter(code))
-            if self._current_entry(unit) is None:
+            # A summary that failed for an importer fails again here, where the file is named.
+            if not (entry := self._current_entry(unit)) or not entry[2]:
                 self._record(unit, summarize(outline))
         except SyntaxError as error:
             raise BadSource(f"cannot be parsed: {error.msg}", error.lineno or 0) from None
         except RecursionError:
             raise BadSource(f"cannot be parsed: {TOO_DEEP}") from None
+        except Exception as error:
+            raise own_fault(error) from error
         if not outline.complete and not any(word in code for word in words):
             for scope in outline.definitions:
                 if isinstance(scope.node, FuncDef):

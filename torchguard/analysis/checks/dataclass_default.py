@@ -18,10 +18,10 @@ from torchguard.analysis.tree.syntax import (
 )
 from torchguard.model.findings import Advice
 
-_NESTED_CLASS = re.compile(r"\n[ \t]+class\s")
+NESTED_CLASS = re.compile(r"\n[ \t]+class\s")
 NEEDS = Needs(
     names=("dataclasses.dataclass", "dataclasses.field"),
-    in_text=lambda source: "dataclass" in source and bool(_NESTED_CLASS.search(source)),
+    in_text=lambda source: "dataclass" in source and bool(NESTED_CLASS.search(source)),
 )
 
 
@@ -43,9 +43,7 @@ def field_defaults(module: Module) -> Iterator[tuple[Field, n.Expression]]:
         decorators = (module.name_of(d, scope.parent or scope) for d in scope.decorators)
         if not any(name.removesuffix("()") in DATACLASS_DECORATORS for name in decorators):
             continue
-        written = variable_annotation(field.node) or ""
-        annotation = module.names.of_written(written, scope, field.line) or written
-        if annotation.endswith(("ClassVar", "InitVar")):
+        if not declares_field(module, field):
             continue
         default: n.Expression | None = field.node.rvalue
         if isinstance(default, n.CallExpr) and (
@@ -54,6 +52,12 @@ def field_defaults(module: Module) -> Iterator[tuple[Field, n.Expression]]:
             default = argument(default, None, "default")
         if default:
             yield field, default
+
+
+def declares_field(module: Module, field: Field) -> bool:
+    written = variable_annotation(field.node) or ""
+    annotation = module.names.of_written(written, field.context.scope, field.line) or written
+    return not annotation.endswith(("ClassVar", "InitVar"))
 
 
 def factory(default: n.Expression) -> str:

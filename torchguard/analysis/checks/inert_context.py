@@ -6,19 +6,26 @@ from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.module import Module
-from torchguard.analysis.tree.outline import Call, Joined
+from torchguard.analysis.tree.outline import Call, Context, Joined, Namespace, Site
 from torchguard.analysis.tree.prefilter import FUNCTION_WORDS, is_suspect, last_words
 from torchguard.analysis.tree.syntax import last_name
 from torchguard.model.findings import Advice
 from torchguard.model.pytorch.contexts import CONTEXTS, INERT_UNTIL_ENTERED, SELF_UNDOING
 
 _EXPECTING = ("raises", "warns", "assertRaises", "assertWarns")
+_STILL_ASYNC = frozenset(
+    {"staticmethod", "classmethod", "abstractmethod", "override", "final", "wraps", "asyncio"}
+)
 # Where a name is too common to look for, the ways in which it gets into a module stand for it.
 _WORDS = last_words(CONTEXTS) - {"device", "stream", "allow"} - FUNCTION_WORDS
 _WORDS |= {"cuda.device", "cuda.stream", "cuda as"}
 NEEDS = Needs(
     calls=CONTEXTS,
-    in_text=lambda text: "torch.cuda import" in text or any(is_suspect(w, text) for w in _WORDS),
+    in_text=lambda text: (
+        "torch.cuda import" in text
+        or any(is_suspect(word, text) for word in _WORDS)
+        or (" async def" in text and any(word in text for word in _WORDS))
+    ),
 )
 
 
@@ -34,6 +41,25 @@ def check(module: Module) -> Iterator[Hit]:
     for joined in module.outline.joined if module.outline.complete else ():
         if hit := _passed_over(module, joined):
             yield hit
+    for scope in module.outline.definitions:
+        if scope.decorators and isinstance(scope.node, n.FuncDef) and scope.node.is_coroutine:
+            yield from _around_coroutine(module, scope)
+
+
+def _around_coroutine(module: Module, function: Namespace) -> Iterator[Hit]:
+    """torch's decorators cover the call that makes a coroutine. torchguard's cover its run."""
+    outer = function.parent or function
+    for decorator in reversed(function.decorators):
+        context = module.name_of(decorator, outer).removesuffix("()")
+        if context in CONTEXTS and not context.startswith("torchguard."):
+            span = (decorator.line, decorator.end_line or decorator.line)
+            message = f'{context}() does nothing on an "async def": it ends before the body runs'
+            given = "..." if isinstance(decorator, n.CallExpr) and decorator.args else ""
+            fix = f'Use "with {context}({given}):" in the body, around code that does not await'
+            site = Site(decorator, Context(outer, outer), span)
+            yield Hit(site, Advice(message, fix), repairable=False)
+        elif context not in CONTEXTS and last_name(decorator) not in _STILL_ASYNC:
+            return  # It may run the coroutine to its end, inside the contexts above it.
 
 
 def _is_dropped(call: Call) -> bool:

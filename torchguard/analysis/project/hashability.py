@@ -7,7 +7,14 @@ from torchguard.analysis.tree.outline import Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking, last_name
 
 DATACLASS_DECORATORS = frozenset({"dataclasses.dataclass", "pydantic.dataclasses.dataclass"})
-_ATTRS_DECORATORS = frozenset({"attr.s", "attr.attrs", "attr.define", "attrs.define"})
+FROZEN_ATTRS = frozenset({"attr.frozen", "attrs.frozen"})
+ANNOTATED_ATTRS = FROZEN_ATTRS | {
+    "attr.dataclass",
+    *(f"{package}.{name}" for package in ("attr", "attrs") for name in ("define", "mutable")),
+}
+"""These take an annotated name for a field without being told to."""
+ATTRS_DECORATORS = ANNOTATED_ATTRS | {"attr.s", "attr.attrs", "attr.attributes"}
+RECORD_DECORATORS = DATACLASS_DECORATORS | ATTRS_DECORATORS
 _HARMLESS_DECORATORS = ("final", "total_ordering", "runtime_checkable")
 
 _ARRAY_MAKERS = """array asarray zeros ones empty full eye identity arange linspace logspace diag
@@ -44,8 +51,8 @@ def class_hashing(scope: Namespace, names: Names) -> str:
             return "unhashable"
     for decorator in scope.decorators:
         name = (names.of(decorator, scope.parent) or "").removesuffix("()")
-        if name in DATACLASS_DECORATORS or name in _ATTRS_DECORATORS:
-            if outcome := _generated_hashing(decorator):
+        if name in RECORD_DECORATORS:
+            if outcome := _generated_hashing(decorator, frozen=name in FROZEN_ATTRS):
                 return outcome
             break
     else:
@@ -57,8 +64,8 @@ def class_hashing(scope: Namespace, names: Names) -> str:
     return "unhashable" if "__eq__" in scope.bindings else "inherited"
 
 
-def _generated_hashing(decorator: n.Expression) -> str | None:
-    options = {"eq": "True", "frozen": "False", "unsafe_hash": "False"}
+def _generated_hashing(decorator: n.Expression, *, frozen: bool) -> str | None:
+    options = {"eq": "True", "frozen": str(frozen), "unsafe_hash": "False"}
     if isinstance(decorator, n.CallExpr):
         if has_unpacking(decorator) or argument(decorator, None, "hash", "cmp"):
             return "unknown"

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from mypy import nodes as n
 
-from torchguard.analysis.project.hashability import DATACLASS_DECORATORS
+from torchguard.analysis.project.hashability import FROZEN_ATTRS, RECORD_DECORATORS
 from torchguard.analysis.project.lookup import Lookup
 from torchguard.analysis.tree.names import Names, find_binding
 from torchguard.analysis.tree.outline import Namespace, Outline
@@ -204,7 +204,8 @@ def _assigned(body: list[n.Statement]) -> Iterator[str]:
 def _is_mutable_dataclass(class_: Namespace, names: Names) -> bool:
     assert isinstance(class_.node, n.ClassDef) and class_.parent
     for decorator in class_.decorators:
-        if (names.of(decorator, class_.parent) or "").removesuffix("()") in DATACLASS_DECORATORS:
+        name = (names.of(decorator, class_.parent) or "").removesuffix("()")
+        if name in RECORD_DECORATORS and name not in FROZEN_ATTRS:
             if isinstance(decorator, n.CallExpr):
                 frozen = argument(decorator, None, "frozen")
                 if has_unpacking(decorator) or (frozen and as_code(frozen) != "False"):

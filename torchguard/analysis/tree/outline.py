@@ -141,8 +141,6 @@ class Default(Site):
     node: n.Expression
     parameter: str
     function_name: str
-    is_constant: bool
-    """It is made by a call of ``tensor``, and the function only computes with it."""
 
 
 @dataclass(eq=False, slots=True)

@@ -35,7 +35,7 @@ def parse_module(source: str, path: str, module: str, *, native: bool = True) ->
             _python_error(source)
         thread = _native_thread() if native else None
         try:
-            tree = thread.submit(_parse, source, path, module, True).result() if thread else None
+            tree = thread.submit(_parse_natively, source, path, module).result() if thread else None
             return tree or _parse(source, path, module, False)
         except SyntaxError as error:
             # A comment that only looks like a type is no mistake in Python.
@@ -47,6 +47,16 @@ def parse_module(source: str, path: str, module: str, *, native: bool = True) ->
         raise SyntaxError(TOO_DEEP) from None
 
 
+def _parse_natively(source: str, path: str, module: str) -> MypyFile | None:
+    """None if the parser breaks down, so that Python's own can have a go."""
+    try:
+        return _parse(source, path, module, True)
+    except (SyntaxError, RecursionError, MemoryError):
+        raise
+    except BaseException:  # A panic is no Exception. Signals go to the main thread, not to this.
+        return None
+
+
 def _parse(source: str, path: str, module: str, native: bool) -> MypyFile:
     options = Options()
     errors = Errors(options)
@@ -54,7 +64,10 @@ def _parse(source: str, path: str, module: str, native: bool) -> MypyFile:
     try:
         if native:
             options.native_parser = True
-            tree = parse.parse(source, path, module, errors, options, eager=True)
+            # It picks its grammar by the suffix, and panics over what it allows in a notebook.
+            name = path if path.endswith((".py", ".pyi")) else f"{path}.py"
+            errors.set_file(name, module, options=options)
+            tree = parse.parse(source, name, module, errors, options, eager=True)
         else:
             tree = fastparse.parse(source, path, module, errors, options)
     except ValueError as error:

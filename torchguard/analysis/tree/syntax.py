@@ -36,8 +36,7 @@ LITERAL_TYPES: dict[type, str] = {
     n.SetComprehension: "builtins.set",
 }
 
-_COPYING_OPERATORS = frozenset({"+", "-", "*", "/", "//", "%", "**", "@"})
-_LEAVES = (n.NameExpr, n.IntExpr, n.FloatExpr, n.StrExpr, n.EllipsisExpr)
+NESTING_LIMIT = 3000  # About where Python 3.11 itself gives up.
 UNKNOWN = "..."
 MARKER = "torchguard-check"  # The plugin begins each module with a call of this.
 
@@ -50,6 +49,16 @@ def subexpressions(expr: n.Expression | None) -> Iterator[n.Expression]:
             yield item
             if children := CHILDREN.get(type(item)):
                 stack.extend(children(item))
+
+
+def require_shallow(expr: n.Expression | None) -> None:
+    """Raises RecursionError past `NESTING_LIMIT`, which chains of calls or operators count for."""
+    level = [expr]
+    for _ in range(NESTING_LIMIT):
+        level = [part for e in level if type(e) in CHILDREN for part in CHILDREN[type(e)](e)]
+        if not level:
+            return
+    raise RecursionError
 
 
 def last_name(expr: n.Expression) -> str:
@@ -127,31 +136,3 @@ def variable_annotation(node: n.AssignmentStmt) -> str | None:
 
 def _written(annotation: t.Type | None) -> str | None:
     return annotation.name if isinstance(annotation, t.UnboundType) else None
-
-
-def is_only_an_operand(parameter: str, function: n.FuncItem) -> bool:
-    """Whether the function only computes with it: it is never changed, kept or handed on."""
-    parts = _all_expressions(function)
-    operands = {
-        operand
-        for part in parts
-        if isinstance(part, n.ComparisonExpr)
-        or (isinstance(part, n.OpExpr) and part.op in _COPYING_OPERATORS)
-        for operand in CHILDREN[type(part)](part)
-    }
-    uses = {part for part in parts if as_code(part) == parameter}
-    return bool(uses) and uses <= operands
-
-
-def _all_expressions(function: n.FuncItem) -> list[n.Expression]:
-    """Of a body that runs straight through; nothing, if any part of it is out of sight."""
-    roots: list[n.Expression | None] = []
-    for statement in function.body.body:
-        if isinstance(statement, n.AssignmentStmt):
-            roots += (*statement.lvalues, statement.rvalue)
-        elif isinstance(statement, n.ExpressionStmt | n.ReturnStmt):
-            roots.append(statement.expr)
-        else:
-            return []
-    parts = [part for root in roots for part in subexpressions(root)]
-    return parts if all(type(p) in CHILDREN or isinstance(p, _LEAVES) for p in parts) else []

@@ -15,7 +15,12 @@ from torchguard.analysis.tree.outline import (
     Read,
     Store,
 )
-from torchguard.analysis.tree.syntax import CHILDREN, as_code, is_only_an_operand, last_name
+from torchguard.analysis.tree.syntax import (
+    CHILDREN,
+    NESTING_LIMIT,
+    as_code,
+    require_shallow,
+)
 
 
 class ExpressionWalker:
@@ -30,8 +35,10 @@ class ExpressionWalker:
         at_top = context.function is outline.top
         guarded = at_top and context.in_main_guard
         mentions = outline.guard_mentions if guarded else context.function.mentions
-        stack = [root]
+        stack, size = [root], 0
         while stack:
+            if (size := size + 1) == NESTING_LIMIT:
+                require_shallow(root)
             expr = stack.pop()
             if type(expr) is n.NameExpr:
                 mentions.add(expr.name)
@@ -123,8 +130,7 @@ class ExpressionWalker:
                 if context.function is self.outline.top and _may_hold_state(default, node):
                     span = (default.line, default.end_line or default.line)
                     own = parameter.variable.name
-                    constant = last_name(default) == "tensor" and is_only_an_operand(own, node)
-                    site = Default(default, context, span, own, name, constant)
+                    site = Default(default, context, span, own, name)
                     self.outline.defaults.append(site)
         return Context(scope, scope, tuple(decorators), in_main_guard=context.in_main_guard)
 

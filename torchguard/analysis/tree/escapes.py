@@ -1,0 +1,155 @@
+"""Whether a function changes, returns or stores the tensor that one of its parameters holds.
+
+Few modules have such a default, and their bodies may have been dropped from mypy's tree, so the
+text is parsed anew.
+"""
+
+import ast
+import warnings
+from collections import defaultdict
+from functools import cached_property
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_VIEWS = frozenset(
+    """T mT data to cpu cuda float double half type type_as contiguous detach view view_as reshape
+    flatten squeeze unsqueeze expand expand_as permute transpose t numpy""".split()  # noqa: SIM905
+)
+_WRAPPERS = frozenset({"Parameter", "Buffer", "as_tensor"})
+_STORING = frozenset({"append", "appendleft", "insert", "setdefault", "setattr", "register_buffer"})
+_NAMESPACES = frozenset({"torch", "init", "F", "functional"})
+_CONTAINER_MAKERS = frozenset({"dict", "list", "defaultdict", "OrderedDict"})
+_CONTAINERS = ast.Dict | ast.List | ast.DictComp | ast.ListComp
+
+
+class Escapes:
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def lets_out(self, parameter: str, function: str, line: int) -> bool:
+        """`line` is that of the default. False where the text cannot be parsed."""
+        return any(
+            _Flow(parameter, self._containers).through(node.body)
+            for node in self._functions[function]
+            if node.lineno <= line <= node.body[0].lineno
+        )
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return list(ast.walk(ast.parse(self._source)))
+        except (SyntaxError, ValueError):
+            return []
+
+    @cached_property
+    def _functions(self) -> dict[str, list[_Function]]:
+        found = defaultdict(list)
+        for node in self._nodes:
+            if isinstance(node, _Function):
+                found[node.name].append(node)
+        return found
+
+    @cached_property
+    def _containers(self) -> set[str]:
+        """The names of dicts and lists. Assigning to an item of a tensor only copies."""
+        return {
+            _name(target)
+            for node in self._nodes
+            if isinstance(node, ast.Assign | ast.AnnAssign)
+            if isinstance(node.value, _CONTAINERS)
+            or (isinstance(node.value, ast.Call) and _name(node.value.func) in _CONTAINER_MAKERS)
+            for target in _targets(node)
+        }
+
+
+class _Flow:
+    """Follows the names that may hold the tensor, or a view of it, in the order of the source."""
+
+    def __init__(self, parameter: str, containers: set[str]) -> None:
+        self._names, self._containers = {parameter}, containers
+
+    def through(self, body: list[ast.stmt]) -> bool:
+        return any(map(self._escapes_in, body))
+
+    def _escapes_in(self, node: ast.AST) -> bool:
+        if isinstance(node, _Function | ast.Lambda):
+            own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
+            outer, self._names = self._names, self._names - own
+            found = any(map(self._escapes_in, ast.iter_child_nodes(node)))
+            self._names = outer
+            return found
+        if isinstance(node, ast.If):
+            before = set(self._names)
+            found = self._escapes_in(node.test) or self.through(node.body)
+            taken, self._names = self._names, before
+            found = found or self.through(node.orelse)
+            self._names |= taken
+            return found
+        return any(map(self._escapes_in, ast.iter_child_nodes(node))) or self._escapes_at(node)
+
+    def _escapes_at(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Return(value) | ast.Yield(value):
+                return self._holds(value)
+            case ast.AugAssign(target):
+                return self._is_it(target)
+            case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
+                return any(self._assign(target, value) for target in _targets(node))
+            case ast.Call(callee, args, keywords):
+                name, base = _name(callee), getattr(callee, "value", None)
+                if name.endswith("_") and not name.endswith("__"):
+                    is_function = base is None or _name(base) in _NAMESPACES
+                    return self._is_it(args[0] if is_function and args else base)
+                if name in _STORING:
+                    return any(map(self._holds, args[-1:] if name == "insert" else args))
+                return any(given.arg == "out" and self._is_it(given.value) for given in keywords)
+        return False
+
+    def _assign(self, target: ast.expr, value: ast.expr | None) -> bool:
+        match target:
+            case ast.Name(name):
+                self._names = self._names | {name} if self._is_it(value) else self._names - {name}
+            case ast.Tuple(items) | ast.List(items):
+                values = value.elts if isinstance(value, ast.Tuple | ast.List) else []
+                paired = values if len(values) == len(items) else [None] * len(items)
+                return any(map(self._assign, items, paired))
+            case ast.Attribute(base):
+                return self._is_it(base) or self._holds(value)
+            case ast.Subscript(base, key):
+                by_text = isinstance(key, ast.Constant) and isinstance(key.value, str)
+                keeps = by_text or _name(base) in self._containers
+                return self._is_it(base) or (keeps and self._holds(value))
+        return False
+
+    def _holds(self, value: ast.expr | None) -> bool:
+        match value:
+            case ast.Tuple(items) | ast.List(items) | ast.Set(items) | ast.Dict(values=items):
+                return any(map(self._holds, items))
+        return self._is_it(value)
+
+    def _is_it(self, value: ast.expr | None) -> bool:
+        match value:
+            case ast.Name(name):
+                return name in self._names
+            case ast.Call(callee, [first, *_]) if _name(callee) in _WRAPPERS:
+                return self._is_it(first)
+            case ast.Attribute(base, name) | ast.Call(ast.Attribute(base, name)):
+                return name in _VIEWS and self._is_it(base)
+            case ast.Subscript(base, key):
+                # An index that is a tensor makes a copy.
+                parts = key.elts if isinstance(key, ast.Tuple) else [key]
+                is_view = all(isinstance(part, ast.Slice | ast.Constant) for part in parts)
+                return is_view and self._is_it(base)
+            case ast.BoolOp(values=choices):
+                return any(map(self._is_it, choices))
+            case ast.IfExp(body=first, orelse=second):
+                return self._is_it(first) or self._is_it(second)
+        return False
+
+
+def _name(node: ast.expr) -> str:
+    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
+
+
+def _targets(node: ast.Assign | ast.AnnAssign) -> list[ast.expr]:
+    return node.targets if isinstance(node, ast.Assign) else [node.target]
