@@ -11,6 +11,9 @@ from torchguard.cli import main
 DATA = "from dataclasses import dataclass\n"
 FIELD = "from dataclasses import dataclass, field\n"
 CUDNN = "from torch.backends import cudnn\n"
+KEPT = "deterministic=None, allow_tf32=None"
+BARE_FLAGS = f"cudnn.flags(enabled=True, benchmark=None, {KEPT})"
+SCRIPT = CUDNN + "import torchguard.enforce\n"
 
 
 def box(header, *fields):
@@ -71,21 +74,36 @@ REPAIRS = [
     ),
     (
         body("with open('é'), cudnn.flags(benchmark=True), cudnn.flags():"),
-        body(
-            "with open('é'), cudnn.flags(enabled=True, benchmark=True), cudnn.flags(enabled=True):"
-        ),
+        body(f"with open('é'), cudnn.flags(enabled=True, {KEPT}, benchmark=True), {BARE_FLAGS}:"),
     ),
     (
         body("with cudnn.flags(  # why\n    benchmark=True,\n):"),
-        body("with cudnn.flags(  # why\n    enabled=True,\n    benchmark=True,\n):"),
+        body(
+            "with cudnn.flags(  # why\n    enabled=True,\n    deterministic=None,\n"
+            "    allow_tf32=None,\n    benchmark=True,\n):"
+        ),
     ),
     (
         body("with torch.no_grad() and cudnn.flags() and torch.autocast('cpu') as x:"),
-        body("with torch.no_grad(), cudnn.flags(enabled=True), torch.autocast('cpu') as x:"),
+        body(f"with torch.no_grad(), {BARE_FLAGS}, torch.autocast('cpu') as x:"),
     ),
     (
         body("with (\n    torch.no_grad()  # this and that\n    and torch.autocast('cpu')\n):"),
         body("with (\n    torch.no_grad(),  # this and that\n    torch.autocast('cpu')\n):"),
+    ),
+    (
+        SCRIPT + "cudnn.benchmark = not input('é')  # why\n",
+        SCRIPT + "torchguard.set_flags(cudnn_benchmark=not input('é'))  # why\n",
+    ),
+    (
+        CUDNN + "from torchguard import enforce\ncudnn.benchmark = (  # why\n    True\n)\n",
+        CUDNN + "from torchguard import enforce, set_flags\n"
+        "set_flags(\n    cudnn_benchmark=True,  # why\n)\n",
+    ),
+    (
+        CUDNN + "import torchguard.enforce as _\n\ncudnn.benchmark = True\n",
+        CUDNN + "import torchguard.enforce as _\nimport torchguard\n\n"
+        "torchguard.set_flags(cudnn_benchmark=True)\n",
     ),
 ]
 
@@ -118,8 +136,9 @@ def test_a_repair_is_exact_and_final(fix, before, after):
 
 
 @pytest.mark.parametrize("text", LEFT_ALONE)
-def test_what_has_no_plain_repair_is_only_reported(fix, text):
+def test_what_has_no_plain_repair_is_only_offered(fix, text, capsys):
     assert fix(text.encode()) == (1, text.encode())
+    assert "fix offered, not applied: " in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -2,8 +2,8 @@
 
 import argparse
 import os
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 from torchguard.check.run import CheckResult, Request, check
 from torchguard.cli.baselines import add_baseline_arguments, against_baselines, baselines_for_files
@@ -12,15 +12,14 @@ from torchguard.cli.output import complain, save_bytes, show_bytes
 from torchguard.cli.progress import progress_bar
 from torchguard.model.config_file import find_config
 from torchguard.model.errors import ConfigError
-from torchguard.model.findings import Finding, display_path
+from torchguard.model.findings import display_path
 from torchguard.model.rules.registry import known_rules
-from torchguard.records.baseline import Coverage
+from torchguard.records.baseline import Baseline, Coverage
 from torchguard.report.baseline import compare
 from torchguard.report.counts import counted
 from torchguard.report.result import Report
 
-if TYPE_CHECKING:
-    from torchguard.check.fixes.files import Rewrite
+_MOST_PASSES = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, meaning in (("--select", "run only these rules"), ("--ignore", "skip these rules")):
         add(flag, metavar="RULE,...", type=_rule_list, action="extend", help=meaning)
     add("--no-cache", action="store_true", help="neither read nor write the cache")
-    add("--fix", action="store_true", help="mend what has one plainly right repair")
+    add("--fix", action="store_true", help="make the repairs that are safe; offer the rest")
     add("--diff", action="store_true", help="print those repairs as a patch, in place of a report")
     add_baseline_arguments(parser)
     add_output_arguments(parser)
@@ -49,11 +48,7 @@ def run(options: argparse.Namespace) -> int:
     for warning in result.warnings:
         complain(f"warning: {warning}")
     if options.fix or options.diff:
-        to_mend = result.findings
-        if baselines and not options.update_baseline:
-            to_mend, _ = compare(baselines, to_mend, _coverage(request, result))
-        if _mend(to_mend, options) and options.fix:
-            result = _check(request)
+        result = _mend(request, result, baselines, options)
     report = Report(result.findings, problems=result.problems, files=len(result.checked))
     report = against_baselines(report, baselines, _coverage(request, result), options)
     if options.diff and options.output is None:
@@ -68,17 +63,33 @@ def _check(request: Request) -> CheckResult:
         return check(request, progress)
 
 
-def _mend(findings: tuple[Finding, ...], options: argparse.Namespace) -> "list[Rewrite]":
+def _mend(
+    request: Request,
+    result: CheckResult,
+    baselines: Sequence[Baseline],
+    options: argparse.Namespace,
+) -> CheckResult:
+    """What is found once the repairs are made."""
     from torchguard.check.fixes.files import rewrites
 
-    changed = list(rewrites(findings))
-    for rewrite in changed:
-        if options.diff:
-            show_bytes(rewrite.diff())
-        if options.fix:
-            save_bytes(rewrite.after, rewrite.path)
-            complain(f"fixed {display_path(rewrite.path)}")
-    return changed
+    # A repair can uncover a finding: the write that undid a bare one is now bare itself.
+    for _ in range(_MOST_PASSES):
+        findings = result.findings
+        if baselines and not options.update_baseline:
+            findings, _fixed = compare(baselines, findings, _coverage(request, result))
+        changed, offers = rewrites(findings, result.checked)
+        for rewrite in changed:
+            if options.diff:
+                show_bytes(rewrite.diff())
+            if options.fix:
+                save_bytes(rewrite.after, rewrite.path)
+                complain(f"fixed {display_path(rewrite.path)}")
+        if not (changed and options.fix):
+            break
+        result = _check(request)
+    for offer in offers:
+        complain(str(offer))
+    return result
 
 
 def _coverage(request: Request, result: CheckResult) -> Coverage:

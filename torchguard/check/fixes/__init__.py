@@ -1,24 +1,41 @@
-"""Repairs for findings that have one plainly right repair. Each is a few edits of the text."""
+"""Repairs, each a few edits of the text. One that cannot be shown to be safe is only offered."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from torchguard.check.fixes import default_factory, enabled_argument, with_items
-from torchguard.check.fixes.document import Document, Edit
+from torchguard.check.fixes import default_factory, enabled_argument, set_flags, with_items
+from torchguard.check.fixes.codebase import Codebase
+from torchguard.check.fixes.document import Document, Edit, Unsafe
 from torchguard.model.findings import Finding
 
-REPAIRS: dict[str, Callable[[Document, Finding], list[Edit]]] = {
+REPAIRS: dict[str, Callable[[Document, Finding, Codebase], list[Edit]]] = {
     "dataclass-default": default_factory.repair,
     "shared-default": default_factory.repair,
     "flags-disables-backend": enabled_argument.repair,
     "inert-context": with_items.repair,
+    "unscoped-flag": set_flags.repair,
 }
+"""Each gives no edits where it has nothing to offer, and raises `Unsafe` where it is unsure."""
 
 
-def repaired(text: str, findings: Iterable[Finding]) -> str:
-    """`text` with those of its findings mended that can be. Raises SyntaxError."""
-    document = Document(text)
+class Offer(NamedTuple):
+    finding: Finding
+    reason: str
+
+    def __str__(self) -> str:
+        found = self.finding
+        return f"{found.where}: fix offered, not applied: {self.reason}. {found.fix}"
+
+
+def repaired(
+    document: Document, findings: Iterable[Finding], codebase: Codebase
+) -> tuple[str, list[Offer]]:
+    """The text with the safe repairs made, and the others. Raises SyntaxError."""
     edits: set[Edit] = set()
-    for finding in findings:
-        if finding.rule in REPAIRS and finding.repairable and document.still_shows(finding):
-            edits.update(REPAIRS[finding.rule](document, finding))
-    return Document(document.edited(edits)).text
+    offers = []
+    for finding in filter(document.still_shows, findings):
+        try:
+            edits.update(REPAIRS[finding.rule](document, finding, codebase))
+        except Unsafe as doubt:
+            offers.append(Offer(finding, str(doubt)))
+    return Document(document.edited(edits)).text, offers

@@ -3,11 +3,13 @@
 import ast
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from torchguard.model.findings import Finding
+from torchguard.model.findings import Finding, display_path
 
 Node = TypeVar("Node", bound=ast.stmt | ast.expr)
 
@@ -22,9 +24,32 @@ def insertion(offset: int, text: str) -> Edit:
     return Edit(offset, offset, text)
 
 
+class Unsafe(Exception):
+    """A repair might change what the program does, for the reason given."""
+
+
+def last_name(node: ast.AST) -> str:
+    """Of a variable, an attribute or an import; empty for anything else."""
+    if isinstance(node, ast.alias):
+        return node.name
+    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
+
+
+def _bound_by(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Name):
+        return [] if isinstance(node.ctx, ast.Load) else [node.id]
+    if isinstance(node, ast.alias):
+        return [node.asname or node.name.partition(".")[0]]
+    if isinstance(node, ast.Global | ast.Nonlocal):
+        return node.names
+    name = node.arg if isinstance(node, ast.arg) else getattr(node, "name", None)
+    return [name] if isinstance(name, str) else []
+
+
 class Document:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, path: str = "") -> None:
         self.text = text
+        self._path = path
         # Not `splitlines`, which also splits at form feeds and at U+2028.
         self.lines: list[str] = re.findall(r"[^\r\n]*(?:\r\n|\r|\n|\Z)", text)
         self._starts = [0, *accumulate(map(len, self.lines))]
@@ -33,6 +58,41 @@ class Document:
         self._parents = {
             c: node for node in ast.walk(self.tree) for c in ast.iter_child_nodes(node)
         }
+
+    @cached_property
+    def named(self) -> dict[str, list[ast.AST]]:
+        """The nodes that have each `last_name`."""
+        found = defaultdict(list)
+        for node in self._parents:
+            found[last_name(node)].append(node)
+        return {name: nodes for name, nodes in found.items() if name}
+
+    @cached_property
+    def binders(self) -> dict[str, list[ast.AST]]:
+        """What binds or deletes each name, in any scope. Star imports are under "*"."""
+        found = defaultdict(list)
+        for node in self._parents:
+            for name in _bound_by(node):
+                found[name].append(node)
+        return dict(found)
+
+    @property
+    def line_end(self) -> str:
+        return self.lines[0][len(self.lines[0].rstrip("\r\n")) :] or "\n"
+
+    def code(self, node: ast.AST) -> str:
+        return self.text[self.start(node) : self.end(node)]
+
+    def where(self, node: ast.AST) -> str:
+        return f"{display_path(self._path)}:{getattr(node, 'lineno', 1)}"
+
+    def parent(self, node: ast.AST) -> ast.AST:
+        return self._parents[node]
+
+    def holds(self, node: ast.AST, finding: Finding) -> bool:
+        """Whether the finding ends within `node`."""
+        position = self.position(finding)
+        return position is not None and self.start(node) < position[1] <= self.end(node)
 
     def start(self, node: Any) -> int:
         return self._offset(node.lineno, node.col_offset)

@@ -3,11 +3,14 @@
 import difflib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torchguard.check.decoding import decode_source
-from torchguard.check.fixes import REPAIRS, repaired
+from torchguard.check.discovery import Listing, find_workspace
+from torchguard.check.fixes import REPAIRS, Offer, repaired
+from torchguard.check.fixes.codebase import Codebase
+from torchguard.check.fixes.document import Document
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, display_path
 
@@ -30,12 +33,18 @@ class Rewrite:
         )
 
 
-def rewrites(findings: Iterable[Finding]) -> Iterator[Rewrite]:
-    """The new content of each file in which something can be mended. Notebooks are left alone."""
+def rewrites(
+    findings: Iterable[Finding], checked: Iterable[str]
+) -> tuple[list[Rewrite], list[Offer]]:
+    """Each file that can be mended, and the repairs that are not made. Notebooks are left alone."""
     by_file = defaultdict(list)
     for finding in findings:
         if finding.rule in REPAIRS and finding.cell is None:
             by_file[finding.path].append(finding)
+    # A file that was not asked for can be broken all the same.
+    roots = set(map(find_workspace, {os.path.dirname(path) for path in by_file}))
+    codebase = Codebase({*checked}.union(*(Listing(root, []).files for root in roots)))
+    changed, offers = [], []
     for path, found in sorted(by_file.items()):
         try:
             with open(path, "rb") as file:
@@ -44,8 +53,11 @@ def rewrites(findings: Iterable[Finding]) -> Iterator[Rewrite]:
             raise ToolError(f"cannot read {display_path(path)}: {error.strerror}") from None
         try:
             text, encoding = decode_source(before)
-            after = repaired(text, found).encode(encoding)
+            mended, offered = repaired(Document(text, path), found, codebase)
+            after = mended.encode(encoding)
         except (SyntaxError, ValueError, RecursionError):
             continue  # Syntax newer than this Python. Its findings are still reported.
+        offers += offered
         if after != before and text.encode(encoding) == before:
-            yield Rewrite(path, before, after)
+            changed.append(Rewrite(path, before, after))
+    return changed, offers

@@ -5,24 +5,25 @@ import re
 from contextlib import suppress
 from itertools import pairwise
 
-from torchguard.check.fixes.document import Document, Edit, insertion
+from torchguard.check.fixes.codebase import Codebase
+from torchguard.check.fixes.document import Document, Edit, Unsafe, insertion
 from torchguard.model.findings import Finding
 
 
-def repair(document: Document, finding: Finding) -> list[Edit]:
-    edits = []
+def repair(document: Document, finding: Finding, codebase: Codebase) -> list[Edit]:
     for item in _items(document):
         chain = item.context_expr
-        if not isinstance(chain, ast.BoolOp) or not isinstance(chain.op, ast.And):
+        if not isinstance(chain, ast.BoolOp) or not document.holds(chain, finding):
             continue
-        statement = next(document.ancestors(item))
-        is_here = getattr(statement, "lineno", 0) <= finding.line <= (chain.end_lineno or 0)
-        # An operand that is no call may well be a condition.
-        if is_here and all(isinstance(operand, ast.Call) for operand in chain.values):
-            commas = [e for pair in pairwise(chain.values) for e in _comma_between(document, *pair)]
-            if _adds_items(document, commas, len(chain.values) - 1):
-                edits += commas
-    return edits
+        if not isinstance(chain.op, ast.And):
+            raise Unsafe('"or" may be meant to choose one context')
+        if not finding.repairable or not all(isinstance(v, ast.Call) for v in chain.values):
+            raise Unsafe("an operand may be a condition, which cannot be entered")
+        commas = [e for pair in pairwise(chain.values) for e in _comma_between(document, *pair)]
+        if not _adds_items(document, commas, len(chain.values) - 1):
+            raise Unsafe("inside these parentheses, commas would make a tuple")
+        return commas
+    return []
 
 
 def _items(document: Document) -> list[ast.withitem]:
