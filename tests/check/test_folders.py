@@ -11,7 +11,8 @@ SUITE = {
     "pkg/harness.py": WRITE,
     "pkg/untested.py": WRITE,
     "tests/base.py": "import os\n" + FREEZE,
-    "tests/test_a.py": "import pkg.harness\nimport torch\ntorch.backends.cudnn.benchmark = True\n",
+    "tests/test_a.py": "import pkg.harness\nimport torch\ntorch.backends.cudnn.benchmark = True\n"
+    "def test_it():\n    pkg.harness.f()\n",
     "tests/test_b.py": "import os\nimport sys\nimport base\n",
     "tests/test_c.py": "import torch\ntorch.backends.cudnn.benchmark = True\n",
     "other/pyproject.toml": "",

@@ -8,7 +8,6 @@ from functools import cache, partial
 from typing import Any
 
 from torchguard.analysis.diagnostics import Diagnostic
-from torchguard.analysis.project.graph import SuiteFreeze
 from torchguard.analysis.project.neighbours import conftest_places
 from torchguard.analysis.run import check_module
 from torchguard.analysis.tree.parsing import TOO_DEEP
@@ -18,9 +17,10 @@ from torchguard.check.findings import findings_in, problem_in
 from torchguard.check.module_names import Layout
 from torchguard.check.outlines import Outlines, Unit, collecting_by_hand
 from torchguard.check.search_paths import Inquiry, Surroundings, View
-from torchguard.check.suite_freeze import SuiteImports
+from torchguard.check.suites.freeze import ProjectSuites
 from torchguard.check.workspace import CheckedFile, Workspace
 from torchguard.model.errors import ToolError
+from torchguard.model.findings import Place
 from torchguard.model.idioms import is_test_file
 
 
@@ -145,17 +145,17 @@ class _Engine:
     def _conftests(self, path: str) -> list[tuple[View, str]]:
         return [self._locate(p) for p in conftest_places(path) if p in self._layout.files]
 
-    def _suite_freeze(self, path: str) -> SuiteFreeze | None:
-        return self._suite(self._layout.project_of(os.path.dirname(path))).freeze_for(path)
+    def _suite_freeze(self, path: str, line: int) -> tuple[Place, ...]:
+        return self._suite(self._layout.project_of(os.path.dirname(path))).freeze_at(path, line)
 
-    def _load_suite(self, project: str) -> SuiteImports:
+    def _load_suite(self, project: str) -> ProjectSuites:
         tests = [
             path
             for path in filter(is_test_file, self._layout.files)
             if self._layout.project_of(os.path.dirname(path)) == project
             and not self._workspace.config(path).excludes(path)
         ]
-        return SuiteImports(tests, self._locate, self._import_line)
+        return ProjectSuites(self._workspace, project, tests, self._locate, self._import_line)
 
     def _import_line(self, path: str, module: str) -> int:
         """The first line, where it is the file's own package that is imported."""

@@ -8,13 +8,14 @@ from functools import cache
 from typing import NamedTuple, cast
 
 from torchguard.analysis.checks import WATCHED
-from torchguard.analysis.project.graph import Conftest, Project, SuiteFreeze
+from torchguard.analysis.project.graph import Conftest, Project
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.run import alias_words
 from torchguard.check import typeshed
 from torchguard.check.cache import digest_of
 from torchguard.check.module_names import Layout
 from torchguard.check.outlines import Outlines, Unit
+from torchguard.model.findings import Place
 
 # A question is one of these letters, followed by what it is about.
 _SUMMARY, _IN_REACH, _ALL_IN_REACH, _SUITE, _CONFTESTS = "mrasc"
@@ -63,7 +64,7 @@ class View(Project):
             return self._reach_digest(self.reach(subject))
         if kind == _CONFTESTS:
             return [view._reach_digest(view.reach(name)) for view, name in around.conftests()]
-        return repr(around.suite_freeze())
+        return repr(around.suite_freeze(int(subject)))
 
     def _read(self, module: str) -> ModuleSummary | None:
         path = self.path_of(module)
@@ -117,7 +118,7 @@ class View(Project):
 class Surroundings(NamedTuple):
     """What the rest of the project means to one file. Each is worked out only when asked for."""
 
-    suite_freeze: Callable[[], SuiteFreeze | None]
+    suite_freeze: Callable[[int], tuple[Place, ...]]
     conftests: Callable[[], list[tuple[View, str]]]
 
 
@@ -153,9 +154,9 @@ class Inquiry(Project):
     def declared_hashing(self, module: str, path: str) -> str | None:
         return None if self.summary(module) else typeshed.declared_hashing(module, path)
 
-    def suite_freeze(self) -> SuiteFreeze | None:
-        self._asked.add(_SUITE)
-        return self._around.suite_freeze()
+    def suite_freeze(self, line: int) -> tuple[Place, ...]:
+        self._asked.add(f"{_SUITE}{line}")
+        return self._around.suite_freeze(line)
 
     def conftests(self, module: str) -> list[Conftest]:
         self._asked.add(_CONFTESTS)

@@ -17,5 +17,5 @@ def check(module: Module) -> Iterator[Hit]:
             continue
         if freeze := module.freezes.before(site):
             yield Hit(site, advice.frozen_flag(switch, change.code), module.freezes.places(freeze))
-        elif places := module.freezes.by_suite(site):
+        elif places := module.project.suite_freeze(site.line):
             yield Hit(site, advice.frozen_flag(switch, change.code), places)

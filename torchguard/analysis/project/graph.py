@@ -10,14 +10,6 @@ from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.model.findings import Place
 
 
-class SuiteFreeze(NamedTuple):
-    """A freeze that a test file brings on every module of the suite."""
-
-    places: tuple[Place, ...]
-    precedes_import: bool
-    """Whether it comes before the module is first imported."""
-
-
 class Conftest(NamedTuple):
     """Ask about it through ``Lookup(*conftest)``: its imports may mean other files than ours."""
 
@@ -65,9 +57,9 @@ class Project:
         table = self.modules.get(module) if not self.summary(module) else None
         return _declared_hashing(table, path) if table else None
 
-    def suite_freeze(self) -> SuiteFreeze | None:
-        """For the module being checked. The plugin sees no other test files, so it knows none."""
-        return None
+    def suite_freeze(self, line: int) -> tuple[Place, ...]:
+        """What freezes the flags before tests run this line. The plugin sees no other tests."""
+        return ()
 
     def conftests(self, module: str) -> list[Conftest]:
         """The conftest.py files that cover `module`, which is being checked, nearest first."""

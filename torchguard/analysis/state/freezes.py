@@ -4,7 +4,6 @@ import os
 from functools import cached_property
 
 from torchguard.analysis.project.summarize import is_freeze
-from torchguard.analysis.state.ownership import Ownership, Role
 from torchguard.analysis.state.resolved import ImportChain, ResolvedModule
 from torchguard.analysis.tree.outline import Site
 from torchguard.model.findings import Place
@@ -12,26 +11,13 @@ from torchguard.model.pytorch.names import FREEZE, FREEZING_MODULE
 
 
 class Freezes:
-    def __init__(self, module: ResolvedModule, ownership: Ownership) -> None:
-        self._module, self._ownership = module, ownership
+    def __init__(self, module: ResolvedModule) -> None:
+        self._module = module
 
     def before(self, site: Site) -> ImportChain | None:
         at_top = site.function is self._module.outline.top
         freezes = self._freezes_on_import if at_top else self._freezes
         return next((f for f in freezes if f.site is None or self._precedes(f.site, site)), None)
-
-    def by_suite(self, site: Site) -> tuple[Place, ...]:
-        """Where another test file freezes the flags. pytest imports them all before any test."""
-        module, function = self._module, site.function
-        freeze = module.project.suite_freeze()
-        if freeze is None or site.context.in_main_guard or function.name.startswith("pytest_"):
-            return ()
-        top = module.outline.top
-        on_import = [call for call in module.calls_in[top] if not call.context.in_main_guard]
-        if function is top or function in module.run_by(on_import):
-            return freeze.places if freeze.precedes_import else ()
-        # Tests import a script for its parts, and seldom run it.
-        return () if self._ownership.role(site) is Role.ENTRY_POINT else freeze.places
 
     def places(self, freeze: ImportChain) -> tuple[Place, ...]:
         """Where this module brings the freeze in, and where it happens if that is elsewhere."""

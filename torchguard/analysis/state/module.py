@@ -17,4 +17,4 @@ class Module(ResolvedModule):
         self.changes = sorted(found, key=lambda change: (change.site.line, change.site.node.column))
         self.ownership = Ownership(self)
         self.restores = Restores(self, self.changes)
-        self.freezes = Freezes(self, self.ownership)
+        self.freezes = Freezes(self)

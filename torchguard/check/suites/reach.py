@@ -1,0 +1,143 @@
+"""Whether a suite's tests visibly run a statement after the freeze. It works back from there."""
+
+import ast
+import re
+from collections.abc import Callable, Mapping
+
+from torchguard.check.suites import values
+from torchguard.check.suites.mentions import Function, Mentions, ParsedFile, last_word
+
+_RUN_BY_PYTEST = re.compile(
+    r"test.*|runTest|(async)?(setup|teardown)(_?(module|class|method|function))?", re.IGNORECASE
+)
+_RUN_UNNAMED = re.compile(r"__\w+__|forward")
+_STARTS_A_PROCESS = re.compile(r"spawn|process(es)?($|_test)", re.IGNORECASE)
+
+
+class Reach:
+    """For one question: within a cycle of calls, an answer rests on where the search began."""
+
+    def __init__(self, mentions: Mentions, loaded_frozen: Mapping[str, bool]) -> None:
+        self._mentions, self._loaded_frozen = mentions, loaded_frozen
+        self._answers: dict[object, bool] = {}
+
+    def runs(self, file: ParsedFile, node: ast.AST) -> bool:
+        inner = node
+        for outer in file.around(node):
+            if not all(self._may_be(file, *test) for test in values.tests_before(inner, outer)):
+                return False
+            if isinstance(outer, Function) or (
+                isinstance(outer, ast.ClassDef) and inner not in outer.body
+            ):
+                return self._is_used(file, outer)
+            # Such a child imports its own module anew, and no other test file.
+            is_argument = isinstance(outer, ast.Call) and inner is not outer.func
+            if is_argument and _STARTS_A_PROCESS.search(last_word(outer)):
+                return False
+            inner = outer
+        return self._runs_from_top_level(file, node)
+
+    def _once(self, question: object, answer: Callable[[], bool]) -> bool:
+        if question not in self._answers:
+            self._answers[question] = False
+            self._answers[question] = answer()
+        return self._answers[question]
+
+    def _runs_from_top_level(self, file: ParsedFile, node: ast.AST) -> bool:
+        """A name that is only put in a table runs when the table is used."""
+        around = [node, *file.around(node)]
+        acts = isinstance(node, ast.stmt) or any(isinstance(n, ast.Call) for n in around)
+        if acts and self._loaded_frozen.get(file.path):
+            return True
+        match next(n for n in around if isinstance(n, ast.stmt)):
+            case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+                users = (m for m in self._mentions.of_name(file, name) if not _is_import(m[1]))
+                return self._once((file, name), lambda: any(self.runs(*user) for user in users))
+        return False
+
+    def _is_used(self, file: ParsedFile, definition: Function | ast.ClassDef) -> bool:
+        return self._once(definition, lambda: self._find_use(file, definition))
+
+    def _find_use(self, file: ParsedFile, definition: Function | ast.ClassDef) -> bool:
+        name, class_ = definition.name, file.parents[definition]
+        is_fixture = "fixture" in map(last_word, definition.decorator_list)
+        if isinstance(definition, ast.ClassDef):
+            if file.is_test and (name.startswith("Test") or _has_tests(definition)):
+                return True
+        elif isinstance(class_, ast.ClassDef):
+            if not self._is_used(file, class_):
+                return False
+            is_hook = _RUN_BY_PYTEST.fullmatch(name) and name not in ("setup", "teardown")
+            if is_fixture or is_hook or _RUN_UNNAMED.fullmatch(name):
+                return True
+        elif file.is_test and (is_fixture or _RUN_BY_PYTEST.fullmatch(name)):
+            return True
+        return any(
+            is_fixture and user.is_test if _is_import(node) else self.runs(user, node)
+            for user, node in self._mentions.of(file, definition)
+        )
+
+    def _may_be(self, file: ParsedFile, test: ast.expr, outcome: bool) -> bool:
+        match test:
+            case ast.UnaryOp(ast.Not(), operand):
+                return self._may_be(file, operand, not outcome)
+            case ast.BoolOp(op, operands):
+                needed = all if isinstance(op, ast.And) == outcome else any
+                return needed(self._may_be(file, operand, outcome) for operand in operands)
+            case ast.Compare(ast.Name("__name__"), [ast.Eq() | ast.NotEq() as compared]):
+                return isinstance(compared, ast.NotEq) == outcome
+        root = test
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        is_given = isinstance(root, ast.Name) and values.function_with(file, root, root.id)
+        return not (outcome and is_given) or self._is_true(file, test)
+
+    def _is_true(self, file: ParsedFile, value: ast.expr | None) -> bool:
+        """Whether the tests visibly make it true."""
+        return self._once(value, lambda: self._find_truth(file, value))
+
+    def _find_truth(self, file: ParsedFile, value: ast.expr | None) -> bool:
+        match value:
+            case ast.Constant(constant):
+                return bool(constant)
+            case ast.Name(name) if function := values.function_with(file, value, name):
+                return self._is_passed(file, function, name)
+            case ast.Name(name):
+                scopes = [s for s in file.around(value) if isinstance(s, Function | ast.Module)]
+                assigned = values.values_named([n for s in scopes for n in s.body], name)
+                return any(self._is_true(file, other) for other in assigned)
+            case ast.Attribute(base, name):
+                classes = [s for s in file.around(value) if isinstance(s, ast.ClassDef)]
+                own = list(ast.walk(classes[0])) if classes and last_word(base) == "self" else []
+                return any(self._is_true(file, v) for v in values.values_named(own, name)) or any(
+                    self._is_true(test, other)
+                    for test in self._mentions.files_with(name)
+                    if test.is_test
+                    for other in values.values_named(test.nodes, name)
+                )
+        return False
+
+    def _is_passed(self, file: ParsedFile, function: Function, parameter: str) -> bool:
+        if any(self._is_true(file, value) for value in values.parametrized(function, parameter)):
+            return True
+        default = values.parameters(function)[parameter]
+        for user, node in self._mentions.of(file, function):
+            call = user.parents[node]
+            is_called = getattr(call, "func", None) is node
+            value = values.given(call if is_called else None, function, parameter)
+            if _is_import(node) or not self._is_true(file if value is default else user, value):
+                continue
+            if self.runs(user, node):
+                return True
+        return False
+
+
+def _is_import(node: ast.AST) -> bool:
+    return isinstance(node, ast.alias)
+
+
+def _has_tests(class_: ast.ClassDef) -> bool:
+    """Its own, or those of a base that is named for them."""
+    return any("Test" in last_word(base) for base in class_.bases) or (
+        bool(class_.bases) and any(getattr(s, "name", "").startswith("test") for s in class_.body)
+    )
