@@ -7,7 +7,7 @@ from mypy.nodes import MypyFile
 from mypy.util import DecodeError, decode_python_encoding
 
 from torchguard.analysis.checks import WATCHED, may_matter
-from torchguard.analysis.project.graph import Conftest, Project
+from torchguard.analysis.project.graph import Conftest, Launched, Project
 from torchguard.analysis.project.summarize import summarize
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.tree.parsing import parse_module
@@ -24,6 +24,9 @@ class BuildProject(Project):
     ) -> None:
         super().__init__(read_summary, modules, WATCHED)
         self._keys = keys
+
+    def launched(self, module: str) -> Launched:
+        return Launched(*self._keys.launched(module, self.modules[module].path))
 
     def conftests(self, module: str) -> list[Conftest]:
         files = self._keys.neighbours

@@ -47,6 +47,9 @@ class CacheKeys:
     def loaded_parents(self, module: str, path: str) -> list[str]:
         return self._parents.that_matter(module, path) if is_checked(module, path) else []
 
+    def launched(self, module: str, path: str) -> list[list[str]]:
+        return self.neighbours.launched(module, path, self.config(path).scripts)
+
     def key(self, module: str, path: str) -> Any:
         """All of it as JSON-ready data, or the text of the error if the settings are bad."""
         if (module, path) not in self._keys:
@@ -57,7 +60,8 @@ class CacheKeys:
                 # Patterns match the path, and notes show paths from the working directory.
                 place = [os.path.relpath(path), self._parents.has_init(os.path.dirname(path))]
                 parents = self._parents.that_matter(module, path)
-                self._keys[module, path] = [settings, *place, parents, self.neighbours.key(path)]
+                beside = [self.neighbours.key(path), self.launched(module, path)]
+                self._keys[module, path] = [settings, *place, parents, *beside]
             except ToolError as error:
                 self._keys[module, path] = str(error)
         return self._keys[module, path]

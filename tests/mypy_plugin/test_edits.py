@@ -201,3 +201,22 @@ def test_edits_to_a_stub(project, daemon):
         due = {("user.py", 4, "dataclass-default")} if step == 1 else set()
         assert daemon() == due, step
         assert findings(mypy(project, *FAST, "user.py", "pkg")) == due, step
+
+
+def test_edits_to_what_a_package_launches(project, daemon):
+    main = "import fire\nfrom pkg.table import TABLE\nfire.Fire(TABLE)"
+    table = "from pkg.a import f\nTABLE = [{}]"
+    steps = [
+        ({"user.py": "", "pkg/__init__.py": "", "pkg/a.py": WRITE}, True),
+        ({"pkg/__main__.py": main, "pkg/table.py": table.format("f")}, False),
+        ({"pkg/table.py": table.format("")}, True),
+        ({"pkg/__main__.py": "import typer, pkg.a\ntyper.run(pkg.a.f)"}, False),
+        ({"pkg/__main__.py": "import typer, pkg.a\ntyper.run(pkg.a.f"}, None),
+        ({"pkg/__main__.py": ""}, True),
+    ]
+    for step, (new, reported) in enumerate(steps):
+        save(project, new, step)
+        due = set() if reported is False else {("pkg/a.py", 3, "unscoped-flag")}
+        # mypy is given one file, so none of the edited ones is in its build.
+        assert findings(mypy(project, *FAST, "pkg/a.py")) == due, step
+        assert reported is None or daemon() == due, step

@@ -18,6 +18,7 @@ from torchguard.check.module_names import Layout
 from torchguard.check.outlines import Outlines, Unit, collecting_by_hand
 from torchguard.check.search_paths import Inquiry, Surroundings, View
 from torchguard.check.suites.freeze import ProjectSuites
+from torchguard.check.survey import Survey
 from torchguard.check.workspace import CheckedFile, Workspace
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Place
@@ -33,19 +34,24 @@ def check_files(
 ) -> CheckedFile:
     with collecting_by_hand():
         stored = store.load("files")
-        summaries, outcomes = (
+        summaries, launches, outcomes = (
             {path: entry for path, entry in stored.get(part, {}).items() if path in layout.files}
-            for part in ("summaries", "outcomes")
+            for part in ("summaries", "launches", "outcomes")
         )
-        engine = _Engine(workspace, layout, Outlines(workspace, summaries), outcomes)
+        engine = _Engine(workspace, layout, Outlines(workspace, summaries), launches, outcomes)
         total = engine.run(paths, advance)
-        store.save("files", {"summaries": summaries, "outcomes": outcomes})
+        store.save("files", {"summaries": summaries, "launches": launches, "outcomes": outcomes})
     return total
 
 
 class _Engine:
     def __init__(
-        self, workspace: Workspace, layout: Layout, outlines: Outlines, outcomes: dict[str, Any]
+        self,
+        workspace: Workspace,
+        layout: Layout,
+        outlines: Outlines,
+        launches: dict[str, Any],
+        outcomes: dict[str, Any],
     ) -> None:
         self._workspace = workspace
         self._layout = layout
@@ -53,6 +59,7 @@ class _Engine:
         self._outcomes = outcomes
         self._view = cache(self._make_view)
         self._locate = cache(self._find_view)
+        self._survey = Survey(workspace, outlines, self._locate, launches)
         self._suite = cache(self._load_suite)
 
     def run(self, paths: list[str], advance: Callable[[], None]) -> CheckedFile:
@@ -140,7 +147,9 @@ class _Engine:
         return self._view(search_path), module
 
     def _around(self, path: str) -> Surroundings:
-        return Surroundings(partial(self._suite_freeze, path), partial(self._conftests, path))
+        survey = self._survey
+        questions = (self._suite_freeze, self._conftests, survey.is_imported, survey.launched)
+        return Surroundings(*(partial(question, path) for question in questions))
 
     def _conftests(self, path: str) -> list[tuple[View, str]]:
         return [self._locate(p) for p in conftest_places(path) if p in self._layout.files]

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple, cast
 
 from torchguard.analysis.checks import WATCHED
-from torchguard.analysis.project.graph import Conftest, Project
+from torchguard.analysis.project.graph import Conftest, Launched, Project
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.run import alias_words
 from torchguard.check import typeshed
@@ -19,6 +19,8 @@ from torchguard.model.findings import Place
 
 # A question is one of these letters, followed by what it is about.
 _SUMMARY, _IN_REACH, _ALL_IN_REACH, _SUITE, _CONFTESTS = "mrasc"
+
+_IMPORTED, _LAUNCHED = "IL"
 
 
 class View(Project):
@@ -62,6 +64,10 @@ class View(Project):
             return other in self.reach(module)
         if kind == _ALL_IN_REACH:
             return self._reach_digest(self.reach(subject))
+        if kind == _IMPORTED:
+            return around.is_imported()
+        if kind == _LAUNCHED:
+            return around.launched()
         if kind == _CONFTESTS:
             return [view._reach_digest(view.reach(name)) for view, name in around.conftests()]
         return repr(around.suite_freeze(int(subject)))
@@ -120,6 +126,8 @@ class Surroundings(NamedTuple):
 
     suite_freeze: Callable[[int], tuple[Place, ...]]
     conftests: Callable[[], list[tuple[View, str]]]
+    is_imported: Callable[[], bool]
+    launched: Callable[[], Launched]
 
 
 class Inquiry(Project):
@@ -157,6 +165,14 @@ class Inquiry(Project):
     def suite_freeze(self, line: int) -> tuple[Place, ...]:
         self._asked.add(f"{_SUITE}{line}")
         return self._around.suite_freeze(line)
+
+    def is_imported(self) -> bool:
+        self._asked.add(_IMPORTED)
+        return self._around.is_imported()
+
+    def launched(self, module: str) -> Launched:
+        self._asked.add(_LAUNCHED)
+        return self._around.launched()
 
     def conftests(self, module: str) -> list[Conftest]:
         self._asked.add(_CONFTESTS)

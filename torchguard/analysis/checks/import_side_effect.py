@@ -28,8 +28,10 @@ def _candidates(module: Module) -> Iterator[Hit]:
     for change in lasting:
         if change.switch is GRAD_MODE:
             yield Hit(change.site, _GRAD_MODE)
-        elif change.switch is STREAMS:
+        elif change.switch is STREAMS and not module.supports_tests:
             yield Hit(change.site, advice.seed_on_import(as_code(change.value)))
+    if module.supports_tests:
+        return
     # A seeding helper acts for its caller.
     direct = {change.site for change in module.changes}
     helpers = {name for name in {*module.callees.values()} if module.seeds_from_argument(name)}

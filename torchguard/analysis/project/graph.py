@@ -10,6 +10,13 @@ from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.model.findings import Place
 
 
+class Launched(NamedTuple):
+    """The functions of a module that other modules hand over. ``*`` stands for all public ones."""
+
+    commands: list[str]
+    children: list[str]
+
+
 class Conftest(NamedTuple):
     """Ask about it through ``Lookup(*conftest)``: its imports may mean other files than ours."""
 
@@ -64,6 +71,14 @@ class Project:
     def conftests(self, module: str) -> list[Conftest]:
         """The conftest.py files that cover `module`, which is being checked, nearest first."""
         return []
+
+    def is_imported(self) -> bool:
+        """Whether a file is known to import the module being checked. The plugin knows of none."""
+        return False
+
+    def launched(self, module: str) -> Launched:
+        """For `module`, which is being checked."""
+        return Launched([], [])
 
     def has_read(self, module: str) -> bool:
         return module in self._summaries

@@ -1,6 +1,7 @@
 """A module with its names resolved: what calls what, and where its imports lead."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -15,9 +16,11 @@ from torchguard.analysis.tree.names import Names
 from torchguard.analysis.tree.outline import Call, Namespace, Outline, Site
 from torchguard.analysis.tree.prefilter import API_SEED
 from torchguard.model.config import Config
+from torchguard.model.idioms import is_test_file
 from torchguard.model.pytorch import names as known
 
 SEEDERS = known.GLOBAL_SEEDERS | known.CPU_SEEDERS | {API_SEED}
+_is_tests_folder = re.compile(r"(\w*_|unit)?tests|test|testing|tests_\w+|unittest").fullmatch
 
 
 class ImportChain(NamedTuple):
@@ -33,6 +36,7 @@ class ResolvedModule:
         self.project = project
         self.config = config
         self.path = os.path.abspath(outline.tree.path)
+        self._seeds: dict[str, bool] = {}
         self.names = Names(outline)
         self.lookup = Lookup(project, outline.name)
 
@@ -99,7 +103,21 @@ class ResolvedModule:
 
     def seeds_from_argument(self, function: str) -> bool:
         """Whether `function` is a seeding helper, or torch's own seeding."""
-        return any(map(self.is_seeder, self.lookup.acts(function, forwarded=True)))
+        if function not in self._seeds:
+            acts = self.lookup.acts(function, forwarded=True)
+            self._seeds[function] = any(map(self.is_seeder, acts))
+        return self._seeds[function]
+
+    @cached_property
+    def supports_tests(self) -> bool:
+        """Whether it is a test file, or lies in a folder of tests. Such a module may seed."""
+        folder, top = os.path.dirname(self.path), os.path.join(self.config.root, "")
+        # The names of the folders above the project say nothing about it.
+        inside = folder[len(top) :] if self.path.startswith(top) else ""
+        names = [*inside.split(os.sep), *self.outline.name.split(".")[:-1]]
+        if not self.config.path and not inside:
+            names.append(os.path.basename(folder))
+        return is_test_file(self.path) or any(map(_is_tests_folder, names))
 
     def is_seeder(self, function: str) -> bool:
         """Whether `function` is known, without reading it, to seed the CPU's global generator."""

@@ -32,6 +32,8 @@ class Namespace:
     bindings: dict[str, list[Binding]] = field(default_factory=dict)
     attributes: dict[str, list[Binding]] = field(default_factory=dict)
     """Of a class: what its methods assign to ``self.name``."""
+    fed: dict[str, list[Binding]] = field(default_factory=dict)
+    """What its loop variables go through, and what is stored as an item of its variables."""
     outer_names: dict[str, "Namespace"] = field(default_factory=dict)
     """Where ``global`` and ``nonlocal`` names live."""
     mentions: set[str] = field(default_factory=set)

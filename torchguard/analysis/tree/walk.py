@@ -100,7 +100,9 @@ class _Walker(ExpressionWalker):
         if isinstance(statement, n.ForStmt):
             listed = items.items if isinstance(items, n.TupleExpr | n.ListExpr) else None
             self.assign(statement.index, listed[0] if listed else None, context)
-            self.outline.varying.update(map(last_name, subexpressions(statement.index)))
+            for name in map(last_name, subexpressions(statement.index)):
+                self.outline.varying.add(name)
+                self.feed(name, items, context)
         self.block(statement.body, context._replace(in_loop=True))
         self.block(statement.else_body, context)
 

@@ -96,6 +96,12 @@ class ExpressionWalker:
                 self.assign(item, values[index] if paired else whole, context)
         elif isinstance(target, n.StarExpr):
             self.assign(target.expr, None, context)
+        elif isinstance(target, n.IndexExpr) and isinstance(target.base, n.NameExpr):
+            self.feed(target.base.name, value, context)
+
+    def feed(self, name: str, value: n.Expression | None, context: Context) -> None:
+        scope = context.scope
+        scope.fed.setdefault(name, []).append(Binding(self.span[1], value, scope))
 
     def bind(self, name: str, value: Bound, context: Context) -> None:
         scope = context.scope
