@@ -51,6 +51,7 @@ def with_torch(user: User) -> None:
     # Only the stubs know that this switch takes a bool.
     mistyped = ("mistyped.py:4", "[assignment]")
     user.expect("mypy --plugin torchguard tuning.py mistyped.py correct.py", 1, *FINDING, *mistyped)
+    user.expect("python -c print('torchguard_stubs'in(__import__('sys').modules))", 0, "False")
     user.expect("python correct.py", 0, "True")
     user.expect("python enforced.py", 1, "Violation", "unscoped-flag")
     user.expect("torchguard report --format html", 1, "<html", "<style", "unscoped-flag")

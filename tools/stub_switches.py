@@ -11,7 +11,7 @@ from pathlib import Path
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, SWITCHES, B
 from torchguard.model.pytorch.switch import Switch
 
-STUBS = "stubs/torch-stubs/backends"
+STUBS = "stubs/torchguard_stubs/torch-stubs/backends"
 
 _BLOCK = re.compile(
     r"^(?P<start>(?P<indent> *)# Switches of (?P<owner>\S+), written by tools/generate.py:\n)"

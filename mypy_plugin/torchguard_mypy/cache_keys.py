@@ -72,4 +72,5 @@ class CacheKeys:
         if any(now.key(*place) != key for place, key in self._keys.items()):
             return False
         self._configs, self._parents, self.neighbours = now._configs, now._parents, now.neighbours
+        self._baselines = now._baselines
         return True

@@ -77,18 +77,20 @@ def test_a_job_runs_without_the_file_and_its_record_makes_one(project):
     assert done.returncode == 0 and "unscoped-flag" not in done.stderr
 
 
-def test_only_a_new_leak_fails_pytest(project):
+def test_only_a_new_leak_fails_pytest(project, forked):
     def run():
-        return project.run("python", "-m", "pytest", "--torchguard", "-p", "no:randomly")
+        return forked(
+            "import pytest\nraise SystemExit(pytest.main(['--torchguard', '-pno:randomly']))"
+        )
 
     leak = HEAD + "def test_leak():\n    cudnn.benchmark = True\n"
     project.write({"test_a.py": leak + "def test_restored():\n    assert not cudnn.benchmark\n"})
     done = run()
-    assert done.returncode == 1 and "no baseline" in done.stdout and "2 passed" in done.stdout
+    assert done.status == 1 and "no baseline" in done.stdout and "2 passed" in done.stdout
     assert main(["report", "--update-baseline"]) == 0
     done = run()
-    assert done.returncode == 0 and "no new leaks; 1 known" in done.stdout
+    assert done.status == 0 and "no new leaks; 1 known" in done.stdout
     project.write({"test_b.py": leak})
     done = run()
-    assert done.returncode == 1 and "1 new leak," in done.stdout
+    assert done.status == 1 and "1 new leak," in done.stdout
     assert "test_b.py:3" in done.stdout and "test_a.py:3" not in done.stdout

@@ -39,9 +39,14 @@ class Environment(Project):
     def install(self, wheel):
         self.pip("install", "--no-deps", "--no-index", wheel)
 
+    def borrow(self):
+        """Let it import what the tests' own environment has."""
+        line = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+        (self.site / "borrowed.pth").write_text(line, encoding="utf-8")
+
     def check(self, *arguments):
         """The output of a module of mypy that sees these stubs and the tests' own torch."""
-        done = self.run("python", "-m", *arguments, env={"PYTHONPATH": str(self.site)})
+        done = self.run(self.python, "-m", *arguments)
         assert done.returncode in (0, 1) and not done.stderr, done.stdout + done.stderr
         return done.stdout
 
@@ -64,4 +69,5 @@ def wheel(tmp_path_factory):
 def stubbed(tmp_path_factory, wheel):
     environment = Environment(tmp_path_factory.mktemp("stubbed").resolve())
     environment.install(wheel)
+    environment.borrow()
     return environment.write({"backends-only.ini": BACKENDS_ONLY})

@@ -10,7 +10,7 @@ import torch
 from tools.generate import ROOT
 from torchguard.model.pytorch.catalogue import SWITCHES, B
 
-PACKAGE = ROOT / "stubs" / "torch-stubs"
+PACKAGE = ROOT / "stubs" / "torchguard_stubs" / "torch-stubs"
 MODULES = {
     ".".join(("torch", *path.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(
         ".__init__"
@@ -54,9 +54,10 @@ def test_the_wheel_installs_every_file_and_uninstalling_leaves_nothing(empty, wh
     def files(folder):
         return {path.relative_to(folder) for path in folder.rglob("*")}
 
+    (empty.site / "neighbour.py").touch()  # Or pip removes the emptied site-packages too.
     before = files(empty.root)
     empty.install(wheel)
-    assert files(empty.site / "torch-stubs") == files(PACKAGE)
+    assert files(empty.site / "torchguard_stubs" / "torch-stubs") == files(PACKAGE)
     (metadata,) = empty.site.glob("torchguard_stubs-*/METADATA")
     assert "Requires-Dist: torch" in metadata.read_text(encoding="utf-8")
     empty.pip("uninstall", "--yes", "torchguard-stubs")
