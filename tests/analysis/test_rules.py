@@ -6,7 +6,7 @@ import pytest
 
 from tests.conftest import Project
 from tests.support.mypy_runs import CONFIG, FAST, expected, findings, mypy, read_cases
-from tests.support.scope_idioms import IDIOMS
+from tests.support.scope_idioms import IDIOMS, ONLY_THE_GUARD_KNOWS
 from torchguard.analysis.checks import CHECKS
 from torchguard.model.rules.registry import RULES
 
@@ -15,6 +15,7 @@ FILES = read_cases() | {
         r"# unscoped$", "# expect: unscoped-flag", text, flags=re.M
     ).encode()
     for name, text in {"__init__": "", **IDIOMS}.items()
+    if name not in ONLY_THE_GUARD_KNOWS
 }
 
 

@@ -2,6 +2,7 @@
 
 Each is the body of a module in a package, after HEADER. Calling its `run()` performs the writes,
 starting from torch's defaults. A line ending in `# unscoped` is the only kind that is reported.
+Of one that ends in `# doubted` it cannot be told, so the static half reports it under `strict`.
 """
 
 import functools
@@ -188,7 +189,7 @@ _BODIES = {
     """,
     "plain_generator": """
         def batches():
-            cudnn.benchmark = True  # unscoped
+            cudnn.benchmark = True  # doubted
             yield
             cudnn.benchmark = False
 
@@ -232,7 +233,7 @@ _BODIES = {
         class Tuner:
             def start(self):
                 self.before = cudnn.benchmark
-                cudnn.benchmark = True  # unscoped
+                cudnn.benchmark = True  # doubted
 
             def stop(self):
                 cudnn.benchmark = self.before
@@ -306,16 +307,6 @@ _BODIES = {
             torch.autograd.set_detect_anomaly(True)  # unscoped
     """,
 }
-
-IDIOMS = {name: HEADER + textwrap.dedent(body).lstrip("\n") for name, body in _BODIES.items()}
-
-
-def unscoped_lines(source):
-    return {n for n, line in enumerate(source.splitlines(), 1) if line.endswith("# unscoped")}
-
-
-TAKEN_ON_TRUST = frozenset({"plain_generator", "class_undoes_its_own_change"})
-"""The plugin reports these. The guard cannot tell, and then finds that they did restore."""
 
 _TOOLS = """\
 import asyncio, atexit, functools, io, logging, operator, tempfile, threading, weakref
@@ -462,13 +453,17 @@ _MISTAKEN_BODIES = {
     "helper_further_down": f"old = cudnn.benchmark\n{_MISTAKE}\nput(old)",
     "wrapped": "def logged(function):\n    @functools.wraps(function)\n    def wrapper():\n"
     f"        function()\n    return wrapper\n@logged\ndef work():\n    {_MISTAKE}\nwork()",
+    "given_context": f"def work(scope):\n    with scope:\n        {_MISTAKE}\n"
+    "work(threading.Lock())",
+    "given_callback": f"def work(done):\n    try:\n        {_MISTAKE}\n    finally:\n"
+    "        done()\nwork(print)",
     "scope_is_over": f"with keep():\n    pass\n{_MISTAKE}",
     "scope_never_entered": f"scope = keep()\n{_MISTAKE}",
     "task": f"async def work():\n    {_MISTAKE}\nasyncio.run(work())",
 }
 
 
-def _run_time(write, contexts, finals, bodies):
+def _expand(write, contexts, finals, bodies):
     indent = functools.partial(textwrap.indent, prefix="    ")
     bodies = bodies | {
         f"with_{n}": f"{a}\nwith {b}:\n    {write}" for n, (a, b) in contexts.items()
@@ -478,6 +473,25 @@ def _run_time(write, contexts, finals, bodies):
     return {name: f"{HEADER}{_TOOLS}def run():\n{indent(body)}\n" for name, body in bodies.items()}
 
 
-RUN_TIME_RESTORES = _run_time(_WRITE, _RESTORING_CONTEXTS, _RESTORING_FINALS, _RESTORING_BODIES)
-RUN_TIME_MISTAKES = _run_time(_MISTAKE, _HARMLESS_CONTEXTS, _HARMLESS_FINALS, _MISTAKEN_BODIES)
-"""These two are for the guard alone: the plugin does not agree on all of them."""
+def _named(prefix, idioms):
+    return {f"{prefix}_{name}": text for name, text in idioms.items()}
+
+
+ONE_WRITE = {
+    **_named("right", _expand(_WRITE, _RESTORING_CONTEXTS, _RESTORING_FINALS, _RESTORING_BODIES)),
+    **_named("wrong", _expand(_MISTAKE, _HARMLESS_CONTEXTS, _HARMLESS_FINALS, _MISTAKEN_BODIES)),
+}
+"""The rows that leave all as it was when their one mistake, if they have one, is blocked."""
+
+IDIOMS = {name: HEADER + textwrap.dedent(body).lstrip("\n") for name, body in _BODIES.items()}
+IDIOMS |= ONE_WRITE
+
+ONLY_THE_GUARD_KNOWS = {
+    "wrong_given_context": "that the parameter holds a lock",
+    "wrong_given_callback": "that the parameter holds `print`",
+}
+"""Mistakes that take live values to prove. Statically they are reported only under `strict`."""
+
+
+def marked_lines(source, mark):
+    return {n for n, line in enumerate(source.splitlines(), 1) if line.endswith(f"# {mark}")}

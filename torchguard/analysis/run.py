@@ -11,7 +11,7 @@ from torchguard.analysis.diagnostics import Diagnostic
 from torchguard.analysis.project.graph import Project
 from torchguard.analysis.project.lookup import Lookup
 from torchguard.analysis.project.summary import ModuleSummary
-from torchguard.analysis.silencing import allowed
+from torchguard.analysis.silencing import Allowances
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Outline
 from torchguard.analysis.tree.prefilter import FUNCTIONS, sounds_relevant
@@ -30,11 +30,12 @@ def check_module(outline: Outline, project: Project, config: Config) -> list[Dia
     found = {
         (rule, hit.site): hit for rule in CHECKS if rule in rules for hit in CHECKS[rule](module)
     }
+    allowances = Allowances(module)
     diagnostics = [
         hit.diagnose(rule)
         for (rule, site), hit in found.items()
         if not any((higher, site) in found for higher in NEEDS[rule].outranked_by)
-        and not allowed(module, site, rule)
+        and not allowances.allows(site, rule)
     ]
     return sorted(diagnostics, key=lambda d: (d.line, d.column, d.rule))
 

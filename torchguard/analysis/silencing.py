@@ -1,10 +1,12 @@
 """The ways in which source code silences a finding."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Diagnostic
+from torchguard.analysis.state.callers import EveryWayIn
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Namespace, Site
 from torchguard.analysis.tree.prefilter import API_ALLOW
@@ -17,18 +19,27 @@ def silencing_line(diagnostic: Diagnostic, comments: Mapping[int, Collection[str
     return next((line for line in lines if diagnostic.rule in comments.get(line, ())), None)
 
 
-def allowed(module: Module, site: Site, rule: str, callers: tuple[Namespace, ...] = ()) -> bool:
-    """Whether `site` runs only inside a ``torchguard.allow`` for `rule`."""
-    for manager in _managers(site):
-        if (
+class Allowances:
+    """Where a module's code runs only inside a ``torchguard.allow``."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._by_callers = cache(self._judge_callers)
+
+    def allows(self, site: Site, rule: str) -> bool:
+        return self._is_inside(site, rule) or site.function in self._by_callers(rule)
+
+    def _judge_callers(self, rule: str) -> EveryWayIn:
+        calls_of = self._module.calls_of
+        return EveryWayIn(calls_of.__getitem__, lambda call: self._is_inside(call, rule))
+
+    def _is_inside(self, site: Site, rule: str) -> bool:
+        return any(
             isinstance(manager, n.CallExpr)
-            and module.name_of(manager.callee, site) == API_ALLOW
+            and self._module.name_of(manager.callee, site) == API_ALLOW
             and any(not isinstance(name, n.StrExpr) or name.value == rule for name in manager.args)
-        ):
-            return True
-    inside = (*callers, site.function)
-    calls = [call for call in module.calls_of[site.function] if call.function not in inside]
-    return bool(calls) and len(inside) < 8 and all(allowed(module, c, rule, inside) for c in calls)
+            for manager in _managers(site)
+        )
 
 
 def _managers(site: Site) -> Iterator[n.Expression]:

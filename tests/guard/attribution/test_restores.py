@@ -1,30 +1,25 @@
 import pytest
 
 from tests.support.programs import INSTALLED, WARN, enforced, library
-from tests.support.scope_idioms import (
-    IDIOMS,
-    RUN_TIME_MISTAKES,
-    RUN_TIME_RESTORES,
-    TAKEN_ON_TRUST,
-    unscoped_lines,
-)
+from tests.support.scope_idioms import IDIOMS, ONE_WRITE, marked_lines
 
 RUN = "import torchguard.enforce\nfrom pkg import idiom\nidiom.run()\n"
 
 
-@pytest.mark.parametrize("name", IDIOMS)
+@pytest.mark.parametrize("name", [name for name in IDIOMS if name not in ONE_WRITE])
 def test_shared_idiom(forked, name):
     outcome = forked(RUN, {"pkg/__init__.py": "", "pkg/idiom.py": IDIOMS[name]}, WARN)
     assert outcome.status == 0 and "internal error" not in outcome.stderr, outcome.stderr
     found = {(finding.rule, finding.line) for finding in outcome.findings}
-    lines = () if name in TAKEN_ON_TRUST else unscoped_lines(IDIOMS[name])
+    lines = marked_lines(IDIOMS[name], "unscoped")
     assert found == {("unscoped-flag", line) for line in lines}
 
 
-def test_run_time_idioms(forked):
-    files = {f"right_{name}.py": text for name, text in RUN_TIME_RESTORES.items()}
-    for name, text in RUN_TIME_MISTAKES.items():
-        files[f"wrong_{name}.py"] = text.replace("# unscoped", "# blocked: unscoped-flag")
+def test_shared_idioms_with_one_write(forked):
+    files = {
+        f"{name}.py": text.replace("# unscoped", "# blocked: unscoped-flag")
+        for name, text in ONE_WRITE.items()
+    }
     main = enforced(f"""
         for name in {[name.removesuffix(".py") for name in files]}:
             with suppress(Violation):

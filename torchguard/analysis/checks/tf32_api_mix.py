@@ -5,6 +5,7 @@ The uses that run one after another are played through on a copy of torch's stat
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from mypy import nodes as n
@@ -22,7 +23,7 @@ from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.rules import advice
 
 _READERS = {f"{B}.cudnn.flags": tf32.CUDNN, tf32.MATMUL_PRECISION.getter: tf32.MATMUL_PRECISION}
-_MAX_USES = 200
+_MAX_STEPS = 200
 
 
 class _Use(NamedTuple):
@@ -43,13 +44,11 @@ class _Use(NamedTuple):
 def check(module: Module) -> Iterator[Hit]:
     if not any(change.switch.cell for change in module.changes):
         return
-    uses: dict[Namespace, list[_Use]] = defaultdict(list)
-    for use in _uses(module):
-        uses[use.site.function].append(use)
-    program = _in_order(module, uses, module.outline.top)
+    steps = _steps(module)
+    program = _in_order(module, steps, module.outline.top)
     on_import = [u for u in program if not (*u.callers, u.site)[0].context.in_main_guard]
     uncalled = [scope for scope in module.functions.values() if not module.calls_of[scope]]
-    runs = [([], program), *((on_import, _in_order(module, uses, scope)) for scope in uncalled)]
+    runs = [([], program), *((on_import, _in_order(module, steps, scope)) for scope in uncalled)]
     for before, run in runs:
         for index, use in enumerate(run):
             if hit := _clash(module, [*before, *run[:index]], use):
@@ -57,12 +56,13 @@ def check(module: Module) -> Iterator[Hit]:
 
 
 def _uses(module: Module) -> Iterator[_Use]:
+    lasting = set(module.restores.lasting)
     for change in module.changes:
         site, switch = change.site, change.switch
         if switch.cell or switch in tf32.LEGACY:
             code = as_code(settled(change.value, site.context.scope, module.outline))
             values = tuple(value for value in switch.choices if switch.as_code(value) == code)
-            restores = not values and change not in module.restores.lasting
+            restores = not values and change not in lasting
             yield _Use(site, switch, values or switch.choices, restores)
     for read in module.outline.reads:
         legacy = BY_ATTRIBUTE.get(module.name_of(read.node, read))
@@ -73,28 +73,55 @@ def _uses(module: Module) -> Iterator[_Use]:
             yield _Use(call, _READERS[callee])
 
 
-def _in_order(module: Module, uses: dict[Namespace, list[_Use]], root: Namespace) -> list[_Use]:
+def _steps(module: Module) -> dict[Namespace, list[_Use | Call]]:
+    """Each function's uses, and its first call of each function that leads to one, as they run."""
+    uses: dict[Namespace, list[_Use]] = defaultdict(list)
+    for use in _uses(module):
+        uses[use.site.function].append(use)
+    calls: dict[Namespace, list[Call]] = defaultdict(list)
+    reached, leading = set(uses), list(uses)
+    for function in leading:
+        for call in sorted(module.calls_of[function], key=lambda call: call.span):
+            made = calls[call.function]
+            if not made or module.callees[made[-1]] != module.callees[call]:
+                made.append(call)
+            if call.function not in reached:
+                reached.add(call.function)
+                leading.append(call.function)
+    return {
+        function: sorted([*uses[function], *calls[function]], key=_when) for function in leading
+    }
+
+
+def _when(step: _Use | Call) -> tuple[tuple[int, int], bool]:
+    """A statement reads before it writes."""
+    return (step.site.span, bool(step.values)) if isinstance(step, _Use) else (step.span, False)
+
+
+def _in_order(
+    module: Module, steps: dict[Namespace, list[_Use | Call]], root: Namespace
+) -> list[_Use]:
     """The uses in `root` and in the functions of this module that it calls, as they run."""
 
-    def visit(function: Namespace, callers: tuple[Call, ...]) -> Iterator[_Use]:
+    def visit(function: Namespace, callers: tuple[Call, ...]) -> Iterator[_Use | None]:
         entered.add(function)
-        steps: list[tuple[Site, _Use | None]] = [(use.site, use) for use in uses[function]]
-        steps += [(call, None) for call in module.calls_in[function]]
-        # A statement reads before it writes.
-        for site, use in sorted(steps, key=lambda s: (s[0].span, bool(s[1] and s[1].values))):
-            if use:
-                yield use._replace(callers=callers)
-            elif isinstance(site, Call) and len(callers) < 8:
-                callee = module.functions.get(module.callees[site])
-                if callee and callee not in entered:
-                    yield from visit(callee, (*callers, site))
+        for step in steps.get(function, ()):
+            if isinstance(step, _Use):
+                yield step._replace(callers=callers)
+                continue
+            yield None
+            callee = module.functions[module.callees[step]]
+            if callee not in entered and len(callers) < 8:
+                yield from visit(callee, (*callers, step))
 
     entered: set[Namespace] = set()
-    return list(visit(root, ()))[:_MAX_USES]
+    return [use for use in islice(visit(root, ()), _MAX_STEPS) if use]
 
 
 def _clash(module: Module, earlier: list[_Use], use: _Use) -> Hit | None:
     if use.restores or (not use.values and use.site.context.in_try):
+        return None
+    if all(bool(other.switch.cell) == bool(use.switch.cell) for other in earlier):
         return None
     states, writes = {tf32.Precisions()}, list[_Use]()
     for write in earlier:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
+from torchguard.analysis.project.fixtures import fixture_name, resets
 from torchguard.analysis.project.hashability import class_hashing
 from torchguard.analysis.project.held_state import parts_by_name
 from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, ModuleSummary
@@ -120,9 +121,15 @@ def _functions(outline: Outline, names: Names) -> dict[str, FunctionFacts]:
                 closes[function][name] = None
         if isinstance(site, Call) and _takes_parameter(site):
             forwards[site.function][name] = None
+    reset = resets(outline, names)
     return {
         scope.qualname: FunctionFacts(
-            _returned(scope, names), tuple(acts[scope]), tuple(closes[scope]), (*forwards[scope],)
+            _returned(scope, names),
+            tuple(acts[scope]),
+            tuple(closes[scope]),
+            (*forwards[scope],),
+            resets=tuple(reset[scope]),
+            fixture=(name, *scope.parameters) if (name := fixture_name(scope)) else (),
         )
         for scope in outline.definitions
         if scope.kind == "function" and (acts[scope] or not scope.name.startswith("<"))
@@ -134,6 +141,7 @@ def _acts(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
     # Most calls are left out, which keeps most edits from changing the summary. All are kept in
     # a function that may be a seeding helper, since it may delegate to one of any name.
     helpers = {s for s in outline.definitions if "seed" in f"{s.name} {s.parameters}"}
+    helpers.update(filter(fixture_name, outline.definitions))
     helpers.update(c.function for c in outline.calls if sounds_relevant(last_name(c.node)))
     for store in outline.stores:
         if store.node.name in ATTRIBUTE_WORDS and (

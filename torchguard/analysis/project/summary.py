@@ -16,6 +16,10 @@ class FunctionFacts(NamedTuple):
     """Those of its acts that put something back, or arrange for it."""
     forwards: tuple[str, ...] = ()
     """The functions that it calls with a value that comes from its parameters."""
+    resets: tuple[str, ...] = ()
+    """Those of its acts that write torch's default or a saved value."""
+    fixture: tuple[str, ...] = ()
+    """Of a fixture: its name for tests, or `AUTOUSE`, and then the fixtures that it asks for."""
 
 
 class ClassFacts(NamedTuple):

@@ -5,7 +5,10 @@ A name ends in ``()`` for the result of a call: ``[]`` is ``builtins.list()``, a
 without torch, and in code that mypy takes for unreachable.
 """
 
+import sys
+from bisect import bisect_left
 from collections.abc import Iterator
+from operator import attrgetter
 
 from mypy import nodes as n
 
@@ -16,6 +19,7 @@ from torchguard.analysis.tree.walk_expressions import lambda_name
 CONSTANT = "<constant>"
 """What a summary gives as the target of a variable that holds a fixed seed."""
 _MAX_DEPTH = 40
+_LINE = attrgetter("line")
 
 
 def find_binding(name: str, scope: Namespace, line: int) -> Binding | None:
@@ -24,14 +28,24 @@ def find_binding(name: str, scope: Namespace, line: int) -> Binding | None:
     runs_now = True
     while current:
         bindings = current.bindings.get(name)
+        if bindings and len(bindings) == 1 and current.kind != "class":
+            return bindings[0]
         if bindings and (current is scope or current.kind != "class"):
-            if len(bindings) > 1:
-                bindings = [b for b in bindings if not _is_stand_in(b)] or bindings
-            earlier = [b for b in bindings if b.line < line] if runs_now else bindings
+            end = bisect_left(bindings, line, key=_LINE) if runs_now else len(bindings)
+            earlier, last = _last_real(bindings, end), _last_real(bindings, len(bindings))
+            if not last and end:
+                earlier = bindings[end - 1]
             if earlier or current.kind != "class":
-                return (earlier or bindings)[-1]
+                return earlier or last or bindings[-1]
         runs_now = runs_now and current.kind != "function"
         current = current.parent
+    return None
+
+
+def _last_real(bindings: list[Binding], end: int) -> Binding | None:
+    for index in range(end - 1, max(end - _MAX_DEPTH, 0) - 1, -1):
+        if not _is_stand_in(bindings[index]):
+            return bindings[index]
     return None
 
 
@@ -84,7 +98,7 @@ class Names:
         if isinstance(expr, n.CallExpr):
             return self._of_call(expr, scope, depth + 1)
         if isinstance(expr, n.LambdaExpr):
-            return self.of_written(lambda_name(expr), scope, expr.line, depth + 1)
+            return self.of_written(lambda_name(expr), scope, sys.maxsize, depth + 1)
         if isinstance(expr, n.OpExpr) and expr.op in ("*", "+", "|"):
             operands = (self.of(side, scope, depth + 8) for side in (expr.left, expr.right))
             return next((name for name in operands if name in _CONTAINERS), None)
@@ -117,6 +131,8 @@ class Names:
         return f"{self._outline.name}.{scope.qualname}"
 
     def _of_call(self, call: n.CallExpr, scope: Namespace, depth: int) -> str | None:
+        if isinstance(call.callee, n.CallExpr) and isinstance(call.callee.callee, n.CallExpr):
+            return None  # Nothing is known of ``f()()()``, so longer chains cost nothing.
         callee = self.of(call.callee, scope, depth)
         if callee == "builtins.getattr" and isinstance(name := argument(call, 1), n.StrExpr):
             base = self.of(call.args[0], scope, depth)

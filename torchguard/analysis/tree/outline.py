@@ -39,6 +39,10 @@ class Namespace:
     mentions: set[str] = field(default_factory=set)
     """The names that its code reads."""
     returns: list[n.Expression | None] = field(default_factory=list)
+    hands_out: list[n.Expression] = field(default_factory=list)
+    """The values that it yields, or assigns to an item or to a name of an outer scope."""
+    enters: list[n.Expression] = field(default_factory=list)
+    """The items of its ``with`` statements."""
     first_yield: int | None = None
 
     @property

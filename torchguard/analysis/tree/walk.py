@@ -126,6 +126,7 @@ class _Walker(ExpressionWalker):
                 self.outline.joined.append(Joined(manager, context, self.span))
             if target:
                 self.assign(target, None, context)
+            context.function.enters.append(manager)
             context = context._replace(managers=(*context.managers, manager))
         self.block(statement.body, context)
 

@@ -56,6 +56,7 @@ class ExpressionWalker:
                 stack += children(expr)
                 if type(expr) is n.YieldExpr and context.function.first_yield is None:
                     context.function.first_yield = expr.end_line or expr.line
+                    context.function.hands_out += filter(None, [expr.expr])
             elif type(expr) is n.AssignmentExpr:
                 self.assign(expr.target, expr.value, context)
                 stack.append(expr.value)
@@ -94,6 +95,8 @@ class ExpressionWalker:
                 whole = value and n.IndexExpr(value, n.IntExpr(index))
                 paired = len(values) == len(target.items)
                 self.assign(item, values[index] if paired else whole, context)
+        elif isinstance(target, n.IndexExpr) and value:
+            context.function.hands_out.append(value)
         elif isinstance(target, n.StarExpr):
             self.assign(target.expr, None, context)
         elif isinstance(target, n.IndexExpr) and isinstance(target.base, n.NameExpr):
@@ -108,6 +111,8 @@ class ExpressionWalker:
         home = scope.outer_names.get(name, scope)
         binding = Binding(self.span[1], value, scope, context.in_handler)
         home.bindings.setdefault(name, []).append(binding)
+        if home is not scope and isinstance(value, n.Expression):
+            scope.hands_out.append(value)
 
     def define(
         self,

@@ -1,0 +1,242 @@
+"""What is open around one site within its own function, and whether that puts a switch back."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, cached_property
+from itertools import takewhile
+from typing import NamedTuple, TypeAlias
+
+from mypy import nodes as n
+
+from torchguard.analysis.project.lookup import Lookup
+from torchguard.analysis.project.summarize import deferred_act
+from torchguard.analysis.state.changes import STREAMS, Change, changed_by
+from torchguard.analysis.state.doubts import Doubts
+from torchguard.analysis.state.fixtures import Fixture, Fixtures
+from torchguard.analysis.state.resolved import ResolvedModule
+from torchguard.analysis.state.understood import EVERYTHING, restored_by_context
+from torchguard.analysis.tree.names import find_binding
+from torchguard.analysis.tree.outline import Call, Namespace, Site
+from torchguard.analysis.tree.prefilter import API_FLAGS
+from torchguard.analysis.tree.syntax import argument, as_code, last_name
+from torchguard.model.idioms import CLEANUP_REGISTRARS, CLOSERS, CONTEXT_STACKERS, RESTORING_METHODS
+from torchguard.model.pytorch import names as known
+from torchguard.model.pytorch.switch import Switch
+from torchguard.model.verdict import Verdict, strongest
+
+_Effect: TypeAlias = Mapping[Switch, Verdict]
+_GPU_RESTORERS = {"torch.cuda.set_rng_state", "torch.cuda.set_rng_state_all"}
+
+
+class _Undoers(NamedTuple):
+    """The sites of one function that give one switch one verdict."""
+
+    endings: list[Site]
+    """They reach back to the lines before them. The last comes first."""
+    patches: list[Site]
+    """They reach the lines after them."""
+    cleanups: list[Site]
+
+
+class Surroundings:
+    def __init__(self, module: ResolvedModule, changes: list[Change], doubts: Doubts) -> None:
+        self._module, self._doubts, self._fixtures = module, doubts, Fixtures(module)
+        self._changes: dict[Namespace, list[Change]] = {}
+        for change in changes:
+            self._changes.setdefault(change.site.function, []).append(change)
+        # Each is worked out once, however many sites it concerns.
+        self._leaving: Callable[[n.Expression, Namespace, bool], _Effect] = cache(self._leave)
+        self._calling = cache(self._call)
+        self._closing = cache(_close)
+        self._after = cache(self._after_function)
+        self._after_fixture = cache(self._fixture)
+        self._undoers = cache(self._find_undoers)
+
+    def verdicts(self, site: Site, switch: Switch) -> Iterator[Verdict]:
+        function, context = site.function, site.context
+        for index, manager in enumerate(context.managers):
+            decorates = index < len(function.decorators)
+            scope = (function.parent or function) if decorates else context.scope
+            yield _verdict(self._leaving(manager, scope, decorates), switch)
+        for (undone, verdict), (endings, patches, cleanups) in self._undoers(function).items():
+            if _puts_back(undone, switch) and (
+                _any_beside(takewhile(lambda other: other.line > site.line, endings), site)
+                or _any_beside(takewhile(lambda other: other.line < site.line, patches), site)
+                or any(_is_arranged_for(site, cleanup) for cleanup in cleanups)
+            ):
+                yield verdict
+        if function is not self._module.outline.top:
+            yield _verdict(self._after(function), switch)
+
+    def _find_undoers(self, function: Namespace) -> dict[tuple[Switch, Verdict], _Undoers]:
+        module, doubts = self._module, self._doubts
+        found: dict[tuple[Switch, Verdict], _Undoers] = {}
+
+        def at(effect: _Effect) -> list[_Undoers]:
+            return [found.setdefault(key, _Undoers([], [], [])) for key in effect.items()]
+
+        callees = {module.callees[call] for call in module.calls_in[function]}
+        endings: list[tuple[Site, _Effect]] = []
+        for change in self._changes.get(function, ()):
+            site, restored = change.site, {change.switch: Verdict.RESTORED}
+            if change.through in known.STREAM_RESTORERS:
+                # Without a ``finally`` an exception skips it, and then nothing draws any more.
+                is_whole = site.closes_scope and callees & _GPU_RESTORERS
+                endings.append((site, restored if is_whole else _maybe([STREAMS])))
+            elif site.closes_scope:
+                endings.append((site, restored))
+            elif change.undoes_itself and isinstance(site, Call) and site.discarded:
+                at(restored)[0].patches.append(site)
+            elif function.first_yield is not None and function.first_yield < site.line:
+                # Whoever drives this generator may run it to its end.
+                endings.append((site, _maybe([change.switch])))
+        stacks = self._stack_names(function)
+        for site in doubts.sites_in(function):
+            if site.closes_scope:
+                endings.append((site, _maybe(doubts.running(site))))
+            if not isinstance(site, Call):
+                continue
+            if site.closes_scope and module.callees[site] not in known.STREAM_RESTORERS:
+                endings.append((site, self._calling(module.callees[site])))
+            for undoers in at(self._arranged_by(site, stacks)):
+                undoers.cleanups.append(site)
+        for site, effect in sorted(endings, key=lambda ending: -ending[0].line):
+            for undoers in at(effect):
+                undoers.endings.append(site)
+        return found
+
+    def _stack_names(self, function: Namespace) -> set[str]:
+        calls = self._module.calls_in[function]
+        lines = {call.span[1] for call in calls if _is_stack(call.node)}
+        bindings = function.bindings.items() if lines else ()
+        return {name for name, bound in bindings if any(b.line in lines for b in bound)}
+
+    def _arranged_by(self, call: Call, stacks: set[str]) -> _Effect:
+        """What `call` arranges to be put back, as ``addCleanup`` and ``enter_context`` do."""
+        module, node, scope = self._module, call.node, call.context.scope
+        name = last_name(node)
+        if node.args and name in (*CONTEXT_STACKERS, "enter_async_context", "push"):
+            is_stacked = name != "push" or as_code(node.callee).rpartition(".")[0] in stacks
+            return self._leaving(node.args[0], scope, False) if is_stacked else {}
+        if node.args and name in CLEANUP_REGISTRARS:
+            act = module.lookup.resolve(deferred_act(call, module.names) or "")
+            is_plain = as_code(node.args[0]) == "setattr" and act
+            doubted = () if is_plain else self._doubts.using(node.args[0], scope)
+            return _joined(self._calling(act), _maybe(doubted))
+        callee = module.functions.get(module.callees[call])
+        if callee and callee.first_yield is not None and not callee.yields_a_scope:
+            return _maybe(self._doubts.wrapping(callee))  # It may be paused in a ``try``.
+        if module.callees[call] == "builtins.exec":
+            return _maybe(EVERYTHING)
+        # Whoever is handed the stack may put anything on it.
+        return _maybe(EVERYTHING if any(as_code(value) in stacks for value in node.args) else ())
+
+    def _after_function(self, function: Namespace) -> _Effect:
+        """What the class, the module's teardown or a fixture puts back after `function`."""
+        module, owner = self._module, function.owner_class
+        effects = [self._after_fixture(fixture) for fixture in self._fixtures.around(function)]
+        is_test = function.name.startswith("test") or function.name in RESTORING_METHODS
+        if owner:
+            effects.append(self._closing(module.lookup, module.names.of_definition(owner)))
+            for decorator in owner.decorators:
+                effect = self._leaving(decorator, owner.parent or owner, True)
+                effects.append(
+                    {s: v for s, v in effect.items() if is_test or v is Verdict.RESTORED}
+                )
+        homes = [module.outline.name] if is_test or function.yields_a_scope else []
+        homes += [module.names.of_definition(owner)] if owner and is_test else []
+        for name in (f"{home}.{closer}" for home in homes for closer in CLOSERS):
+            if closer := module.functions.get(name):
+                effects += [
+                    self._closing(module.lookup, name),
+                    _maybe(self._doubts.calling(closer)),
+                ]
+        return _joined(*effects)
+
+    def _fixture(self, fixture: Fixture) -> _Effect:
+        effects = [self._closing(fixture.lookup, fixture.name), _surely(fixture.resets())]
+        if function := self._module.functions.get(fixture.name):
+            effects.append(_maybe(self._doubts.wrapping(function)))
+        return _joined(*effects)
+
+    def _leave(self, manager: n.Expression, scope: Namespace, decorates: bool) -> _Effect:
+        doubted = (self._doubts.decorating if decorates else self._doubts.using)(manager, scope)
+        if isinstance(manager, n.NameExpr):
+            binding = find_binding(manager.name, scope, manager.line)
+            if binding and isinstance(binding.value, n.CallExpr):
+                manager, scope = binding.value, binding.scope
+        name = self._module.name_of(manager, scope).removesuffix("()")
+        restored = restored_by_context(name, manager)
+        if STREAMS in restored and _forks_no_device(manager):
+            return _maybe(restored)
+        closed = dict.fromkeys(restored, Verdict.RESTORED)
+        return _joined(closed or self._closing(self._module.lookup, name), _maybe(doubted))
+
+    def _call(self, callee: str) -> _Effect:
+        return _surely(self._module.lookup.acts(callee.replace("().", ".")))
+
+    @cached_property
+    def cleanups(self) -> set[Namespace]:
+        """The functions that are handed to ``addCleanup`` and its like."""
+        module = self._module
+        acts = (deferred_act(call, module.names) for call in module.callees)
+        return {module.functions[act] for act in acts if act in module.functions}
+
+
+def _close(lookup: Lookup, name: str) -> _Effect:
+    acts = lookup.closing_acts(name)
+    entered = (
+        s for act in acts if "()" in act for s in restored_by_context(act.removesuffix("()"))
+    )
+    # A summary does not say which switches the API was given.
+    doubted = EVERYTHING - {STREAMS} if f"{API_FLAGS}()" in acts else ()
+    return _joined(_surely(acts), dict.fromkeys(entered, Verdict.RESTORED), _maybe(doubted))
+
+
+def _surely(acts: Iterable[str]) -> _Effect:
+    acts = set(acts)
+    effect = dict.fromkeys(changed_by(acts), Verdict.RESTORED)
+    if acts & known.STREAM_RESTORERS and not acts & _GPU_RESTORERS:
+        effect[STREAMS] = Verdict.UNKNOWN  # A GPU, if one is in use, stays reseeded.
+    return effect
+
+
+def _maybe(switches: Iterable[Switch]) -> _Effect:
+    return dict.fromkeys(switches, Verdict.UNKNOWN)
+
+
+def _joined(*effects: _Effect) -> _Effect:
+    joined: dict[Switch, Verdict] = {}
+    for effect in effects:
+        joined |= {s: v for s, v in effect.items() if joined.get(s) is not Verdict.RESTORED}
+    return joined
+
+
+def _verdict(effect: _Effect, switch: Switch) -> Verdict:
+    return strongest(verdict for undone, verdict in effect.items() if _puts_back(undone, switch))
+
+
+@cache
+def _puts_back(restored: Switch, changed: Switch) -> bool:
+    """A back end's overall precision reaches its operations, but does not put them back."""
+    overall = any(switch.cell and switch.cell[1] == "all" for switch in (restored, changed))
+    return restored is changed or (restored.overlaps(changed) and not overall)
+
+
+def _any_beside(others: Iterable[Site], site: Site) -> bool:
+    return any(not other.context.excludes(site.context) for other in others)
+
+
+def _is_stack(expr: n.Expression) -> bool:
+    return last_name(expr).endswith("ExitStack")
+
+
+def _is_arranged_for(site: Site, cleanup: Site) -> bool:
+    """An ExitStack does nothing for the code after its block."""
+    stacks = set(filter(_is_stack, cleanup.context.managers))
+    return site.line < cleanup.line or stacks <= {*site.context.managers}
+
+
+def _forks_no_device(made: n.Expression) -> bool:
+    is_fork = isinstance(made, n.CallExpr) and last_name(made) == "fork_rng"
+    devices = argument(made, 0, "devices") if is_fork and isinstance(made, n.CallExpr) else None
+    return isinstance(devices, n.ListExpr | n.TupleExpr) and not devices.items
