@@ -66,6 +66,11 @@ UNSAFE_DEFAULTS = {
     "read_elsewhere": NORM + "import other\nout = other.mean()",
     "read_by_subclass": NORM + "class Sub(Norm): pass\nout = Sub.mean",
     "fields_read": NORM + "out = dataclasses.fields(Norm)[0].default",
+    "fields_of_instance": NORM + "out = dataclasses.fields(Norm())[0].default",
+    "read_by_type_and_name": NORM + "out = getattr(type(Norm()), 'mean')",
+    "drawing_base": "class Head(torch.nn.Linear): pass\n"
+    + NORM.replace("torch.zeros(2)", "Head(1, 1)")
+    + "out = Norm()",
     "no_init": NORM.replace("@dataclass", "@dataclass(init=False)") + OUT,
     "own_init": NORM + "    def __init__(self): pass\n" + OUT,
     "sibling": NORM + "    size: int = len(mean)\nout = Norm()",
@@ -146,11 +151,13 @@ def test_defaults_that_python_refused(fix_and_run):
     inner = "@dataclass\nclass Inner:\n    size: int = 2\n    tags: list = ['a']\n"
     safe = {
         "members": box.format("dict: int = 1\n    list: int = 2\n    a: 1 = {}\n    b: 1 = []"),
+        "inner_class": box.format("@dataclass\n    class Job: pass\n    job: Job = Job()"),
         "nested": inner + box.format("a: Inner = Inner(3)") + "\nout = out, out == Box()",
     }
     before, after = fix_and_run(HEAD, safe, {})
     assert {result[0] for result in before.values()} == {"'raised ValueError'"}
     assert after["members"][0] == "Box(dict=1, list=2, a={}, b=[])"
+    assert after["inner_class"][0] == "Box(job=Box.Job())"
     assert after["nested"][0] == "(Box(a=Inner(size=3, tags=['a'])), True)"
 
 

@@ -31,6 +31,7 @@ class ClassUses:
                 other = parent.name if isinstance(parent, ast.ClassDef) else None
                 if (other := getattr(node, "asname", other)) and other not in names:
                     names.append(other)
+        self._documents = dict.fromkeys(d for d, _ in (*self._classes, *self._mentions))
 
     def require_unread(self, field: str) -> None:
         """Raises Unsafe: with a factory, the class has no attribute `field`."""
@@ -39,6 +40,9 @@ class ClassUses:
         for document, node in self._mentions:
             if not _is_harmless(document, node, field):
                 raise Unsafe(f'{document.where(node)} may read "{field}" from the class')
+        for document in self._documents:
+            if "fields" in document.named and (reads := document.named.get("default")):
+                raise Unsafe(f"{document.where(reads[0])} may read the default from fields()")
         for document in self._codebase.having(field):
             for node in (
                 n for w in ("cls", "__class__", "type") for n in document.named.get(w, ())
@@ -55,7 +59,7 @@ class ClassUses:
             for member in owner.body
             if isinstance(member, ast.AnnAssign)
         }
-        for document in dict.fromkeys(d for d, _ in (*self._classes, *self._mentions)):
+        for document in self._documents:
             for node in ast.walk(document.tree):
                 sides = _compared(node)
                 if sides and all(_may_be_instance(document, side, fields) for side in sides):
@@ -65,6 +69,8 @@ class ClassUses:
     def _reads(self, document: Document, some_class: ast.AST, field: str) -> bool:
         parent = document.parent(some_class)
         if isinstance(parent, ast.Attribute) and parent.attr == field:
+            return True
+        if isinstance(parent, ast.Call) and repr(field) in map(ast.unparse, parent.args):
             return True
         classes = {owner for _, owner in self._classes}
         is_inside = not classes.isdisjoint(document.ancestors(some_class))

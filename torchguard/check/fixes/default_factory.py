@@ -2,7 +2,7 @@
 
 import ast
 
-from torchguard.check.fixes.bindings import imported, spelling
+from torchguard.check.fixes.bindings import binders, imported, scopes, spelling
 from torchguard.check.fixes.class_uses import ClassUses
 from torchguard.check.fixes.codebase import Codebase
 from torchguard.check.fixes.document import Document, Edit, Unsafe, insertion
@@ -47,4 +47,8 @@ def _as_factory(document: Document, value: ast.expr, before: str, after: str) ->
     is_named = callee and (isinstance(callee, ast.Name) or imported(document, callee))
     if callee and is_named and text == f"{document.code(callee)}()":
         return [Edit(start, end, f"{before}{document.code(callee)}{after}")]
+    for node in (node for node in ast.walk(value) if isinstance(node, ast.Name)):
+        homes = (next(scopes(document, binder)) for binder in binders(document, node.id, node))
+        if any(isinstance(home, ast.ClassDef) for home in homes):
+            raise Unsafe(f'a lambda cannot see "{node.id}", a name of the class body')
     return [insertion(start, f"{before}lambda: "), insertion(end, after)]

@@ -65,6 +65,11 @@ def _assigned(document: Document, target: ast.AST) -> ast.expr | None:
     return getattr(statement, "value", None) if is_plain else None
 
 
+def _require_no_draw(name: str) -> None:
+    if name in _RANDOM or layers.made_by(name) == layers.MODULE or name.startswith("numpy.random."):
+        raise Unsafe(f"{name} would draw for each instance, and later random numbers change")
+
+
 class PlainValues:
     def __init__(self, codebase: Codebase) -> None:
         self._codebase = codebase
@@ -93,12 +98,11 @@ class PlainValues:
 
     def _call(self, document: Document, call: ast.Call) -> None:
         callee, name = call.func, imported(document, call.func)
+        _require_no_draw(name)
         if name in _ARRAYS:
             self.has_identity = True
             if name.startswith("torch.") and name != "torch.Generator":
                 self._require_fixed_defaults({keyword.arg for keyword in call.keywords})
-        elif name in _RANDOM or layers.made_by(name) == layers.MODULE:
-            raise Unsafe(f"{name} would draw for each instance, and later random numbers change")
         elif name in _PURE or name.startswith("math."):
             self.has_identity |= name == "builtins.object"
         elif name.partition(".")[0] in _LIBRARIES:
@@ -139,15 +143,12 @@ class PlainValues:
         is_read = isinstance(node.ctx, ast.Load)
         if is_read and name.partition(".")[0] in _LIBRARIES and ".backends." not in name:
             self.has_identity |= name in _ARRAYS
-            if name in _RANDOM:
-                raise Unsafe(f"{name} may draw for each instance")
+            _require_no_draw(name)
             return
         if name:
             found = self._top_level(name.rpartition(".")[2])
         elif isinstance(node, ast.Name):
             found = [(document, binder) for binder in binders(document, node.id, node)]
-            if any(isinstance(next(scopes(document, b)), ast.ClassDef) for _, b in found):
-                raise Unsafe(f'a factory cannot see "{code}", a name of the class body')
         elif is_read and self._is_enum(document, node.value):
             return
         else:
