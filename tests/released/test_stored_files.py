@@ -7,7 +7,7 @@ import pytest
 
 from torchguard.cli import main
 from torchguard.model import record
-from torchguard.report import baseline
+from torchguard.records import baseline
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
 
