@@ -74,6 +74,7 @@ def stop(*_):
         cudnn.enabled = False  # blocked: unscoped-flag
     raise TimeoutError
 signal.signal(signal.SIGUSR1, stop)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 """
     main = """
 from torchguard.model.unpatched import os

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from unittest import mock
 
 import pytest
 
@@ -71,15 +72,14 @@ SLURM = {"SLURM_JOB_ID": "41", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "3"
 
 
 @pytest.fixture
-def runs(tmp_path, monkeypatch):
+def runs(tmp_path):
     """The runs that processes with these ranks join, one after the other."""
 
     def join(variables, ranks=(0, 1, 2), parent=None):
         found = set()
         for rank in ranks:
             given = {**variables, "RANK": str(rank), "TORCHGUARD_DIR": str(tmp_path)}
-            with monkeypatch.context() as patch:
-                patch.setattr(os, "environ", given)
+            with mock.patch.dict(os.environ, given, clear=True):
                 found.add(join_run(parent or Inheritance()).run)
         return found
 

@@ -31,15 +31,19 @@ def _not_started() -> None:
         raise NotTried("torch sees no GPU, so nothing was tried on one")
 
 
+def _allow_tf32() -> None:
+    torch.backends.cuda.matmul.allow_tf32 = True
+
+
 def _tf32(device: str) -> None:
     if torch.cuda.get_device_capability(device)[0] < _FIRST_GENERATION_WITH_TF32:
         raise NotTried("this GPU has no TF32")
+    torchguard.set_flags(cuda_matmul_allow_tf32=False)
     matrix = torch.randn(512, 512, device=device)
     before = torch.matmul(matrix, matrix)
-    other = not torch.backends.cuda.matmul.allow_tf32
-    expect_block("unscoped-flag", partial(setattr, torch.backends.cuda.matmul, "allow_tf32", other))
+    expect_block("unscoped-flag", _allow_tf32)
     expect(torch.equal(torch.matmul(matrix, matrix), before), "the result changed")
-    with torchguard.flags(cuda_matmul_allow_tf32=other):
+    with torchguard.flags(cuda_matmul_allow_tf32=True):
         inside = torch.matmul(matrix, matrix)
     expect(torch.equal(torch.matmul(matrix, matrix), before), "flags() did not restore the result")
     if torch.equal(inside, before):

@@ -1,5 +1,6 @@
 """Writes to switches: `unscoped-flag`, `import-side-effect` and `leaked-flag`."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import FrameType
@@ -29,6 +30,8 @@ from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.provenance import NOWHERE
 
 _PLACES_KEPT = 1024
+_SEARCHES_A_PLACE = 4
+"""Searching the whole process is slow, so a line that it has convicted this often stays so."""
 
 
 class WriteJudge:
@@ -40,8 +43,7 @@ class WriteJudge:
         self._tf32 = tf32
         self._chosen = log.begin()
         """The values that the program itself has set for good."""
-        self._let_through: set[tuple[Place, Switch]] = set()
-        """Bare writes that were not blocked. The slow search is not made for them again."""
+        self._convictions: Counter[tuple[Place, Switch]] = Counter()
 
     def judge(self, caller: FrameType, values: Mapping[Switch, Value]) -> Callable[[], None] | None:
         """Raise Violation, or return what must be done once torch has made the write."""
@@ -54,10 +56,10 @@ class WriteJudge:
         rights = {switch: self._right(author, switch, value) for switch, value in changes.items()}
         finding = None
         if unjustified := {s: value for s, value in changes.items() if rights[s] is None}:
+            if len(self._convictions) >= _PLACES_KEPT:
+                self._convictions.clear()
+            self._convictions.update((author.site.place, switch) for switch in unjustified)
             finding = self._report(author, unjustified)
-            if len(self._let_through) >= _PLACES_KEPT:
-                self._let_through.clear()
-            self._let_through.update((author.site.place, switch) for switch in unjustified)
         otherwise = author.right_when_reported if finding else "allowed"
 
         def enter_in_books() -> None:
@@ -120,7 +122,7 @@ class WriteJudge:
             return self.in_tests.right(author) if verdict is Verdict.BARE else "scope"
         if author.is_framework:
             return None  # It sets switches for good: that is what it is for.
-        if verdict is Verdict.BARE and (site.place, switch) not in self._let_through:
+        if verdict is Verdict.BARE and self._convictions[site.place, switch] < _SEARCHES_A_PLACE:
             verdict = read_elsewhere(site, spellings)
         if verdict is Verdict.BARE:
             return None

@@ -26,6 +26,7 @@ def keeps_old_value(where: Location, search: Search, depth: int = 2) -> bool:
     own = set(nodes_of(body))
     shared = {n for s in own if isinstance(s, ast.Global | ast.Nonlocal) for n in s.names}
     pending = [node for node in own if _reads(node, where, search, depth)]
+    pending = [node for node in pending if not _comes_after(node, where)]
     seen = set(pending)
     while pending:
         node = pending.pop()
@@ -50,6 +51,15 @@ def keeps_old_value(where: Location, search: Search, depth: int = 2) -> bool:
         pending += [other for other in following if other not in seen]
         seen.update(following)
     return False
+
+
+def _comes_after(read: Any, where: Location) -> bool:
+    """Whether it can only see the new value. In a loop, that is the next turn's old one."""
+    inside = where.chain[where.chain.index(where.body) + 1 :]
+    statement = next((node for node in reversed(inside) if isinstance(node, ast.stmt)), None)
+    if statement is None or any(isinstance(n, ast.For | ast.AsyncFor | ast.While) for n in inside):
+        return False
+    return bool(read.lineno > statement.end_lineno)
 
 
 def is_kept_nearby(where: Location, search: Search) -> bool:
