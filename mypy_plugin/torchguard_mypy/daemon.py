@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 _OUT_OF_DATE = (
-    "torchguard: error: the settings, the baseline or a package's freeze have changed, which"
-    ' this command cannot take in: use "dmypy check" or "dmypy run"'
+    "torchguard: error: the settings, the baseline, a conftest.py or a package's freeze or"
+    " commands have changed, which this command cannot take in:"
+    ' use "dmypy check" or "dmypy run"'
 )
 
 _is_current: list[Callable[[], bool]] = []

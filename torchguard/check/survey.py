@@ -6,11 +6,11 @@ Each is worked out once, and only if a finding hangs on it.
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from torchguard.analysis.project.graph import Launched
-from torchguard.analysis.project.launchers import may_launch
+from torchguard.analysis.project.launchers import may_make_commands, may_start_children
 from torchguard.analysis.project.launches import Launches, follow_launched, read_launches
 from torchguard.check.decoding import BadSource
 from torchguard.check.outlines import Outlines, Unit
@@ -31,12 +31,13 @@ class Survey:
         self._outlines = outlines
         self._locate = locate
         self._stored = stored
+        self._started_by = cache(self._find_started)
 
     def is_imported(self, path: str) -> bool:
         return path in self._imported
 
     def launched(self, path: str) -> Launched:
-        return Launched(*(sorted(names.get(path, ())) for names in self._launched))
+        return Launched(sorted(self._commands.get(path, ())), sorted(self._children(path)))
 
     @cached_property
     def _imported(self) -> set[str | None]:
@@ -48,28 +49,52 @@ class Survey:
         return found
 
     @cached_property
-    def _launched(self) -> list[dict[str | None, set[str]]]:
-        commands: dict[str | None, set[str]] = defaultdict(set)
-        children: dict[str | None, set[str]] = defaultdict(set)
-        targets_seen = set()
+    def _commands(self) -> dict[str | None, set[str]]:
+        handed: dict[View, set[str]] = defaultdict(set)
         for path in sorted(self._workspace.files):
             view, module = self._locate(path)
-            handed = []
-            if self._may_launch(path) and (launches := self._read(view, module)):
-                handed = [(commands, launches.commands), (children, launches.children)]
-            if (targets := self._workspace.config(path).scripts, view) not in targets_seen:
-                targets_seen.add((targets, view))
-                handed.append((commands, [target.replace(":", ".") for target in targets]))
-            for found, names in handed:
-                for home, name in follow_launched(names, partial(self._read, view)):
-                    found[view.path_of(home)].add(name)
-        return [commands, children]
+            handed[view].update(t.replace(":", ".") for t in self._workspace.config(path).scripts)
+            if self._passes(may_make_commands, path) and (launches := self._read(view, module)):
+                handed[view].update(launches.commands)
+        found: dict[str | None, set[str]] = defaultdict(set)
+        for view, names in handed.items():
+            for home, name in follow_launched(names, partial(self._read, view)):
+                found[view.path_of(home)].add(name)
+        return found
 
-    def _may_launch(self, path: str) -> bool:
+    def _children(self, path: str) -> set[str]:
+        """Many tests start processes, so only those that import from the file are parsed again."""
+        module = self._locate(path)[1]
+        summary = self._outlines.summary(Unit(path, module))
+        defined = (*summary.functions, *summary.classes) if summary else ()
+        words = (module.rpartition(".")[2], *defined)
+        parents = {parent for word in words for parent in self._parents_by_import.get(word, ())}
+        return {name for parent in parents for name in self._started_by(parent).get(path, ())}
+
+    @cached_property
+    def _parents_by_import(self) -> dict[str, list[str]]:
+        """The files that may start processes, by the last word of each name that they import."""
+        found = defaultdict(list)
+        for path in sorted(self._workspace.files):
+            if self._passes(may_start_children, path):
+                summary = self._outlines.summary(Unit(path, self._locate(path)[1]))
+                for name in summary.uses if summary else ():
+                    found[name.rpartition(".")[2]].append(path)
+        return found
+
+    def _find_started(self, parent: str) -> dict[str | None, list[str]]:
+        view, module = self._locate(parent)
+        launches, found = self._read(view, module), defaultdict(list)
+        targets = launches.children if launches else []
+        for home, name in follow_launched(targets, partial(self._read, view)):
+            found[view.path_of(home)].append(name)
+        return found
+
+    def _passes(self, test: Callable[[str], bool], path: str) -> bool:
         entry = self._entry(path)
-        if "may launch" not in entry:
-            entry["may launch"] = may_launch(self._code(path))
-        return bool(entry["may launch"])
+        if test.__name__ not in entry:
+            entry[test.__name__] = test(self._code(path))
+        return bool(entry[test.__name__])
 
     def _read(self, view: View, module: str) -> Launches | None:
         if (path := view.path_of(module)) is None:

@@ -34,16 +34,25 @@ MULTI_PROCESS_TESTS = frozenset(
 )
 """Base classes that run each test in new processes."""
 
-_WORDS = """set_defaults add_command .command Process( spawn start_processes elastic_launch
-    _launcher multi_proc multiproc in_subprocess ProcessPool worker_init_fn""".split()  # noqa: SIM905
+_CHILD_WORDS = """Process( spawn start_processes elastic_launch _launcher multi_proc multiproc
+    in_subprocess ProcessPool worker_init_fn""".split()  # noqa: SIM905
+_COMMAND_WORDS = ("set_defaults", "add_command", ".command", ".automain")
 _IMPORT = re.compile(rf"(?:from|import|,) +(?:{'|'.join(sorted(COMMAND_PACKAGES))})\b")
 _DISPATCH = re.compile(r"\]\(|\.get\(|= *\w+\[")
 
 
-def may_launch(source: str) -> bool:
-    """Whether the text is worth parsing for what it hands over."""
-    if any(word in source for word in _WORDS):
+def may_start_children(source: str) -> bool:
+    return any(word in source for word in _CHILD_WORDS)
+
+
+def may_make_commands(source: str) -> bool:
+    if any(word in source for word in _COMMAND_WORDS):
         return True
     if any(package in source for package in COMMAND_PACKAGES) and _IMPORT.search(source):
         return True
     return ("argv" in source or "argparse" in source) and bool(_DISPATCH.search(source))
+
+
+def may_launch(source: str) -> bool:
+    """Whether the text is worth parsing for what it hands over."""
+    return may_start_children(source) or may_make_commands(source)
