@@ -1,8 +1,10 @@
 """What `torchguard check` costs, as ratios to `ast.parse` of the same files.
 
     python benchmarks/check.py FOLDER ...
+    python -m benchmarks.check --growth
 
 Each folder is copied first. Every figure is the CPU time of a whole process, start-up included.
+`--growth` compares modules of awkward shapes with ones ten times their size, less the start-up.
 """
 
 import os
@@ -24,7 +26,9 @@ CHECK = ("-m", "torchguard", "check", "--format", "json")
 EDIT = "\n\nimport colorsys\n\n\ndef added_by_the_benchmark():\n    return []\n"
 
 
-def measure(folder: Path, *arguments: str, given: str = "") -> tuple[float, float]:
+def measure(
+    folder: Path, *arguments: str, given: str = "", statuses: tuple[int, ...] = (0, 1)
+) -> tuple[float, float]:
     """CPU seconds, and peak memory in MB."""
     command = [sys.executable, "-W", "ignore", *arguments]
     child = subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
@@ -32,7 +36,7 @@ def measure(folder: Path, *arguments: str, given: str = "") -> tuple[float, floa
     with child.stdin:
         child.stdin.write(given.encode())
     _, status, usage = os.wait4(child.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
+    if os.waitstatus_to_exitcode(status) not in statuses:
         raise SystemExit(f"{' '.join(command)} failed in {folder}")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
@@ -53,7 +57,32 @@ def benchmark(source: Path, scratch: Path) -> str:
     return f"| {source.name} | {lines:,} | {parse:.1f} s | {ratios} | {memory:,.0f} MB |"
 
 
+def growth() -> None:
+    from tests.support.growing_sources import SHAPES, chained_calls, methods
+
+    def seconds(source: str) -> float:
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "module.py").write_text(source)
+            # A file may be refused for its nesting, as long as that is quick.
+            runs = (measure(Path(scratch), *CHECK, "--no-cache", statuses=(0, 1, 2)) for _ in "123")
+            return min(runs)[0]
+
+    start_up = seconds(methods(1))
+    print("| shape | size | time | at ten times the size | ratio |")
+    print("| --- " * 5 + "|")
+    for shape in SHAPES:
+        size = {methods: 1000, chained_calls: 10_000}.get(shape, 300)
+        small, large = (seconds(shape(n)) - start_up for n in (size, 10 * size))
+        ratio = f"{large / small:.1f}" if small > 0.05 else "too quick to tell"
+        print(
+            f"| {shape.__name__} | {size:,} | {small:.2f} s | {large:.2f} s | {ratio} |", flush=True
+        )
+
+
 def main() -> None:
+    if sys.argv[1:] == ["--growth"]:
+        growth()
+        return
     if len(sys.argv) < 2:
         raise SystemExit(__doc__)
     print("| code | lines | `ast.parse` | cold | unchanged | one edit | peak memory |")

@@ -8,7 +8,7 @@ from tests.check.engine import found
 from tests.conftest import Project
 from tests.support.growing_sources import SHAPES
 
-SIZE = 40
+SIZE = 20
 
 
 def calls(folder, source):

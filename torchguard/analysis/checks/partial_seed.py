@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cache
 
 from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.project.closure import Closure
 from torchguard.analysis.state.changes import STREAMS
-from torchguard.analysis.state.closure import Closure
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Namespace
 from torchguard.analysis.tree.syntax import as_code

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from torchguard.analysis.project.closure import Closure
 from torchguard.analysis.project.graph import Project
 from torchguard.analysis.project.hashability import PLAIN_BASES, UNHASHABLE
 from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, ModuleSummary
+from torchguard.analysis.tree.prefilter import sounds_relevant
 from torchguard.model.idioms import CLOSERS
 from torchguard.model.pytorch.loaders import GENERATOR_POSITIONS
+from torchguard.model.pytorch.names import LIBRARY_SEEDING_HELPERS
 
 _MAX_STEPS = 40
 
@@ -27,6 +30,8 @@ class Lookup:
         self._resolved: dict[str, str] = {}
         self._homes: dict[str, str] = {}
         self._orders: dict[str, list[str]] = {}
+        self._acts: Closure[tuple[str, bool], str] = Closure(self._own_acts)
+        self._resets: Closure[str, str] = Closure(self._own_resets)
 
     def resolve(self, name: str) -> str:
         """`name` without aliases and re-exports; empty where it has an unknown value."""
@@ -66,18 +71,30 @@ class Lookup:
         return found
 
     def acts(self, name: str, *, forwarded: bool = False) -> set[str]:
-        """`name`, and all that calling it assigns and calls, at any depth.
+        """`name`, and the acts that matter among all that it assigns and calls, at any depth.
 
         `forwarded`: only the calls that its arguments are passed on to.
         """
-        found, pending = {name}, [name]
-        while pending:
-            current = pending.pop()
-            if current not in self._project.watched and (facts := self.function(current)):
-                new = set(map(self.resolve, facts.forwards if forwarded else facts.acts)) - found
-                found |= new
-                pending += new
-        return found
+        return {name, *self._acts[name, forwarded]}
+
+    def resets(self, name: str) -> frozenset[str]:
+        """Those of its acts that write torch's default or a saved value."""
+        return self._resets[name]
+
+    def _own_acts(self, call: tuple[str, bool]) -> tuple[list[str], list[tuple[str, bool]]]:
+        name, forwarded = call
+        is_watched = name in self._project.watched
+        facts = None if is_watched else self.function(name)
+        following = (facts.forwards if forwarded else facts.acts) if facts else ()
+        # The project's own functions are left out, or a chain of them would cost its square.
+        is_helper = name.rpartition(".")[2] in LIBRARY_SEEDING_HELPERS.get(name.split(".")[0], ())
+        is_state = not facts and (name.startswith("torch") or sounds_relevant(name))
+        matters = is_watched or is_helper or is_state
+        return [name] if matters else [], [(self.resolve(act), forwarded) for act in following]
+
+    def _own_resets(self, name: str) -> tuple[tuple[str, ...], Iterator[str]]:
+        facts = self.function(name) or FunctionFacts()
+        return facts.resets, map(self.resolve, facts.acts)
 
     def closing_acts(self, name: str) -> set[str]:
         """What a context manager, fixture or test class does when its scope ends."""

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 from mypy import nodes as n
 
+from torchguard.analysis.project.closure import Closure
 from torchguard.analysis.project.summarize import set_attribute
 from torchguard.analysis.state.changes import Change, changed_by
-from torchguard.analysis.state.closure import Closure
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.state.understood import (
     EVERYTHING,
@@ -72,7 +72,8 @@ class Doubts:
             new = {*_ask(pending.pop())[1]} - seen
             seen |= new
             pending += new
-        return {q[1] for q in seen if q[0] == self._definition and isinstance(q[1], Namespace)}
+        asked = (about for method, *about in seen if method == self._definition)
+        return {scope for about in asked for scope in about if isinstance(scope, Namespace)}
 
     def sites_in(self, function: Namespace) -> list[Site]:
         return self._sites.get(function, [])

@@ -22,11 +22,9 @@ class Fixture(NamedTuple):
     """As the module that offers it sees the project."""
     is_automatic: bool
 
-    def resets(self) -> Iterator[str]:
+    def resets(self) -> Iterable[str]:
         """What it sets to a default or a saved value. That makes a scope only if it is autouse."""
-        for act in self.lookup.acts(self.name) if self.is_automatic else ():
-            if facts := self.lookup.function(act):
-                yield from facts.resets
+        return self.lookup.resets(self.name) if self.is_automatic else ()
 
 
 _Table = dict[str, list[Fixture]]

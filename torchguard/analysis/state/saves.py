@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 from mypy import nodes as n
 
+from torchguard.analysis.project.closure import Closure
 from torchguard.analysis.state.changes import STREAMS, Change, changed_by
-from torchguard.analysis.state.closure import Closure
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.state.understood import EVERYTHING, LOGGING_METHODS
 from torchguard.analysis.tree.names import find_binding, own_attribute
