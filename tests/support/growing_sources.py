@@ -50,8 +50,7 @@ def callers_of_a_chain(size):
 
 def tests_and_fixtures(size):
     pair = (
-        "@pytest.fixture\ndef data{i}():\n    yield\n"
-    pair += f"def test_{{i}}(data{{i}}):\n    {WRITE}\n"
+        f"@pytest.fixture\ndef data{{i}}():\n    yield\ndef test_{{i}}(data{{i}}):\n    {WRITE}\n"
     )
     return f"{HEAD}import pytest\n{_each(size, pair)}"
 

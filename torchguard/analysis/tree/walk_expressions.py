@@ -95,12 +95,12 @@ class ExpressionWalker:
                 whole = value and n.IndexExpr(value, n.IntExpr(index))
                 paired = len(values) == len(target.items)
                 self.assign(item, values[index] if paired else whole, context)
-        elif isinstance(target, n.IndexExpr) and value:
-            context.function.hands_out.append(value)
         elif isinstance(target, n.StarExpr):
             self.assign(target.expr, None, context)
-        elif isinstance(target, n.IndexExpr) and isinstance(target.base, n.NameExpr):
-            self.feed(target.base.name, value, context)
+        elif isinstance(target, n.IndexExpr):
+            context.function.hands_out += filter(None, [value])
+            if isinstance(target.base, n.NameExpr):
+                self.feed(target.base.name, value, context)
 
     def feed(self, name: str, value: n.Expression | None, context: Context) -> None:
         scope = context.scope
