@@ -113,10 +113,8 @@ class ResolvedModule:
         """Whether it is a test file, or lies in a folder of tests. Such a module may seed."""
         folder, top = os.path.dirname(self.path), os.path.join(self.config.root, "")
         # The names of the folders above the project say nothing about it.
-        inside = folder[len(top) :] if self.path.startswith(top) else ""
+        inside = folder[len(top) :] if self.path.startswith(top) else os.path.basename(folder)
         names = [*inside.split(os.sep), *self.outline.name.split(".")[:-1]]
-        if not self.config.path and not inside:
-            names.append(os.path.basename(folder))
         return is_test_file(self.path) or any(map(_is_tests_folder, names))
 
     def is_seeder(self, function: str) -> bool:

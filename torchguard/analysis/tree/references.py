@@ -15,19 +15,20 @@ _HOLDERS = (n.ListExpr, n.TupleExpr, n.SetExpr, n.DictExpr, n.StarExpr, n.OpExpr
 PARAMETER = "<parameter>"
 """Stands for a value that the caller gives."""
 
-_Place = tuple[n.Expression | None, Namespace]
-
 
 def references(values: Iterable[n.Expression | None], scope: Namespace, names: Names) -> set[str]:
     found: set[str] = set()
     # Each value comes with the attribute that is then read from it, as in ``module.main``.
     pending = [(value, scope, "") for value in values]
-    seen = set()
+    seen: set[object] = set()
     for value, home, attribute in pending:
         if value is None or value in seen:
             continue
         seen.add(value)
         if isinstance(value, n.NameExpr) and (first := find_binding(value.name, home, value.line)):
+            if (variable := (first.scope, value.name, attribute)) in seen:
+                continue
+            seen.add(variable)
             for binding in (*first.scope.bindings.get(value.name, [first]), *_fed(value, first)):
                 if isinstance(binding.value, n.Expression):
                     pending.append((binding.value, binding.scope, attribute))
@@ -37,8 +38,8 @@ def references(values: Iterable[n.Expression | None], scope: Namespace, names: N
                     found.add(PARAMETER)
         elif isinstance(value, n.MemberExpr) and not names.of(value, home):
             pending.append((value.expr, home, f".{value.name}{attribute}"))
-        elif parts := _parts(value, home):
-            pending += [(part, where, attribute) for part, where in parts]
+        elif parts := _parts(value):
+            pending += [(part, home, attribute) for part in parts]
         elif isinstance(value, n.RefExpr | n.CallExpr | n.LambdaExpr):
             if isinstance(value, n.MemberExpr) and isinstance(value.expr, n.NameExpr):
                 pending.append((value.expr, home, f".{value.name}{attribute}"))
@@ -53,7 +54,7 @@ def _fed(variable: n.NameExpr, binding: Binding) -> list[Binding]:
     return binding.scope.fed.get(variable.name, [])
 
 
-def _parts(value: n.Expression, scope: Namespace) -> list[_Place]:
+def _parts(value: n.Expression) -> list[n.Expression | None]:
     parts: Iterable[n.Expression | None] = ()
     if isinstance(value, _HOLDERS):
         parts = CHILDREN[type(value)](value)
@@ -66,4 +67,4 @@ def _parts(value: n.Expression, scope: Namespace) -> list[_Place]:
             parts = value.args[:1] if last_name(value) == "partial" else value.args
         elif isinstance(value.callee, n.MemberExpr) and value.callee.name in _VIEWS:
             parts = (value.callee.expr,)
-    return [(part, scope) for part in parts]
+    return list(parts)
