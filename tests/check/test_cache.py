@@ -14,6 +14,8 @@ VERSIONS = {
     "pkg/deep.py": [UNHASHABLE, HELPER, "\n" + FREEZE, "import pkg.user\n" + FREEZE],
     "pkg/user.py": [user_of("pkg.core"), user_of("pkg"), "import pkg.core\n" + WRITE, WRITE],
     "pkg/seeded.py": ["from pkg.core import prepare\nprepare(3)\n"],
+    "pkg/fit.py": [f"{WRITE}f()\nprint()\n", WRITE],
+    "cli.py": ["", "import pkg.fit\n", "import fire, pkg.fit\nfire.Fire(pkg.fit.f)\n"],
     "utils.py": [HASHABLE, UNHASHABLE],
     "run/utils.py": [HASHABLE, UNHASHABLE],
     "run/__init__.py": [""],

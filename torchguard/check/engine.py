@@ -16,7 +16,7 @@ from torchguard.check.decoding import BadSource, own_fault
 from torchguard.check.findings import findings_in, problem_in
 from torchguard.check.module_names import Layout
 from torchguard.check.outlines import Outlines, Unit, collecting_by_hand
-from torchguard.check.search_paths import Inquiry, Surroundings, View
+from torchguard.check.search_paths import Inquiry, ProjectQuestions, View
 from torchguard.check.suites.freeze import ProjectSuites
 from torchguard.check.survey import Survey
 from torchguard.check.workspace import CheckedFile, Workspace
@@ -146,10 +146,10 @@ class _Engine:
         module, search_path = self._layout.identify(path, self._workspace.config(path))
         return self._view(search_path), module
 
-    def _around(self, path: str) -> Surroundings:
+    def _around(self, path: str) -> ProjectQuestions:
         survey = self._survey
         questions = (self._suite_freeze, self._conftests, survey.is_imported, survey.launched)
-        return Surroundings(*(partial(question, path) for question in questions))
+        return ProjectQuestions(*(partial(question, path) for question in questions))
 
     def _conftests(self, path: str) -> list[tuple[View, str]]:
         return [self._locate(p) for p in conftest_places(path) if p in self._layout.files]

@@ -55,7 +55,7 @@ class View(Project):
         """`alias_words` for `module` alone, so that the order of the files cannot matter."""
         return self._words(self.reach(module))
 
-    def answer(self, question: str, around: "Surroundings") -> object:
+    def answer(self, question: str, around: "ProjectQuestions") -> object:
         kind, subject = question[0], question[1:]
         if kind == _SUMMARY:
             return self._summary_digest(subject)
@@ -121,7 +121,7 @@ class View(Project):
         return {word for name in self._offered.keys() & reach for word in self._offered[name]}
 
 
-class Surroundings(NamedTuple):
+class ProjectQuestions(NamedTuple):
     """What the rest of the project means to one file. Each is worked out only when asked for."""
 
     suite_freeze: Callable[[int], tuple[Place, ...]]
@@ -133,7 +133,7 @@ class Surroundings(NamedTuple):
 class Inquiry(Project):
     """Passes each question of one check on to a view, and notes it."""
 
-    def __init__(self, view: View, module: str, around: Surroundings) -> None:
+    def __init__(self, view: View, module: str, around: ProjectQuestions) -> None:
         super().__init__(view.summary, {}, WATCHED)
         self._view = view
         self._around = around
