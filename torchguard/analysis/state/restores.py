@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from torchguard.analysis.state.callers import EveryWayIn
 from torchguard.analysis.state.changes import STREAMS, Change
 from torchguard.analysis.state.doubts import Doubts
+from torchguard.analysis.state.open_around import OpenAround
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.state.saves import Saves
-from torchguard.analysis.state.surroundings import Surroundings
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.model.idioms import CLOSERS
 from torchguard.model.pytorch.switch import Switch
@@ -60,7 +60,7 @@ class Restores:
 
     def _own_verdict(self, site: Site, switch: Switch) -> Verdict:
         """By what its own function shows."""
-        function, around = site.function, self._surroundings
+        function, around = site.function, self._open_around
         if site.closes_scope or function.name in CLOSERS or function in around.cleanups:
             return Verdict.RESTORED
         verdict = strongest(around.verdicts(site, switch))
@@ -104,8 +104,8 @@ class Restores:
         return Saves(self._module, self._changes)
 
     @cached_property
-    def _surroundings(self) -> Surroundings:
-        return Surroundings(self._module, self._changes, self._doubts)
+    def _open_around(self) -> OpenAround:
+        return OpenAround(self._module, self._changes, self._doubts)
 
     def _undoes_other_method(self, change: Change) -> bool:
         """Whether it returns to torch's default what another method of its class has changed."""

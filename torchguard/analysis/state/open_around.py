@@ -37,7 +37,7 @@ class _Undoers(NamedTuple):
     cleanups: list[Site]
 
 
-class Surroundings:
+class OpenAround:
     def __init__(self, module: ResolvedModule, changes: list[Change], doubts: Doubts) -> None:
         self._module, self._doubts, self._fixtures = module, doubts, Fixtures(module)
         self._changes: dict[Namespace, list[Change]] = {}
