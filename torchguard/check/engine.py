@@ -147,9 +147,12 @@ class _Engine:
         return self._view(search_path), module
 
     def _around(self, path: str) -> ProjectQuestions:
-        survey = self._survey
-        questions = (self._suite_freeze, self._conftests, survey.is_imported, survey.launched)
-        return ProjectQuestions(*(partial(question, path) for question in questions))
+        return ProjectQuestions(
+            partial(self._suite_freeze, path),
+            partial(self._conftests, path),
+            partial(self._survey.is_imported, path),
+            partial(self._survey.launched, path),
+        )
 
     def _conftests(self, path: str) -> list[tuple[View, str]]:
         return [self._locate(p) for p in conftest_places(path) if p in self._layout.files]
