@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.check import engine
 from tests.support.mypy_runs import CONFIG, FAST, findings, mypy
 
 USER = """\
@@ -220,3 +221,15 @@ def test_edits_to_what_a_package_launches(project, daemon):
         # mypy is given one file, so none of the edited ones is in its build.
         assert findings(mypy(project, *FAST, "pkg/a.py")) == due, step
         assert reported is None or daemon() == due, step
+
+
+def test_edits_to_a_conftest_that_mypy_was_not_given(project, daemon):
+    resets = "import pytest, torch\n@pytest.fixture(autouse={})\ndef reset():\n    yield\n"
+    resets += "    torch.backends.cudnn.benchmark = False"
+    test = WRITE.replace("def f", "def test_f")
+    project.write({"user.py": "", "pkg/__init__.py": "", "pkg/test_a.py": test})
+    for step, autouse in enumerate([False, True, False]):
+        save(project, {"conftest.py": resets.format(autouse)}, step)
+        due = set() if autouse else {("pkg/test_a.py", 3, "unscoped-flag")}
+        assert findings(mypy(project, *FAST, "pkg")) == daemon() == due, step
+        assert engine.found(project, "pkg") == due, step
