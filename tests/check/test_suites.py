@@ -27,6 +27,9 @@ class Runner:
     def go(self): {SET}  # go
     def __enter__(self):
         if self.tuned: {SET}  # enter
+class Built:
+    def __init__(self): {SET}  # built
+class Heir(Built): ...
 class Base:
     def setUp(self): {SET}  # base
 TABLE = {{"a": plain}}
@@ -50,6 +53,8 @@ USES = {
     "lab.configured(Config(exact=True))": "configured",
     "lab.other(0)": "other",
     "lab.Runner()": "",
+    "lab.Built.Config(); isinstance(thing, lab.Heir)": "",
+    "lab.Heir()": "built",
     "lab.Runner(True).go()": "go enter",
     "pass\nclass TestMore(lab.Base): ...": "base",
     "pass\ndef unused(): lab.plain()": "",
@@ -104,3 +109,12 @@ def test_a_conftest_freezes_every_suite_below_it(project):
     files = {"pytest.ini": "[pytest]\ntestpaths = tests\n", "conftest.py": FREEZE, "tox.ini": "["}
     project.write(files | {"tests/test_a.py": TEST, "extra/test_c.py": TEST})
     assert frozen(project) == {("tests/test_a.py", 3), ("extra/test_c.py", 3)}
+
+
+def test_a_true_value_counts_only_in_a_file_that_reaches_the_write(project):
+    project.write({"lab.py": LIBRARY, "tests/test_z.py": FREEZE})
+    project.write({"tests/test_a.py": "import lab\ndef test_it(c): lab.configured(c)\n"})
+    project.write({"tests/test_b.py": "def test_it(): Config(exact=True)\n"})
+    assert frozen(project) == set()
+    project.write({"tests/test_b.py": "import lab\ndef test_it(): lab.configured(C(exact=1))\n"})
+    assert {path for path, _ in frozen(project)} == {"lab.py"}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from torchguard.check.suites import values
 from torchguard.check.suites.mentions import Function, Mentions, ParsedFile, last_word
+from torchguard.model.idioms import is_conftest
 
 _RUN_BY_PYTEST = re.compile(
     r"test.*|runTest|(async)?(setup|teardown)(_?(module|class|method|function))?", re.IGNORECASE
@@ -17,8 +18,11 @@ _STARTS_A_PROCESS = re.compile(r"spawn|process(es)?($|_test)", re.IGNORECASE)
 class Reach:
     """For one question: within a cycle of calls, an answer rests on where the search began."""
 
-    def __init__(self, mentions: Mentions, loaded_frozen: Mapping[str, bool]) -> None:
-        self._mentions, self._loaded_frozen = mentions, loaded_frozen
+    def __init__(
+        self, mentions: Mentions, loaded_frozen: Mapping[str, bool], only: ParsedFile | None = None
+    ) -> None:
+        """`only`: the one file whose tests count."""
+        self._mentions, self._loaded_frozen, self._only = mentions, loaded_frozen, only
         self._answers: dict[object, bool] = {}
 
     def runs(self, file: ParsedFile, node: ast.AST) -> bool:
@@ -61,21 +65,36 @@ class Reach:
     def _find_use(self, file: ParsedFile, definition: Function | ast.ClassDef) -> bool:
         name, class_ = definition.name, file.parents[definition]
         is_fixture = "fixture" in map(last_word, definition.decorator_list)
+        holds_tests = file.is_test and self._only in (None, file)
         if isinstance(definition, ast.ClassDef):
-            if file.is_test and (name.startswith("Test") or _has_tests(definition)):
+            if holds_tests and (name.startswith("Test") or _has_tests(definition)):
                 return True
         elif isinstance(class_, ast.ClassDef):
             if not self._is_used(file, class_):
                 return False
+            if name == "__init__" and not file.is_test:
+                return self._is_made(file, class_)
             is_hook = _RUN_BY_PYTEST.fullmatch(name) and name not in ("setup", "teardown")
             if is_fixture or is_hook or _RUN_UNNAMED.fullmatch(name):
                 return True
-        elif file.is_test and (is_fixture or _RUN_BY_PYTEST.fullmatch(name)):
+        elif holds_tests and (is_fixture or _RUN_BY_PYTEST.fullmatch(name)):
             return True
         return any(
             is_fixture and user.is_test if _is_import(node) else self.runs(user, node)
             for user, node in self._mentions.of(file, definition)
         )
+
+    def _is_made(self, file: ParsedFile, class_: ast.ClassDef) -> bool:
+        """A class that is only named, as in an annotation or ``Class.Config``, is not called."""
+
+        def makes(user: ParsedFile, node: ast.AST) -> bool:
+            parent = user.parents[node]
+            if isinstance(parent, ast.ClassDef):
+                return (self._is_used if user.is_test else self._is_made)(user, parent)
+            return getattr(parent, "func", None) is node and self.runs(user, node)
+
+        users = self._mentions.of(file, class_)
+        return self._once((class_, "made"), lambda: any(makes(*user) for user in users))
 
     def _may_be(self, file: ParsedFile, test: ast.expr, outcome: bool) -> bool:
         match test:
@@ -110,12 +129,18 @@ class Reach:
                 classes = [s for s in file.around(value) if isinstance(s, ast.ClassDef)]
                 own = list(ast.walk(classes[0])) if classes and last_word(base) == "self" else []
                 return any(self._is_true(file, v) for v in values.values_named(own, name)) or any(
-                    self._is_true(test, other)
+                    self._is_true(test, other) and self._runs_for(test, file, value)
                     for test in self._mentions.files_with(name)
-                    if test.is_test
+                    if test.is_test and self._only in (None, test)
                     for other in values.values_named(test.nodes, name)
                 )
         return False
+
+    def _runs_for(self, test: ParsedFile, file: ParsedFile, node: ast.AST) -> bool:
+        """A value that one test file sets says nothing of the code that only another reaches."""
+        if self._only or is_conftest(test.path):
+            return True
+        return Reach(self._mentions, self._loaded_frozen, test).runs(file, node)
 
     def _is_passed(self, file: ParsedFile, function: Function, parameter: str) -> bool:
         if any(self._is_true(file, value) for value in values.parametrized(function, parameter)):
