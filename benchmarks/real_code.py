@@ -1,10 +1,10 @@
-"""What `torchguard check` finds in pinned releases of other projects, by verdict.
+"""What `torchguard check` finds in pinned commits of other projects, by verdict.
 
     python benchmarks/real_code.py [FOLDER]
 
-The releases are downloaded with pip and unpacked into FOLDER (default: a temporary one), unless it
-holds them already. None is installed or run. The verdicts, in real_code_labels.tsv, are
-model-labelled. The exit status is 1 if a finding has no label, or a labelled one is gone.
+The repositories are fetched with git into FOLDER (default: a temporary one), unless it holds them
+already. None is installed or run. The verdicts, in real_code_labels.tsv, are model-labelled. The
+exit status is 1 if a finding has no label, or a labelled one is gone.
 """
 
 import csv
@@ -12,26 +12,21 @@ import json
 import subprocess
 import sys
 import tempfile
-import zipfile
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-CORPUS = {
-    "hydra-core": "hydra-core==1.0.7",
-    "pytorch-lightning": "pytorch-lightning==2.6.6",
-    "timm": "timm==1.0.32",
-    # The smallest wheel of that release; only its Python files are read.
-    "torch-1.13.1": "torch==1.13.1 --python-version 3.10 --platform macosx_11_0_arm64",
-    "torchrec": "torchrec==1.2.0 --python-version 3.11",
-    "transformers": "transformers==5.27.1",
-}
-HELD_OUT = {
-    "accelerate": "accelerate==1.16.0",
-    "pytorch-ignite": "pytorch-ignite==0.5.5",
-    "speechbrain": "speechbrain==1.1.2",
-    "stable-baselines3": "stable-baselines3==2.9.2",
-    "torchmetrics": "torchmetrics==1.9.0",
+REPOSITORIES = {
+    "NVlabs/edm": "008a4e5316c8e3bfe61a62f874bddba254295afb",
+    "facebookresearch/dinov2": "b8931f7bf91576930313be2c6d6af376033b35f0",
+    "jaywalnut310/vits": "2e561ba58618d021b5b8323d3765880f7e0ecfdb",
+    "kornia/kornia": "b4f5a78a13891c7ac4c1cd9695941380273e981d",
+    "pytorch/captum": "faac08773131888714b15709b28494ebeea7f6eb",
+    "thu-ml/tianshou": "f2402056b03acafeedf2518a5088db55add004ab",
+    "mlfoundations/open_clip": "89fb801f1e6087880e951fc8354b8a2077b79c6d",
+    "lllyasviel/Fooocus": "59f183ab9b8e4a4bbf0fb8bc43886e19e8dfdfae",
+    "RVC-Boss/GPT-SoVITS": "48b1a0169a28582a8984402f82cf438d3bfa6aca",
+    "ACEsuit/mace": "667eee4e58d23a38ff5a75122109ec2025809649",
 }
 LABELS = Path(__file__).with_name("real_code_labels.tsv")
 VERDICTS = ("bug", "deliberate", "wrong")
@@ -44,15 +39,14 @@ class Place(NamedTuple):
     rule: str
 
 
-def fetch(requirement: str, target: Path) -> None:
+def fetch(repository: str, commit: str, target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary=:all:"]
-        if subprocess.run([*pip, "-d", scratch, *requirement.split()], check=False).returncode:
-            raise SystemExit(f"pip could not download {requirement}")
-        unpacked = Path(scratch, "unpacked")
-        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-            wheel.extractall(unpacked, [name for name in wheel.namelist() if name.endswith(".py")])
-        unpacked.rename(target)
+        clone, url = Path(scratch, "clone"), f"https://github.com/{repository}"
+        clone.mkdir()
+        for step in ("init -q", f"fetch -q --depth 1 {url} {commit}", "checkout -q FETCH_HEAD"):
+            if subprocess.run(["git", *step.split()], cwd=clone, check=False).returncode:
+                raise SystemExit(f"git could not fetch {repository} at {commit}")
+        clone.rename(target)
 
 
 def check(package: str, folder: Path) -> tuple[int, list[Place]]:
@@ -66,13 +60,11 @@ def check(package: str, folder: Path) -> tuple[int, list[Place]]:
     return result["files"], found
 
 
-def read_labels(*passes: str) -> dict[Place, str]:
-    """The verdict on each finding of those passes."""
+def read_labels() -> dict[Place, str]:
     with LABELS.open(encoding="utf-8", newline="") as file:
         return {
             Place(row["package"], row["path"], int(row["line"]), row["rule"]): row["verdict"]
             for row in csv.DictReader(file, delimiter="\t")
-            if row["pass"] in passes
         }
 
 
@@ -86,18 +78,16 @@ def print_table(title: str, verdicts: dict[Place, str]) -> None:
 
 def measure(folder: Path) -> int:
     files, found = 0, []
-    for package, requirement in (CORPUS | HELD_OUT).items():
+    for repository, commit in REPOSITORIES.items():
+        package = repository.partition("/")[2]
         if not (folder / package).is_dir():
-            fetch(requirement, folder / package)
+            fetch(repository, commit, folder / package)
         count, places = check(package, folder / package)
         files += count
         found += places
-    first, labels = read_labels("first", "both"), read_labels("both", "later")
-    held_out = {place: verdict for place, verdict in first.items() if place.package in HELD_OUT}
-    print_table("First pass, held-out releases (from the labels)", held_out)
-    print_table("First pass, all releases (from the labels)", first)
-    known = first | labels
-    print_table(f"This run: {files:,} files", {p: known.get(p, "unlabelled") for p in found})
+    labels = read_labels()
+    print_table("First pass (from the labels)", labels)
+    print_table(f"This run: {files:,} files", {p: labels.get(p, "unlabelled") for p in found})
     changes = {"new or unlabelled": {*found} - {*labels}, "no longer found": {*labels} - {*found}}
     for what, changed in changes.items():
         for package, path, line, rule in sorted(changed):

@@ -55,7 +55,7 @@ class Cache:
     def save(self, name: str, entry: dict[str, Any]) -> None:
         if not self.enabled:
             return
-        body = json.dumps(entry, separators=(",", ":")).encode()
+        body = json.dumps(entry, separators=(",", ":"), default=vars).encode()
         draft = self._folder / f"{name}.{os.urandom(6).hex()}"
         with suppress(OSError):
             self._folder.mkdir(exist_ok=True)

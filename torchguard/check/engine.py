@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
 
@@ -93,7 +92,7 @@ class _Engine:
         inquiry = Inquiry(view, unit.module, self._around(unit.path))
         outcome, questions = self._check(unit, inquiry), inquiry.questions()
         key = self._key(unit, questions)
-        self._outcomes[unit.path] = {"key": key, "questions": questions, "outcome": asdict(outcome)}
+        self._outcomes[unit.path] = {"key": key, "questions": questions, "outcome": outcome}
         return outcome
 
     def _key(self, unit: Unit, questions: list[str]) -> str:

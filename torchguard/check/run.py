@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
 
@@ -103,5 +103,5 @@ def _check_workspace(
     from torchguard.check.engine import check_files
 
     outcome = check_files(workspace, layout, paths, store, advance)
-    store.save("last-run", {"key": key, "read": workspace.digests, "outcome": asdict(outcome)})
+    store.save("last-run", {"key": key, "read": workspace.digests, "outcome": outcome})
     return outcome

@@ -57,7 +57,7 @@ class CheckedFile:
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "CheckedFile":
-        """The reverse of `dataclasses.asdict`."""
+        """From its JSON in the cache."""
         findings = [
             found
             | {

@@ -1,6 +1,6 @@
 """The finding: what every surface reports."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from torchguard.model.unpatched import os
@@ -105,7 +105,7 @@ class Finding:
             "related": [place.to_json() for place in self.related],
         }
         if self.span:
-            data |= asdict(self.span)
+            data |= vars(self.span)
         if self.cell is not None:
             data["cell"] = self.cell
         return data | (self.occurrence.to_json() if self.occurrence else {})
