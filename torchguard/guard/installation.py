@@ -11,6 +11,7 @@ from torchguard.guard.hooks import models as model_hooks
 from torchguard.guard.hooks import seeds as seed_hooks
 from torchguard.guard.hooks import switches as switch_hooks
 from torchguard.guard.hooks.patcher import Patcher
+from torchguard.guard.hooks.steps import FirstSteps
 from torchguard.guard.judges.api import ApiListener
 from torchguard.guard.judges.backends import BackendJudge
 from torchguard.guard.judges.seeds import SeedJudge
@@ -43,6 +44,8 @@ def install(policy: Policy) -> None:
 def _install_hooks(policy: Policy) -> None:
     recorder = policy.recorder
     patcher = Patcher(recorder)
+    first_steps = FirstSteps(recorder.surviving_faults)
+    recorder.at_exit(first_steps.end)
     log, tf32 = ChangeLog(recorder), Tf32Judge(policy)
     writes, seeds = WriteJudge(policy, log, tf32), SeedJudge(policy, log)
     policy.worker, policy.on_restored = loader_worker, writes.restored
