@@ -8,13 +8,25 @@ PYTEST_DONT_REWRITE: the guard may be imported before pytest, which would warn o
 # Not from `typing`, which is slow to import: every Python below `torchguard run` loads this file.
 TYPE_CHECKING = False
 
-__all__ = ["Violation", "allow", "flags", "generator", "seed", "seeded", "set_flags", "state"]
+__all__ = [
+    "Violation",
+    "allow",
+    "flags",
+    "generator",
+    "load_rng_state",
+    "rng_state",
+    "seed",
+    "seeded",
+    "set_flags",
+    "state",
+]
 
 if TYPE_CHECKING:
     from torchguard.model.rules.violation import Violation
     from torchguard.model.rules.waivers import allow
     from torchguard.model.version import __version__ as __version__
     from torchguard.torch_state.flags import flags, set_flags
+    from torchguard.torch_state.saved_streams import load_rng_state, rng_state
     from torchguard.torch_state.seeds import generator, seed, seeded
     from torchguard.torch_state.state import state
 else:
@@ -25,6 +37,8 @@ else:
         "allow": "model.rules.waivers",
         "flags": "torch_state.flags",
         "set_flags": "torch_state.flags",
+        "load_rng_state": "torch_state.saved_streams",
+        "rng_state": "torch_state.saved_streams",
         "generator": "torch_state.seeds",
         "seed": "torch_state.seeds",
         "seeded": "torch_state.seeds",

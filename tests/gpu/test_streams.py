@@ -193,3 +193,76 @@ def test_each_gpu_in_use_is_judged_by_its_own_state(on_device):
     outcome = on_device(main).check()
     assert outcome.stderr.count("[global-reseed]") == 3
     assert "put back only the CPU" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    "before_saving",
+    [
+        "torchguard.seed(7); draws()",
+        "draws()",
+        "torchguard.seed(7)",
+        "torch.manual_seed(7); torch.cuda.manual_seed(9)",
+        "torchguard.load_rng_state(earlier)",
+    ],
+)
+def test_saved_streams_go_on_whether_or_not_cuda_has_started(on_device, before_saving):
+    main = program(f"""
+        def save():
+            {before_saving}
+            had_started = torch.cuda.is_initialized()
+            saved = torchguard.rng_state()
+            assert torch.cuda.is_initialized() == had_started
+            return saved, draws()
+
+        earlier = in_fork(lambda: (draws(), torchguard.rng_state())[1])
+        saved, expected = in_fork(save)
+        torchguard.seed(1)
+        torch.cuda.manual_seed(2)
+        torchguard.load_rng_state(saved)
+        with torchguard.seeded(3):
+            torchguard.load_rng_state(torchguard.rng_state())
+        assert not torch.cuda.is_initialized()
+        assert draws() == expected
+        torchguard.load_rng_state(saved)
+        assert draws() == expected
+    """)
+    outcome = on_device(main).check()
+    assert "unknown" not in {seed["right"] for seed in outcome.events("seed")}
+
+
+def test_a_seed_after_a_load_holds_and_a_queued_state_is_saved(on_device):
+    main = program("""
+        def run():
+            torchguard.seed(7)
+            first = draws()
+            states = [state.tolist() for state in torch.cuda.get_rng_state_all()]
+            return first, torchguard.rng_state(), states, draws()
+
+        def restore_by_hand():
+            torch.cuda.set_rng_state_all([torch.tensor(s, dtype=torch.uint8) for s in states])
+            return torchguard.rng_state()
+
+        first, saved, states, second = in_fork(run)
+        by_hand = in_fork(restore_by_hand)
+        assert in_fork(lambda: (torchguard.load_rng_state(by_hand), draws())[1]) == second
+        torchguard.load_rng_state(saved)
+        torchguard.seed(7)
+        assert draws() == first
+    """)
+    on_device(main).check()
+
+
+def test_a_state_from_another_number_of_devices_is_refused(on_device):
+    main = program("""
+        from unittest import mock
+
+        saved, count = torchguard.rng_state(), torch.cuda.device_count()
+        torchguard.seed(7)
+        with mock.patch("torch.cuda.device_count", return_value=count + 1):
+            try:
+                torchguard.load_rng_state(saved)
+            except ValueError as error:
+                print(str(error).replace(f"was {count} ", "was N "))
+        assert torch.initial_seed() == 7 and not torch.cuda.is_initialized()
+    """)
+    assert "the number of cuda devices was N when" in on_device(main).check().stdout

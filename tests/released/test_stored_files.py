@@ -8,6 +8,7 @@ import pytest
 from torchguard.cli import main
 from torchguard.model import record
 from torchguard.records import baseline
+from torchguard.torch_state import saved_streams
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
 
@@ -46,3 +47,22 @@ def test_a_baseline_keeps_every_entry_and_still_matches(sample, project):
     project.run("torchguard", "check", "--baseline", "baseline.json", "--update-baseline")
     rewritten = json.loads((project.root / "baseline.json").read_text())
     assert holds(rewritten["findings"], json.loads(text)["findings"])
+
+
+@pytest.mark.parametrize("version", range(1, saved_streams.VERSION + 1))
+def test_saved_streams_go_on_as_they_did(version, forked):
+    sample = Path(__file__).with_name(f"rng-state-{version}")
+    main = """
+        import json, random, numpy, torch, torchguard
+        from unittest import mock
+
+        # The sample is from a machine without devices.
+        with mock.patch("torchguard.torch_state.private.devices.present", dict):
+            torchguard.load_rng_state(json.load(open("saved.json")))
+        sources = (None, torchguard.generator("train"))
+        whole = [torch.randint(2**31, (), generator=source).item() for source in sources]
+        derived = torchguard.generator("new").initial_seed()
+        print(json.dumps([random.gauss(0, 1), numpy.random.randn(), *whole, derived]))
+    """
+    outcome = forked(main, {"saved.json": (sample / "saved.json").read_bytes()}).check_unguarded()
+    assert outcome.stdout == (sample / "draws.json").read_text()

@@ -16,6 +16,8 @@ FUNCTIONS = {
     "allow": "(rule, /, *more)",
     "flags": "(**switches)",
     "generator": "(name, *, per_rank=False, device='cpu')",
+    "load_rng_state": "(saved)",
+    "rng_state": "()",
     "seed": "(seed, *, per_rank=False)",
     "seeded": "(seed, *, per_rank=False)",
     "set_flags": "(**switches)",

@@ -15,6 +15,8 @@ class Listener(Protocol):
 
     def seed_set(self, seed: int, right: Right) -> None: ...
 
+    def streams_loaded(self, seed: int, gpu_seeds: list[int | None], right: Right) -> None: ...
+
 
 @dataclass
 class Choices:
@@ -26,6 +28,8 @@ class Choices:
     """The run's seed, before any offset for the rank."""
     seeded_scopes: int = 0
     """How many `seeded` blocks are open."""
+    has_loaded_streams: bool = False
+    """By `load_rng_state`, which counts as seeding every global generator."""
     listener: Listener | None = None
 
     def is_scoped(self, switch: Switch) -> bool:

@@ -28,7 +28,7 @@ def host_generators() -> dict[str, Any]:
 
 def seed_all(seed: int) -> None:
     random.seed(seed)
-    if numpy := _numpy_random():
+    if numpy := numpy_random():
         numpy.seed(seed % 2**32)
     torch.manual_seed(seed)
 
@@ -94,7 +94,7 @@ def capture() -> Undo:
         partial(torch.set_rng_state, torch.get_rng_state()),
         *map(_capture_device, private.queueing_device_modules()),
     ]
-    if numpy := _numpy_random():
+    if numpy := numpy_random():
         steps.append(partial(numpy.set_state, numpy.get_state(legacy=False)))
     if torch.backends.mps.is_available():
         steps.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
@@ -125,6 +125,6 @@ def _capture_device(module: Any) -> Undo:
     return lambda: restore() if module.is_initialized() else put_back()
 
 
-def _numpy_random() -> Any:
+def numpy_random() -> Any:
     # torch has imported numpy if it is installed.
     return getattr(sys.modules.get("numpy"), "random", None)

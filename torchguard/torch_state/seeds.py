@@ -11,6 +11,7 @@ from torchguard.model.record import Right
 from torchguard.model.undo import Scope, Undo
 from torchguard.torch_state import generators
 from torchguard.torch_state.choices import CHOICES
+from torchguard.torch_state.named_generators import NAMED
 from torchguard.torch_state.open_scopes import Layers, exclusively
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.provenance import PROVENANCE, calling_line
@@ -78,7 +79,17 @@ def generator(
     base = torch.initial_seed() if CHOICES.seed is None else CHOICES.seed
     text = f"{base}:{(rank() or 0) if per_rank else ''}:{name}"
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
-    return torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little"))
+    made = torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little"))
+    return NAMED.enrol(name, made)
+
+
+def outside_other_scopes(change: Undo) -> bool:
+    """Change the streams as `seed` would. True if a scope of the caller's will undo it."""
+    if _scopes.are_all_elsewhere():
+        _scopes.open[0].undo = change
+        return False
+    change()
+    return bool(_scopes.open)
 
 
 def _prepare(number: int, per_rank: bool) -> int:

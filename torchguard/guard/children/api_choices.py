@@ -65,6 +65,12 @@ class ApiChoices:
         if right == "api":
             self._publish({})
 
+    def streams_loaded(self, seed: int, gpu_seeds: list[int | None], right: Right) -> None:
+        if self._next:
+            self._next.streams_loaded(seed, gpu_seeds, right)
+        if right == "api":
+            self._publish({})
+
     def _publish(self, newest: dict[Switch, Value]) -> None:
         """For children that no hook sees start, as those of ``os.system``."""
         self._publications += 1

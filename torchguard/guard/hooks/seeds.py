@@ -13,9 +13,12 @@ from torchguard.guard.attribution.origins import Origin, first_acting_frame, ori
 from torchguard.guard.hooks.patcher import After, Patcher
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.judges.streams import Saver
-from torchguard.torch_state import private
+from torchguard.torch_state import private, saved_streams
 from torchguard.torch_state.generators import cuda_has_started, gpu_name
-from torchguard.torch_state.private.devices import restored_device
+from torchguard.torch_state.private import devices
+
+_ACT_FOR_THE_PROGRAM = (saved_streams.__name__, devices.__name__)
+"""`rng_state` and `load_rng_state` save and restore as the program's own calls would."""
 
 
 def install(patcher: Patcher, judge: SeedJudge) -> None:
@@ -34,7 +37,7 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
         elif private.restores_a_state(args[0]):
             judge.restoring_cuda(caller)
             if cuda_has_started():
-                gpu = gpu_name(restored_device(args[0]))
+                gpu = gpu_name(devices.restored_device(args[0]))
                 return partial(judge.streams.restored, gpu, _saver(caller))
         return None
 
@@ -61,5 +64,7 @@ def _saver(caller: FrameType) -> Saver:
     while frame and frame.f_globals.get("__name__") == "torch.cuda.random":
         frame = frame.f_back
     if frame is None or origin_of(frame.f_code.co_filename) not in (Origin.TORCH, Origin.API):
+        return "program"
+    if frame.f_globals.get("__name__") in _ACT_FOR_THE_PROGRAM:
         return "program"
     return "fork_rng" if frame.f_code.co_name == "fork_rng" else "torch"

@@ -52,6 +52,12 @@ class ApiListener:
                 self._reseeds.pin(seed)
             self._log.seeded(seed, "all", right, self._caller())
 
+    def streams_loaded(self, seed: int, gpu_seeds: list[int | None], right: Right) -> None:
+        with self._policy.recorder.surviving_faults:
+            for gpu_seed in gpu_seeds:
+                self._log.explain_seed(gpu_seed)
+            self._log.seeded(seed, "all", right, self._caller())
+
     def _caller(self) -> Place:
         if place := decorating_line():
             return place

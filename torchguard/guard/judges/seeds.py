@@ -72,7 +72,7 @@ class SeedJudge:
     def cpu_is_seeded(self) -> bool:
         # Asking the generator also covers seeds from before the guard, and restored checkpoints.
         seed = torch.initial_seed()
-        return seed != self._seed_at_start or looks_chosen(seed)
+        return seed != self._seed_at_start or looks_chosen(seed) or CHOICES.has_loaded_streams
 
     def _judge_cuda_seed(self, author: Author, seed: int | None, every_gpu: bool) -> None:
         self._log.before_event(author.site.place)

@@ -1,9 +1,100 @@
-"""The queue in which a device module holds back random-state calls until the device starts."""
+"""The devices' streams, and the queue that holds back calls on them until a device starts."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, TypeAlias
+
+import torch
 
 from torchguard.model.undo import Undo
+from torchguard.torch_state import private
+
+DeviceStream: TypeAlias = str | int | None
+"""A state in hexadecimal. Before the device starts it may be a seed, or None for a random one."""
+
+
+def as_text(state: torch.Tensor) -> str:
+    return bytes(state.tolist()).hex()
+
+
+def as_state(text: str) -> torch.Tensor:
+    return torch.frombuffer(bytearray.fromhex(text), dtype=torch.uint8)
+
+
+def cuda_seed(stream: DeviceStream) -> int | None:
+    return (
+        int.from_bytes(bytes.fromhex(stream)[:8], "little") if isinstance(stream, str) else stream
+    )
+
+
+def present() -> dict[str, Any]:
+    """By type, the modules of the devices that this machine has and `torch.manual_seed` reaches."""
+    kinds = ("cuda", "xpu", "mtia", "mps", private.native._get_privateuse1_backend_name())
+    modules = {kind: getattr(torch, kind, None) for kind in kinds}
+    needed = ("device_count", "get_rng_state", "set_rng_state")
+    return {
+        kind: module
+        for kind, module in modules.items()
+        if module and all(hasattr(module, name) for name in needed) and _has_devices(module)
+    }
+
+
+def _has_devices(module: Any) -> bool:
+    return bool(getattr(module, "_is_compiled", lambda: True)() and module.device_count())
+
+
+def streams(module: Any) -> list[DeviceStream]:
+    """Of each device, as they are or as a start would leave them."""
+    if not _is_queueing(module):
+        return [as_text(module.get_rng_state(index)) for index in range(module.device_count())]
+    found: list[DeviceStream] = [None] * module.device_count()
+    # Choosing a device starts it, so until then "the current device" is the first.
+    for callback, _ in module._queued_calls:
+        if isinstance(callback, _QueuedLoad):
+            found = list(callback.streams)
+        elif isinstance(callback, FunctionType) and private.restores_a_state(callback):
+            found[restored_device(callback).index or 0] = as_text(_enclosed(callback, "new_state"))
+    tracker = module._lazy_seed_tracker
+    for call in filter(None, tracker.get_calls()):
+        reach = len(found) if call is tracker.manual_seed_all_cb else 1
+        found[:reach] = [private.queued_seed(call[0])] * reach
+    return found
+
+
+def set_streams(module: Any, wanted: list[DeviceStream]) -> None:
+    if _is_queueing(module):
+        kept = [
+            old if new is None else new for old, new in zip(streams(module), wanted, strict=True)
+        ]
+        # torch runs the queued seeds last, where they would overwrite the states.
+        tracker = module._lazy_seed_tracker
+        vars(tracker).update(vars(type(tracker)()))
+        module._queued_calls.append((_QueuedLoad(module, kept), []))
+        return
+    for index, stream in enumerate(wanted):
+        if isinstance(stream, str):
+            module.set_rng_state(as_state(stream), index)
+        elif stream is not None:
+            module.default_generators[index].manual_seed(stream)
+
+
+@dataclass(eq=False)
+class _QueuedLoad:
+    module: Any
+    streams: list[DeviceStream]
+
+    def __call__(self) -> None:
+        # Not through `set_rng_state`, which waits for the lock that the start holds.
+        for generator, stream in zip(self.module.default_generators, self.streams, strict=False):
+            if isinstance(stream, str):
+                generator.set_state(as_state(stream))
+            elif stream is not None:
+                generator.manual_seed(stream)
+
+
+def _is_queueing(module: Any) -> bool:
+    return hasattr(module, "_lazy_seed_tracker") and not module.is_initialized()
 
 
 def mark_queue(module: Any, on_start: Callable[[], None]) -> Undo:
@@ -36,4 +127,8 @@ def mark_queue(module: Any, on_start: Callable[[], None]) -> Undo:
 
 def restored_device(callback: Any) -> Any:
     """The device that a callback of `torch.cuda.set_rng_state` is for."""
-    return callback.__closure__[callback.__code__.co_freevars.index("device")].cell_contents
+    return _enclosed(callback, "device")
+
+
+def _enclosed(callback: Any, name: str) -> Any:
+    return callback.__closure__[callback.__code__.co_freevars.index(name)].cell_contents
