@@ -36,6 +36,7 @@ RULE_IDS = """
     flags-resets-others inert-context tf32-api-mix leaked-flag dataclass-default shared-default
     partial-seed global-reseed missing-generator duplicate-stream missing-set-epoch rank-split
     spawn-resets-flags lost-rng-state unused-ignore
+    unstable-seed
 """
 KEYWORDS = """
     cudnn_enabled cudnn_benchmark cudnn_benchmark_limit cudnn_deterministic cudnn_allow_tf32

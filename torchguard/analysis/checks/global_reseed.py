@@ -7,12 +7,15 @@ from typing import NamedTuple
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
+from torchguard.analysis.seeds.flow import OTHER_GLOBAL_SEEDERS
+from torchguard.analysis.seeds.per_item import is_occasional, is_same_for_every_item
 from torchguard.analysis.state.changes import STREAMS
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
 from torchguard.analysis.tree.names import CONSTANT, settled
 from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
+from torchguard.model.findings import Advice
 from torchguard.model.idioms import RESTORING_METHODS
 from torchguard.model.pytorch import names as known
 from torchguard.model.rules import advice
@@ -21,11 +24,13 @@ _WORKER_SETUP = re.compile(r"worker.*(init|seed)|(init|seed).*worker", re.I)
 _REPEATABILITY = re.compile(r"(?<!non)(?<!non_)(determinis|reproduc)", re.I)
 _is_hook = re.compile(r"test_(step|epoch|dataloader)(_\w+)?").fullmatch
 _TEST_CLASS = re.compile(r"Tests?(?![a-z])")
-NEEDS = Needs(outranked_by=("import-side-effect", "partial-seed"))
+_STATE_KEEPERS = {"getstate", "setstate", "get_state", "set_state"}
+NEEDS = Needs(names=OTHER_GLOBAL_SEEDERS, outranked_by=("import-side-effect", "partial-seed"))
 
 
 class _Facts(NamedTuple):
     in_forward: set[Namespace]
+    in_getitem: set[Namespace]
     assigned_attributes: set[str]
 
 
@@ -34,20 +39,27 @@ def check(module: Module) -> Iterator[Hit]:
         return
     seeders = {name for name in {*module.callees.values()} if _leaves_seeded(module, name)}
     on_cpu = {call.function for call, callee in module.callees.items() if callee in seeders}
-    if not (seeders or known.CUDA_SEEDERS.intersection(module.callees.values())):
+    if not seeders and {*known.CUDA_SEEDERS, *OTHER_GLOBAL_SEEDERS}.isdisjoint(
+        module.callees.values()
+    ):
         return
-    facts = _Facts(_run_by_forward(module), {store.node.name for store in module.outline.stores})
+    assigned = {store.node.name for store in module.outline.stores}
+    facts = _Facts(_run_by(module, "forward"), _run_by(module, "__getitem__"), assigned)
     for_workers = _given_to_workers(module)
     for call, callee in module.callees.items():
         # Beside a seed for every device, one for CUDA is no second mistake.
         on_cuda = callee in known.CUDA_SEEDERS and call.function not in on_cpu
         function = call.function
-        if not (callee in seeders or on_cuda) or _is_test(module, function):
+        is_other = callee in OTHER_GLOBAL_SEEDERS
+        if not (callee in seeders or on_cuda or is_other) or _is_test(module, function):
             continue
         if function in for_workers or _WORKER_SETUP.search(function.name):
             continue
-        if (when := _rewinds(module, call, facts)) and not module.restores.covers(call, STREAMS):
-            yield Hit(call, advice.global_reseed(when, as_code(next(iter(_seeds(call)), None))))
+        if is_other:
+            if words := _rewinds_another(module, call, facts):
+                yield Hit(call, words)
+        elif (words := _rewinds(module, call, facts)) and not module.restores.covers(call, STREAMS):
+            yield Hit(call, words)
 
 
 def _leaves_seeded(module: Module, function: str) -> bool:
@@ -57,30 +69,68 @@ def _leaves_seeded(module: Module, function: str) -> bool:
     return module.lookup.acts(function).isdisjoint(known.STREAM_SCOPES | known.STREAM_RESTORERS)
 
 
-def _rewinds(module: Module, call: Call, facts: _Facts) -> str | None:
-    """When the call rewinds the stream, if it does."""
+def _rewinds(module: Module, call: Call, facts: _Facts) -> Advice | None:
+    """What to say, if the call rewinds torch's stream."""
+    if _is_per_item(module, call, facts) and module.ownership.role(call) is Role.OTHER:
+        return advice.reseed_per_item("torch", "torch.Generator().manual_seed")
     seeds, scope, in_forward = _seeds(call), call.context.scope, call.function in facts.in_forward
     if not (in_forward or (seeds and all(_is_constant(module, s, scope, facts) for s in seeds))):
         return None
     if (role := module.ownership.role(call)) in (Role.SEEDING_HELPER, Role.IMPORT):
         return None
+    seed = as_code(next(iter(seeds), None))
     if in_forward:
-        return "in every forward pass"
+        return advice.global_reseed("in every forward pass", seed)
     # An owner that calls the API in a loop starts one run after another, as a sweep does.
     starts_a_run = module.callees[call] == "torchguard.seed" and role is not Role.OTHER
     if call.context.in_loop and not starts_a_run:
-        return "on every turn of the loop"
-    return "for every caller" if role is Role.OTHER and not _is_asked_for(module, call) else None
+        return advice.global_reseed("on every turn of the loop", seed, in_loop=True)
+    if role is Role.OTHER and not _is_asked_for(module, call):
+        return advice.global_reseed("for every caller", seed)
+    return None
 
 
-def _run_by_forward(module: Module) -> set[Namespace]:
-    """Each ``forward``, and the methods of its class that it calls, at any depth."""
+def _rewinds_another(module: Module, call: Call, facts: _Facts) -> Advice | None:
+    """The same for numpy's and `random`'s, which count only in a model or a dataset."""
+    callee, function = module.callees[call], call.function
+    methods = facts.in_forward | facts.in_getitem
+    if function not in methods or _asks_for_entropy(call) or is_occasional(call, methods, module):
+        return None
+    # Any context but torch's own may put the stream back, and so may a caller in the class.
+    if not all(module.name_of(m, call).startswith("torch.") for m in call.context.managers):
+        return None
+    for method in (m for m in methods if m.owner_class is function.owner_class):
+        for other in module.calls_in[method]:
+            ends_it = module.callees[other] == callee and _asks_for_entropy(other)
+            is_after = other.line > call.line and not other.context.excludes(call.context)
+            if last_name(other.node) in _STATE_KEEPERS or (ends_it and is_after):
+                return None
+    library, private = callee.partition(".")[0], OTHER_GLOBAL_SEEDERS[callee]
+    if function in facts.in_forward:
+        return advice.other_reseed_in_forward(library, private)
+    return advice.reseed_per_item(library, private) if _is_per_item(module, call, facts) else None
+
+
+def _asks_for_entropy(call: Call) -> bool:
+    return all(as_code(seed) == "None" for seed in call.node.args)
+
+
+def _is_per_item(module: Module, call: Call, facts: _Facts) -> bool:
+    """Whether it sets the same seed for every item of a dataset."""
+    if call.function not in facts.in_getitem or is_occasional(call, facts.in_getitem, module):
+        return False
+    seeds, scope = _seeds(call), call.context.scope
+    return bool(seeds) and all(is_same_for_every_item(module, seed, scope) for seed in seeds)
+
+
+def _run_by(module: Module, name: str) -> set[Namespace]:
+    """Each method of this name, and the methods of its class that it calls, at any depth."""
     found = set()
-    for forward in module.outline.definitions:
-        if forward.name == "forward" and (owner := forward.owner_class):
-            calls = [c for c in module.calls_in[forward] if module.callees[c] in module.functions]
+    for method in module.outline.definitions:
+        if method.name == name and (owner := method.owner_class):
+            calls = [c for c in module.calls_in[method] if module.callees[c] in module.functions]
             run = module.run_by(c for c in calls if not module.restores.covers(c, STREAMS))
-            found |= {forward, *(function for function in run if function.owner_class is owner)}
+            found |= {method, *(function for function in run if function.owner_class is owner)}
     return found
 
 

@@ -50,7 +50,7 @@ def switch_on_import(values: Mapping[Switch, str]) -> Advice:
 def seed_on_import(seed: str) -> Advice:
     return Advice(
         "Importing this module replaces the global seed of every importer",
-        f'Seed in the entry point, or draw inside "with torchguard.seeded({seed}):"',
+        f"Seed in the entry point. For this module's own draws, {_private_stream(seed)}",
     )
 
 
@@ -111,9 +111,14 @@ def tf32_api_mix(legacy: Switch, precision: Switch, *, reading: bool) -> Advice:
 def missing_generator(drawer: str) -> Advice:
     """`drawer`: the name of the loader's class, the sampler's, or ``random_split``."""
     outcome = "split" if drawer == "random_split" else "order"
+    made = f'torch.Generator().manual_seed(seed) or torchguard.generator("{outcome}")'
+    # A split must come out the same each time it is made, and an order must not.
+    kept = (
+        f"Make a generator once, at start-up, with {made}, and pass it as generator= in every epoch"
+    )
     return Advice(
         f"{drawer} draws from the global generator, so any earlier draw changes the {outcome}",
-        f'Pass generator=torchguard.generator("{outcome}"), or another seeded torch.Generator',
+        f"Pass generator={made}" if outcome == "split" else kept,
     )
 
 
@@ -150,10 +155,30 @@ def leaked_by_collection(actor: str, switch: Switch, before: str, after: str) ->
     )
 
 
-def global_reseed(when: str, seed: str) -> Advice:
+def global_reseed(when: str, seed: str, *, in_loop: bool = False) -> Advice:
+    """A scope with the same seed would hide the finding and keep the draws the same."""
+    fix = f"Seed once, at start-up. Only for draws that must repeat: {_private_stream(seed)}"
     return Advice(
         f"This reseeds the global random stream {when}: later dropout, noise and shuffles repeat",
-        _private_stream(seed),
+        "Seed once, before the loop, or add the loop's counter to the seed" if in_loop else fix,
+    )
+
+
+def reseed_per_item(library: str, private: str) -> Advice:
+    """`private`: what makes a generator of `library` from a seed."""
+    return Advice(
+        f"This gives the global stream of {library} the same seed for every item,"
+        " so all items draw the same numbers",
+        "Remove it: a loader seeds each worker. For an item that must always be the same,"
+        f" draw from {private}(index)",
+    )
+
+
+def other_reseed_in_forward(library: str, private: str) -> Advice:
+    return Advice(
+        f"This reseeds the global stream of {library} in every forward pass:"
+        " all that draws from it afterwards is affected",
+        f"Seed once, at start-up, or draw from a {private}(seed) of the model's own",
     )
 
 
@@ -162,7 +187,7 @@ def seed_replaced(programs: int | None, seed: int | None) -> Advice:
     return Advice(
         f"This replaces the program's seed{old} with {'a random one' if seed is None else seed}"
         " for all that runs afterwards",
-        _private_stream("..." if seed is None else str(seed)),
+        f"Leave the global seed alone: {_private_stream('...' if seed is None else str(seed))}",
     )
 
 
@@ -191,6 +216,6 @@ def lost_rng_state(seed: int) -> Advice:
 
 def _private_stream(seed: str) -> str:
     return (
-        f'Draw inside "with torchguard.seeded({seed}):",'
-        f" or pass generator=torch.Generator().manual_seed({seed})"
+        f"pass generator=torch.Generator().manual_seed({seed}),"
+        f' or draw inside "with torchguard.seeded({seed}):"'
     )

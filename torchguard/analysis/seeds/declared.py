@@ -1,0 +1,90 @@
+"""What a module declares of a value that comes from outside: a parameter, a field or an option."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mypy import nodes as n
+from mypy import types as t
+
+from torchguard.analysis.seeds.flow import bindings_of
+from torchguard.analysis.state.resolved import ResolvedModule
+from torchguard.analysis.tree.outline import Namespace
+from torchguard.analysis.tree.syntax import argument, as_code, last_name
+
+
+class Declared(NamedTuple):
+    types: frozenset[str]
+    """The last names in its annotation, with "None" for an optional one."""
+    default: str | None
+    """As code."""
+
+
+def declared(
+    module: ResolvedModule, expr: n.Expression, scope: Namespace, depth: int = 0
+) -> Declared | None:
+    if not isinstance(expr, n.NameExpr | n.MemberExpr) or depth > 8:
+        return None
+    if bindings := bindings_of(expr, scope):
+        binding = bindings[0]
+        if isinstance(binding.value, n.Expression):
+            return declared(module, binding.value, binding.scope, depth + 1)
+        return _parameter(binding.scope, expr.name) if binding.line == 0 else None
+    if isinstance(expr, n.NameExpr):
+        return None
+    found = {*_fields(module, expr.name), *_options(module, expr.name)}
+    return found.pop() if len(found) == 1 else None
+
+
+def _parameter(function: Namespace, name: str) -> Declared | None:
+    node = function.node
+    if not isinstance(node, n.FuncItem) or name not in function.parameters:
+        return None
+    index, signature = function.parameters.index(name), node.unanalyzed_type
+    annotation = signature.arg_types[index] if isinstance(signature, t.CallableType) else None
+    default = node.arguments[index].initializer
+    return Declared(frozenset(_type_names(annotation)), as_code(default) if default else None)
+
+
+def _fields(module: ResolvedModule, name: str) -> Iterator[Declared]:
+    for field in module.outline.fields:
+        node = field.node
+        if as_code(node.lvalues[0]) == name:
+            default: n.Expression | None = node.rvalue
+            if isinstance(default, n.CallExpr):
+                default = argument(default, None, "default")
+            yield Declared(frozenset(_type_names(node.unanalyzed_type)), as_code(default))
+
+
+def _options(module: ResolvedModule, name: str) -> Iterator[Declared]:
+    """Those of argparse."""
+    for call in module.callees:
+        node = call.node
+        if last_name(node) != "add_argument":
+            continue
+        words = [argument(node, index, "dest") for index in range(3)]
+        flags = (word.value for word in words if isinstance(word, n.StrExpr))
+        if name not in (flag.lstrip("-").replace("-", "_") for flag in flags):
+            continue
+        kind, default = argument(node, None, "type"), argument(node, None, "default")
+        if kind:
+            types = last_name(kind)
+        elif isinstance(default, n.IntExpr):
+            types = "int"
+        else:
+            types = "bool" if argument(node, None, "action") else "str"
+        is_needed = as_code(argument(node, None, "required")) == "True"
+        is_needed |= not as_code(words[0]).startswith('"-')
+        code = as_code(default) if default else None if is_needed else "None"
+        yield Declared(frozenset({types}), code)
+
+
+def _type_names(annotation: t.Type | None) -> Iterator[str]:
+    if isinstance(annotation, t.UnionType):
+        for item in annotation.items:
+            yield from _type_names(item)
+    elif isinstance(annotation, t.UnboundType):
+        name = annotation.name.rpartition(".")[2]
+        if name != "Union":
+            yield "None" if name == "Optional" else name
+        for item in annotation.args if name in ("Optional", "Union") else ():
+            yield from _type_names(item)
