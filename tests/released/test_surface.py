@@ -73,7 +73,7 @@ def test_the_python_api():
         parameters = inspect.signature(getattr(torchguard, name)).parameters.values()
         bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
         assert str(inspect.Signature(bare)) == expected
-    keys = {"versions", "devices", "initial_seed", "seeds", "switches"}
+    keys = {"versions", "devices", "initial_seed", "seeds", "switches", "threads", "environment"}
     assert keys <= torchguard.state().keys()
 
 

@@ -108,3 +108,59 @@ def test_processes_that_differ_only_in_their_seeds_share_a_state(forked):
     """)
     states = report_of(forked(main).check()).run.states
     assert [(state.processes, state.seeds_differ) for state in states] == [(2, True), (1, False)]
+
+
+def test_threads_versions_and_the_environment_are_told_and_nothing_else_of_it(fresh):
+    main = """
+        import json, numpy, torch, torchguard
+        unguarded = torchguard.state()
+        import torchguard.enforce
+        torch.set_num_interop_threads(3)
+        with torchguard.flags(cuda_matmul_allow_tf32=False):
+            pass
+        state = torchguard.state()
+        assert state["switches"] == unguarded["switches"]
+        assert state["versions"]["numpy"] == numpy.__version__
+        print(json.dumps(state))
+    """
+    override = "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
+    told = {override: "1", "MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    told["TORCHINDUCTOR_MAX_AUTOTUNE"] = "<b>"
+    others = ("HF_TOKEN", "TORCH_HOME", "TORCHINDUCTOR_REDIS_URL", "TORCHINDUCTOR_CACHE_DIR")
+    outcome = fresh(main, env=told | dict.fromkeys(others, "not-for-the-record")).check()
+    state = json.loads(outcome.stdout)
+    assert state["threads"] == {"intra_op": 1, "inter_op": 3}
+    assert told.items() <= state["environment"].items()
+    assert "not-for-the-record" not in json.dumps(outcome.events("state"))
+    switches = state["switches"].values()
+    assert [(s["right"], s["variable"]) for s in switches] == [("environment", override)] * 3
+
+    report = report_of(outcome)
+    [reported] = json.loads(render(report, "json"))["run"]["states"]
+    assert {key: reported[key] for key in state} == state
+    text, page = render(report, "text"), render(report, "html")
+    assert f"set by the environment ({override})" in text
+    for shown in (text, page):
+        assert "threads: 1 intra-op, 3 inter-op" in shown and "OMP_NUM_THREADS=1" in shown
+        assert "by the environment" in shown and "unknown origin" not in shown
+    assert "AUTOTUNE='<b>'" in text and "AUTOTUNE=&#39;&lt;b&gt;&#39;" in page
+
+
+def test_a_variable_does_not_answer_for_a_value_that_the_program_set(forked):
+    main = enforced("""
+        import json
+        torchguard.set_flags(cuda_matmul_allow_tf32=True)
+        print(json.dumps(torchguard.state()))
+    """)
+    state = json.loads(forked(main, env={"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}).check().stdout)
+    assert {(s["right"], s.get("variable")) for s in state["switches"].values()} == {("api", None)}
+
+
+def test_a_mismatched_cudnn_does_not_cost_the_state(forked):
+    main = enforced("""
+        from unittest import mock
+        mock.patch("torchguard.torch_state.state.cuda_has_started", lambda: True).start()
+        mock.patch("torch.backends.cudnn.version", side_effect=RuntimeError("mismatch")).start()
+    """)
+    [state] = forked(main).check().events("state")
+    assert state["versions"]["cudnn"] == "incompatible"

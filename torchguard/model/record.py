@@ -17,6 +17,7 @@ RUN_VARIABLE = "TORCHGUARD_RUN"
 Right: TypeAlias = Literal[
     "api",  # torchguard's own functions
     "config",  # the `flags` table
+    "environment",  # a variable that torch reads when it is imported
     "owner",  # the entry point, or a listed owner
     "scope",  # code whose source shows that it will put the change back
     "undo",  # the write that puts an earlier one back
@@ -30,6 +31,7 @@ Right: TypeAlias = Literal[
 GROUNDS: dict[str, str] = {
     "api": "through the API",
     "config": "by the configuration",
+    "environment": "by the environment",
     "owner": "by an owner",
     "scope": "inside a scope",
     "undo": "put back",
@@ -238,6 +240,8 @@ class SwitchState(TypedDict):
     right: Right
     path: str
     line: int
+    variable: NotRequired[str]
+    """Its name, if the environment gave the value."""
 
 
 class SeedState(TypedDict):
@@ -253,6 +257,10 @@ class State(TypedDict):
 
     versions: dict[str, str]
     devices: list[str]
+    threads: dict[str, int]
+    """``intra_op`` and ``inter_op``. Older records lack this key and the next."""
+    environment: dict[str, str]
+    """Only the variables that change results."""
     initial_seed: int
     seeds: list[SeedState]
     switches: dict[str, SwitchState]

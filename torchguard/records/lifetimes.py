@@ -13,7 +13,7 @@ from torchguard.records.timeline import EndState, TimedChange, Timeline
 
 Kind: TypeAlias = Literal["leak", "open", "chosen", "scope", "replaced", "seed"]
 
-ON_PURPOSE = ("api", "config", "owner", "allowed")
+ON_PURPOSE = ("api", "config", "environment", "owner", "allowed")
 
 
 class Lifetime(NamedTuple):

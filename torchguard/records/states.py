@@ -30,8 +30,9 @@ class StateEvents:
 
     def state(self, event: object) -> None:
         switches = field(event, "switches", dict)
+        threads = field(event, "threads", dict, {})
         self._final = EndState(
-            versions=tuple((str(k), str(v)) for k, v in field(event, "versions", dict).items()),
+            versions=_texts(field(event, "versions", dict)),
             devices=strings(event, "devices"),
             seeds=tuple(
                 _held(field(entry, "devices", str), entry, "seed")
@@ -41,6 +42,8 @@ class StateEvents:
             scoped=(),
             is_exact=True,
             initial_seed=field(event, "initial_seed", int),
+            threads=tuple((kind, field(threads, kind, int)) for kind in threads),
+            environment=_texts(field(event, "environment", dict, {})),
         )
 
     def ordered(self) -> tuple[TimedChange, ...]:
@@ -106,8 +109,13 @@ def _as_held(change: TimedChange) -> HeldValue:
 
 
 def _held(subject: str, entry: object, key: str) -> HeldValue:
-    right = field(entry, "right", str)
-    return HeldValue(subject, _value(entry, key), _value(entry, "default"), right, _place(entry))
+    right, variable = field(entry, "right", str), field(entry, "variable", str, "")
+    value, default = _value(entry, key), _value(entry, "default")
+    return HeldValue(subject, value, default, right, _place(entry), variable)
+
+
+def _texts(table: dict[object, object]) -> tuple[tuple[str, str], ...]:
+    return tuple((str(name), str(text)) for name, text in table.items())
 
 
 def _place(event: object) -> Place:

@@ -48,9 +48,12 @@ class HeldValue:
     default: Value
     right: str
     place: Place
+    variable: str = ""
+    """Of the environment, if one gave the value."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"value": self.value, "default": self.default, **self.origin_to_json()}
+        named = {"variable": self.variable} if self.variable else {}
+        return {"value": self.value, "default": self.default, **self.origin_to_json(), **named}
 
     def origin_to_json(self) -> dict[str, Any]:
         return {"right": self.right, "path": display_path(self.place.path), "line": self.place.line}
@@ -70,6 +73,9 @@ class EndState:
     is_exact: bool
     """False if the processes were killed, so that it is pieced together from their changes."""
     initial_seed: int | None = None
+    threads: tuple[tuple[str, int], ...] = ()
+    """Empty if the record does not tell them. It then tells nothing of `environment` either."""
+    environment: tuple[tuple[str, str], ...] = ()
     seeds_differ: bool = False
     """Between these processes; `seeds` are then those of the lowest rank."""
     processes: int = 1
@@ -77,9 +83,11 @@ class EndState:
 
     def to_json(self) -> dict[str, Any]:
         """What `torchguard.state` returned in those processes, and some more keys."""
+        surroundings = {"threads": dict(self.threads), "environment": dict(self.environment)}
         return {
             "versions": dict(self.versions),
             "devices": list(self.devices),
+            **(surroundings if self.threads else {}),
             "initial_seed": self.initial_seed,
             "seeds": [
                 {"devices": s.subject, "seed": s.value, **s.origin_to_json()} for s in self.seeds

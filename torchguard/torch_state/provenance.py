@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import overlapping
+from torchguard.model.pytorch.environment import variable_behind
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
 from torchguard.model.undo import decorated_by
@@ -23,6 +24,7 @@ class Setter(NamedTuple):
 
 
 UNKNOWN = Setter("unknown", NOWHERE)
+_ENVIRONMENT = Setter("environment", NOWHERE)
 
 
 class Provenance:
@@ -34,6 +36,11 @@ class Provenance:
 
     def setter(self, switch: Switch, value: Value) -> Setter | None:
         return self._setters.get(switch, {}).get(value)
+
+    def origin(self, switch: Switch, value: Value) -> Setter:
+        """The setter, or else the best that can be said of a value that nobody was seen to set."""
+        is_inherited = variable_behind(switch, value, os.environ) is not None
+        return self.setter(switch, value) or (_ENVIRONMENT if is_inherited else UNKNOWN)
 
     def switch_set(self, switch: Switch, right: Right, place: Place) -> None:
         for view in overlapping(switch):

@@ -7,22 +7,29 @@ import torch
 
 from torchguard.model import record
 from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.pytorch.environment import result_variables, variable_behind
+from torchguard.model.unpatched import os
 from torchguard.model.version import __version__
 from torchguard.torch_state import access
 from torchguard.torch_state.generators import cuda_has_started
 from torchguard.torch_state.private.dynamo import untraced
-from torchguard.torch_state.provenance import PROVENANCE, UNKNOWN
+from torchguard.torch_state.provenance import PROVENANCE
 
 
 @untraced
 def state() -> record.State:
-    """Versions, devices, seeds, and each switch that is not at its default, with who set it.
+    """Versions, devices, threads, environment, seeds, and each changed switch with who set it.
 
     It is plain data, ready for `json.dump`. Reading it changes nothing and does not start CUDA.
     """
     return {
         "versions": dict(_versions()),
         "devices": list(_devices()),
+        "threads": {
+            "intra_op": torch.get_num_threads(),
+            "inter_op": torch.get_num_interop_threads(),
+        },
+        "environment": result_variables(os.environ),
         "initial_seed": torch.initial_seed(),
         "seeds": [
             {"devices": devices, "seed": seed, "right": right, "path": at.path, "line": at.line}
@@ -36,12 +43,21 @@ def _versions() -> Iterator[tuple[str, str]]:
     yield "python", sys.version.split()[0]
     yield "torch", str(torch.__version__)
     yield "torchguard", __version__
+    if version := getattr(sys.modules.get("numpy"), "__version__", None):
+        yield "numpy", str(version)
     for name in ("cuda", "hip"):
         if version := getattr(torch.version, name, None):
             yield name, str(version)
     # Asking for cuDNN's version looks at the devices.
-    if cuda_has_started() and (cudnn := torch.backends.cudnn.version()):  # type: ignore[no-untyped-call]
+    if cuda_has_started() and (cudnn := _cudnn_version()):
         yield "cudnn", str(cudnn)
+
+
+def _cudnn_version() -> object:
+    try:
+        return torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
+    except RuntimeError:  # The library is not one that torch was built for, or not for this GPU.
+        return "incompatible"
 
 
 def _devices() -> Iterator[str]:
@@ -56,7 +72,7 @@ def _switches() -> Iterator[tuple[str, record.SwitchState]]:
         setter = PROVENANCE.setter(switch, value)
         was_chosen = setter and setter.right != "scope" and not access.is_inert(switch)
         if switch.is_unusual(value) or was_chosen:
-            right, at = setter or UNKNOWN
+            right, at = PROVENANCE.origin(switch, value)
             entry: record.SwitchState = {
                 "value": list(value) if isinstance(value, tuple) else value,
                 "default": switch.default,
@@ -64,4 +80,6 @@ def _switches() -> Iterator[tuple[str, record.SwitchState]]:
                 "path": at.path,
                 "line": at.line,
             }
+            if right == "environment" and (name := variable_behind(switch, value, os.environ)):
+                entry["variable"] = name
             yield switch.name, entry

@@ -12,7 +12,7 @@ from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
 from torchguard.model.unpatched import time
 from torchguard.torch_state import access, generators
-from torchguard.torch_state.provenance import NOWHERE, PROVENANCE, UNKNOWN
+from torchguard.torch_state.provenance import NOWHERE, PROVENANCE
 from torchguard.torch_state.ranks import loader_worker
 from torchguard.torch_state.state import state
 
@@ -40,9 +40,10 @@ class ChangeLog:
     def begin(self) -> dict[Switch, Value]:
         """Record, and return, what was changed before the guard started."""
         early = {switch: value for switch, value in self._known.items() if switch.is_unusual(value)}
+        # All are asked first, since recording one speaks for the switches that overlap it too.
+        origins = {switch: PROVENANCE.origin(switch, value) for switch, value in early.items()}
         for switch, value in early.items():
-            setter = PROVENANCE.setter(switch, value) or UNKNOWN
-            self.changed(switch, switch.default, value, *setter)
+            self.changed(switch, switch.default, value, *origins[switch])
         for (devices, seeder), seed in list(PROVENANCE.seedings.items()):
             self.seeded(seed, devices, *seeder)
         self._sweep_seeds()

@@ -119,6 +119,7 @@ def _states(states: tuple[EndState, ...]) -> Iterator[Text]:
         if state.versions:
             versions = ", ".join(f"{name} {version}" for name, version in state.versions)
             yield _line((f"  {versions}; {', '.join(state.devices)}", "dim"))
+        yield from (_line((f"  {row}", "dim")) for row in words.surroundings(state))
         yield from (_line(f"  {row}") for row in _state_rows(state))
         yield _line()
     if more := len(states[STATES_SHOWN:]):
@@ -159,6 +160,8 @@ def _assignment(switch: HeldValue) -> str:
 
 def _origin(setting: HeldValue) -> str:
     ground = words.ground(setting.right)
+    if setting.variable:
+        return f"set {ground} ({setting.variable})"
     return f"set {ground} at {setting.place}" if setting.place.path else ground
 
 

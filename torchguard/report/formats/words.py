@@ -10,6 +10,7 @@ from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import GROUNDS
 from torchguard.records.process import Launch
+from torchguard.records.timeline import EndState
 from torchguard.report.counts import counted
 from torchguard.report.result import Report
 
@@ -48,6 +49,14 @@ def seeding(devices: str) -> str:
 
 def ground(right: str) -> str:
     return GROUNDS.get(right, right)
+
+
+def surroundings(state: EndState) -> list[str]:
+    """A line for the threads and one for the environment, where the record has them."""
+    threads = ", ".join(f"{count} {kind.replace('_', '-')}" for kind, count in state.threads)
+    variables = " ".join(f"{name}={shlex.quote(text)}" for name, text in state.environment)
+    lines = {"threads": threads, "environment": variables}
+    return [f"{subject}: {text}" for subject, text in lines.items() if text]
 
 
 def value(held: Value, name: str) -> str:

@@ -71,6 +71,7 @@ def _environment() -> Environment:
         path=display_path,
         ranges=ranges,
         seeding=words.seeding,
+        surroundings=words.surroundings,
         value=words.value,
     )
     environment.globals.update(PAGE=PAGE, RULES=RULES, explanations=explanations())
