@@ -189,13 +189,15 @@ class Drawn(TypedDict):
 
 
 class Split(Located):
-    """A `random_split` on one of several ranks."""
+    """A `random_split`, or a pass of a shuffling `DistributedSampler`, on one of several ranks."""
 
     event: Literal["split"]
     data: str
     """A digest of the dataset and of the parts' sizes."""
     parts: str
     """A digest of which item went to which part."""
+    sampler: NotRequired[bool]
+    """It is a sampler's, and `parts` is a digest of its seed."""
 
 
 class Tally(TypedDict):

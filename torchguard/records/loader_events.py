@@ -48,6 +48,7 @@ class SplitSeen:
     rank: int
     data: str
     parts: str
+    sampler: bool = False
 
 
 class LoaderEvents:
@@ -70,7 +71,9 @@ class LoaderEvents:
 
     def split(self, event: object) -> None:
         values = _values(event, SplitSeen, after=1)
-        self.splits.append(SplitSeen(_origin(event), *values))
+        split = SplitSeen(_origin(event), *values)
+        split.sampler = field(event, "sampler", bool, False)
+        self.splits.append(split)
 
 
 def _values(event: object, kind: Any, after: int = 0) -> list[Any]:

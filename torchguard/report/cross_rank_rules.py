@@ -23,6 +23,11 @@ _RANK_SPLIT = Advice(
     "random_split gives the ranks different splits, so one trains on what another validates on",
     "Pass generator=torch.Generator().manual_seed(SEED), with the same seed on every rank",
 )
+_RANK_SHARDS = Advice(
+    "This DistributedSampler has another seed on each rank, so the ranks' shares overlap"
+    " and some examples are left out",
+    "Pass the same seed on every rank: the sampler gives each its own share",
+)
 
 
 class AcrossProcesses:
@@ -50,7 +55,8 @@ class AcrossProcesses:
         for splits in grouped(differing, _line):
             origin = min(splits, key=lambda split: split.rank).origin
             ranks = _numbers(split.rank for split in splits)
-            yield _finding("rank-split", _RANK_SPLIT, origin, Occurrence(False, len(splits), ranks))
+            words = _RANK_SHARDS if splits[0].sampler else _RANK_SPLIT
+            yield _finding("rank-split", words, origin, Occurrence(False, len(splits), ranks))
 
 
 def _line(made: EpochSeen | SplitSeen) -> tuple[str, int]:

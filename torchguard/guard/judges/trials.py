@@ -33,15 +33,19 @@ class Models:
             self._modules = dict(alive[:half] + alive[-half:])
         self._modules[self._made] = weakref.ref(module)
 
-    def now(self, earlier: Moment | None) -> Moment:
-        """`earlier` is from the last time that the same line set the same seed."""
-        if earlier is None or earlier.made == self._made:
-            return Moment(self._made)
-        updates = {
+    def updates(self) -> dict[int, int]:
+        """For each module that is alive, a number that grows as it is trained."""
+        return {
             number: count_updates(module)
             for number, reference in self._modules.copy().items()
             if (module := reference()) is not None
         }
+
+    def now(self, earlier: Moment | None) -> Moment:
+        """`earlier` is from the last time that the same line set the same seed."""
+        if earlier is None or earlier.made == self._made:
+            return Moment(self._made)
+        updates = self.updates()
         trained = frozenset(
             n for n, count in updates.items() if earlier.updates.get(n, count) != count
         )

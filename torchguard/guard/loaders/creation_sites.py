@@ -108,6 +108,9 @@ class CreationSites:
             self._creations.put(subject, made)
         return made
 
+    def known(self, subject: object) -> CreationSite | None:
+        return self._creations.get(subject)
+
     def loader_made(self, loader: object, frame: FrameType) -> None:
         made = creation_at(frame, type(loader).__name__, type(loader))
         if made is None:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from torchguard.guard.judges.trials import Models
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites
 from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.guard.loaders.draws import global_streams
@@ -45,23 +46,28 @@ class _WatchedEpochs:
     series: str = ""
     starts: list[_Start] = field(default_factory=list)
 
-    def is_rerun(self, start: _Start, shuffles: bool) -> bool:
+    def is_rerun(self, start: _Start, may_be_stuck: bool) -> bool:
         """A seed that comes again is meant, unless a training loop is stuck on it."""
         last = [*self.starts[-2:], start]
         is_stuck = (
             len({(each.seed, each.route) for each in last}) == 1
             and len({each.global_state for each in last}) == 3
         )
-        return any(each.seed == start.seed for each in self.starts) and not (is_stuck and shuffles)
+        return any(each.seed == start.seed for each in self.starts) and not (
+            is_stuck and may_be_stuck
+        )
 
 
 class StreamJudge:
-    def __init__(self, policy: Policy, creations: CreationSites) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, models: Models, creations: CreationSites) -> None:
+        self._policy, self._models = policy, models
         self._creations = creations
         self._histories: dict[tuple[Place, int], _WatchedEpochs] = {}
         self._watched: Counter[Place] = Counter()
         self._some_loader_shuffles = False
+
+    def forget(self) -> None:
+        self._histories.clear()
 
     def loader_made(self, loader: object) -> None:
         self._some_loader_shuffles |= _shuffles(loader)
@@ -135,7 +141,8 @@ class StreamJudge:
         history = self._history(made, loader)
         key = made.place, id(fields.get("dataset"))
         start = _Start(seed, route(frame), next(iter(global_streams().values())).mark())
-        if not history.series or history.is_rerun(start, shuffles):
+        # Where there is a model, `OrderJudge` can tell an epoch from a trial and needs no guess.
+        if not history.series or history.is_rerun(start, shuffles and not self._models.updates()):
             history.series = epoch
         history.starts.append(start)
         self._watched[made.place] += 1

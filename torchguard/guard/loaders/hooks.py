@@ -7,13 +7,16 @@ import threading
 from types import FrameType
 from typing import Any
 
+from torchguard.guard.attribution import cells
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.loaders.creation_sites import CreationSites
 from torchguard.guard.loaders.duplicate_streams import StreamJudge
 from torchguard.guard.loaders.epoch_progress import Pass
+from torchguard.guard.loaders.repeated_orders import OrderJudge
 from torchguard.guard.loaders.samplers import SamplerJudge
 from torchguard.guard.loaders.splits import SplitJudge
+from torchguard.guard.loaders.weight_updates import WeightUpdates
 from torchguard.guard.policy import Policy
 from torchguard.torch_state.private import loaders as names
 
@@ -39,7 +42,10 @@ def install(patcher: Patcher, policy: Policy, seeds: SeedJudge) -> None:
     hook(names.RESTART_WORKERS, hooks.restarting, always=hooks.leave_start)
     hook(names.STOP_WORKERS, hooks.stopping)
     hook(names.CREATE_FETCHER, after=hooks.fetcher_made)
+    hook("torch.optim.Optimizer.add_param_group", after=hooks.group_added)
     policy.recorder.at_exit(hooks.close)
+    if shell := cells.running_shell():
+        shell.events.register("pre_run_cell", hooks.before_cell)
 
 
 class _Starting(threading.local):
@@ -54,9 +60,12 @@ class _Hooks:
 
     def __init__(self, policy: Policy, seeds: SeedJudge) -> None:
         self._creations = CreationSites()
-        self._samplers = SamplerJudge(policy, seeds, self._creations)
+        self._updates = WeightUpdates(seeds.reseeds.models)
+        self._orders = OrderJudge(policy, self._updates, self._creations)
+        policy.recorder.after_fork(self._orders.forget)
+        self._samplers = SamplerJudge(policy, seeds, self._creations, self._orders)
         self._splits = SplitJudge(policy, seeds)
-        self._streams = StreamJudge(policy, self._creations)
+        self._streams = StreamJudge(policy, seeds.reseeds.models, self._creations)
         self._starting = _Starting()
 
     def loader_made(self, frame: FrameType, _: None, loader: object, /, *a: Any, **k: Any) -> None:
@@ -74,6 +83,8 @@ class _Hooks:
 
     def distributing(self, frame: FrameType, indices: object, sampler: object) -> None:
         self._samplers.distributing(sampler, indices, self._starting.current, frame)
+        if made := self._creations.of(sampler, frame):
+            self._splits.sharded(made, sampler)
 
     def epoch_set(self, frame: FrameType, _: None, sampler: object, /, *a: Any, **k: Any) -> None:
         self._samplers.epoch_set(sampler)
@@ -83,6 +94,7 @@ class _Hooks:
 
     def started_in_process(self, frame: FrameType, _: None, iterator: Any, loader: Any) -> None:
         self._splits.record_if_ranked()
+        self._orders.starting(iterator, loader, frame)
         self._streams.started_in_process(loader, names.fetcher_of(iterator), frame)
 
     def starting(self, frame: FrameType, iterator: object, loader: object) -> None:
@@ -96,6 +108,7 @@ class _Hooks:
             self._streams.workers_started(loader, epoch, seed, vars(iterator)[_PASS], frame)
 
     def restarting(self, frame: Any, iterator: Any, loader: Any, first_iter: bool = False) -> None:
+        self._orders.starting(iterator, loader, frame)
         if not first_iter:
             self.stopping(frame, iterator)
             self._begin_pass(iterator)
@@ -111,7 +124,16 @@ class _Hooks:
     def fetcher_made(self, frame: FrameType, fetcher: object, /, *a: Any, **k: Any) -> None:
         self._streams.fetcher_made(fetcher)
 
+    def group_added(self, frame: FrameType, _: None, made: object, /, *a: Any, **k: Any) -> None:
+        self._updates.group_added(made)
+
+    def before_cell(self, info: object) -> None:
+        """A cell that is run again is no further epoch."""
+        self._orders.forget()
+        self._streams.forget()
+
     def close(self) -> None:
+        self._orders.close()
         self._splits.record_if_ranked()
         self._samplers.close()
 

@@ -13,6 +13,7 @@ from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, Notes
 from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.guard.loaders.epoch_progress import Pass, route
+from torchguard.guard.loaders.repeated_orders import OrderJudge
 from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice
 from torchguard.model.rules import advice
@@ -57,7 +58,10 @@ class _Epoch:
 
 
 class SamplerJudge:
-    def __init__(self, policy: Policy, seeds: SeedJudge, creations: CreationSites) -> None:
+    def __init__(
+        self, policy: Policy, seeds: SeedJudge, creations: CreationSites, orders: OrderJudge
+    ) -> None:
+        self._orders = orders
         self._policy, self._seeds, self._creations = policy, seeds, creations
         self._epochs: Notes[_Epoch] = Notes()
         self._managed: Notes[bool] = Notes()
@@ -96,6 +100,10 @@ class SamplerJudge:
             and torch.is_grad_enabled()
             and (made := self._creations.of(sampler, frame))
         ):
+            return
+        if self._orders.only_evaluates(sampler):
+            if evaluated := self._epochs.get(sampler):
+                evaluated.latest = None
             return
         if "missing-set-epoch" in waived.get():
             made.waives(self._policy, "missing-set-epoch")
