@@ -15,7 +15,8 @@ def check(module: Module) -> Iterator[Hit]:
         managers = (module.name_of(manager, site) for manager in site.context.managers)
         if any("allow_nonbracketed_mutation" in name for name in managers):
             continue
+        words = advice.frozen_flag(switch, change.as_written(module.outline.source))
         if freeze := module.freezes.before(site):
-            yield Hit(site, advice.frozen_flag(switch, change.code), module.freezes.places(freeze))
+            yield Hit(site, words, module.freezes.places(freeze))
         elif places := module.project.suite_freeze(site.line):
-            yield Hit(site, advice.frozen_flag(switch, change.code), places)
+            yield Hit(site, words, places)

@@ -23,7 +23,7 @@ def check(module: Module) -> Iterator[Hit]:
 
 def _candidates(module: Module) -> Iterator[Hit]:
     lasting = module.restores.lasting
-    for site, values in switch_values(lasting).items():
+    for site, values in switch_values(lasting, module.outline.source).items():
         yield Hit(site, advice.switch_on_import(values))
     for change in lasting:
         if change.switch is GRAD_MODE:

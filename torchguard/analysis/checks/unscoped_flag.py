@@ -13,7 +13,7 @@ NEEDS = Needs(outranked_by=("frozen-flag", "import-side-effect"))
 
 def check(module: Module) -> Iterator[Hit]:
     through = {change.site: change.through for change in module.restores.lasting}
-    for site, values in switch_values(module.restores.lasting).items():
+    for site, values in switch_values(module.restores.lasting, module.outline.source).items():
         role = module.ownership.role(site)
         if role is Role.OTHER:
             yield Hit(site, advice.unscoped_flag(values))

@@ -8,10 +8,12 @@ from mypy import nodes as n
 from torchguard.analysis.project.summarize import set_attribute
 from torchguard.analysis.state.resolved import SEEDERS, ResolvedModule
 from torchguard.analysis.tree.outline import Call, Site
+from torchguard.analysis.tree.reparsing import statement_on
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
 from torchguard.model.pytorch.switch import Switch
+from torchguard.model.rules.as_written import switch_value
 
 # These two are no switches, but they are scoped and put back in the same ways.
 GRAD_MODE = Switch("grad_mode", "grad mode", True, setters=("torch.set_grad_enabled",))
@@ -45,6 +47,11 @@ class Change:
         """The new value, as it would be given to `torchguard.flags`."""
         usual = self.through == self.switch.spelling or self.switch.kind == "choice"
         return as_code(self.value if usual else None)
+
+    def as_written(self, source: str) -> str:
+        """The same for advice: any expression, and with the setter's other arguments."""
+        statement = statement_on(source, self.site.span)
+        return switch_value(self.switch, statement, self.code) if statement else self.code
 
 
 def changed_by(acts: Iterable[str]) -> set[Switch]:
@@ -91,10 +98,10 @@ def _set_by_name(module: ResolvedModule, call: Call, *, undoes_itself: bool) -> 
         yield Change(call, switch, value, attribute, undoes_itself)
 
 
-def switch_values(changes: Iterable[Change]) -> dict[Site, dict[Switch, str]]:
+def switch_values(changes: Iterable[Change], source: str) -> dict[Site, dict[Switch, str]]:
     """The switches that each site sets, with their values as code."""
     values: dict[Site, dict[Switch, str]] = {}
     for change in changes:
         if change.is_switch:
-            values.setdefault(change.site, {})[change.switch] = change.code
+            values.setdefault(change.site, {})[change.switch] = change.as_written(source)
     return values

@@ -1,5 +1,6 @@
 """All that can be known about one instruction of the program, worked out once."""
 
+import ast
 from dataclasses import replace
 from inspect import CO_OPTIMIZED
 from itertools import pairwise
@@ -19,6 +20,8 @@ from torchguard.model.config import owner_covers
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_test_file
 from torchguard.model.pytorch.frameworks import DEFAULT_OWNERS
+from torchguard.model.pytorch.switch import Switch, Value
+from torchguard.model.rules.as_written import switch_value
 from torchguard.model.unpatched import os
 
 _CACHE_LIMIT = 4096
@@ -159,6 +162,17 @@ class CodeSite:
     def _syntax(self) -> Location | None:
         found = locate(self.code, self._offset, self.module_globals)
         return found and replace(found, globals={})
+
+    @property
+    def chain(self) -> list[ast.AST]:
+        """The syntax from the module down to the instruction; empty without source."""
+        return self._syntax.chain if self._syntax else []
+
+    def as_written(self, switch: Switch, value: Value) -> str:
+        """This line's expression for `value`, or else `value` as code."""
+        statement = next((n for n in reversed(self.chain) if isinstance(n, ast.stmt)), None)
+        code = switch.as_code(value)
+        return switch_value(switch, statement, code) if statement else code
 
     def assists(self, caller: "CodeSite") -> bool:
         """Whether this is a plain function to which a seeding helper beside it hands a step."""

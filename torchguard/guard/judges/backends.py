@@ -43,7 +43,7 @@ class BackendJudge:
 
     def refused(self, caller: FrameType, switch: Switch, value: Value, error: Exception) -> None:
         """torch has raised `error` for a write to a frozen flag."""
-        words = advice.frozen_flag(switch, switch.as_code(value))
+        words = advice.frozen_flag(switch, site_of(caller).as_written(switch, value))
         error.add_note(f"torchguard: {self._who_froze()}. {words.fix}  [frozen-flag]")
         author = (found := find_author(caller)) and found.at_own_line()
         if author and not self._policy.waives("frozen-flag", author):

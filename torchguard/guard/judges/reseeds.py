@@ -13,6 +13,7 @@ from torchguard.guard.judges.trials import Models, Moment
 from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice, Place
 from torchguard.model.rules import advice
+from torchguard.model.rules.as_written import is_in_loop, seed_value
 from torchguard.torch_state.generators import devices_in_use, looks_chosen
 from torchguard.torch_state.ranks import loader_worker
 
@@ -78,7 +79,7 @@ class Reseeds:
             moment = seeds[seed % 2**64] = self.models.now(earlier)
             if moment.begins_trial:
                 return None
-        words = partial(advice.global_reseed, "to a seed that this line has set before", str(seed))
+        words = partial(_repeated, author, seed)
         return Mistake(words, devices) if (devices := in_use(reach)) else None
 
     def blocks(self, author: Author) -> bool:
@@ -97,6 +98,11 @@ class Reseeds:
 def in_use(reach: str) -> list[str]:
     """The devices in use that a seed for "all", "cuda" or "cuda:N" reaches."""
     return [name for name in devices_in_use() if reach in ("all", name, name.partition(":")[0])]
+
+
+def _repeated(author: Author, seed: int) -> Advice:
+    chain, when = author.site.chain, "to a seed that this line has set before"
+    return advice.global_reseed(when, seed_value(chain, str(seed)), in_loop=is_in_loop(chain))
 
 
 def _varies(author: Author) -> bool:

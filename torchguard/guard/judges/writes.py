@@ -130,9 +130,10 @@ class WriteJudge:
         return "undo" if was_owners and puts_back_a_kept_value(site, spellings) else "scope"
 
     def _report(self, author: Author, changes: Mapping[Switch, Value]) -> Tallied | None:
-        values = {switch: switch.as_code(value) for switch, value in changes.items()}
+        values = {s: author.site.as_written(s, value) for s, value in changes.items()}
         rule = "unscoped-flag"
         if author.is_framework:
+            values = {switch: switch.as_code(value) for switch, value in changes.items()}
             author, words = author.at_own_line(), partial(advice.choice_replaced, values)
         elif author.importing():
             rule, words = "import-side-effect", partial(advice.switch_on_import, values)
