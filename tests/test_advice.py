@@ -61,11 +61,11 @@ def function(name, body):
     return f"def {name}(a, b):\n{textwrap.indent(body, '    ')}\n"
 
 
-@pytest.mark.parametrize("half", ["check", "guard"])
-def test_a_scoped_write_does_what_the_bare_one_did(half, project, forked):
+def test_a_scoped_write_does_what_the_bare_one_did(project, forked):
     library = "import torch\n" + "".join(function(f"f{i}", w) for i, w in enumerate(WRITES))
     calls = "".join(f"lib.f{i}(True, False); reset()\n" for i in range(len(WRITES)))
-    advised = fixes(half, project, forked, library, SEEN + calls)
+    advised = fixes("guard", project, forked, library, SEEN + calls)
+    assert advised == fixes("check", project, forked, library, "")
     program = SEEN
     for write, fix in zip(WRITES, advised, strict=True):
         first, *others = ways(write, fix)
@@ -86,8 +86,8 @@ def test_the_plain_way_puts_every_switch_back_and_is_not_reported(forked):
     library, calls = "import torch\nseen = int\n", ""
     for name, switch in SWITCHES.items():
         other = next((c for c in reversed(switch.choices) if c != switch.default), None)
-        if other is None or name.startswith(("preferred_", "quantized", "opt_einsum")):
-            continue  # Their values depend on the build.
+        if other is None or name.startswith(("preferred_", "quantized", "opt_einsum", "determ")):
+            continue  # Their values depend on the build; the last is tested above.
         value = switch.as_code(other)
         write = (
             f"{switch.attribute} = {value}" if switch.attribute else f"{switch.spelling}({value})"

@@ -88,9 +88,9 @@ def _truth_tests(module: Module, call: Call, parts: list[Scoped]) -> Iterator[Sc
         elif isinstance(part, n.ConditionalExpr):
             for outcome, other in ((True, part.else_expr), (False, part.if_expr)):
                 tests += [(t, scope) for t in _true_if(part.cond, outcome) if not is_zero(other)]
-    for statement, outcome in (*call.context.branches, *_stand_ins(call)):
+    for statement, arm in (*call.context.branches, *_stand_ins(call)):
         if isinstance(statement, n.IfStmt) and not _provides_for_zero(module, call, statement):
-            tests += [(t, call.context.scope) for t in _true_if(statement.expr[0], bool(outcome))]
+            tests += [(t, call.context.scope) for t in _true_if(statement.expr[0], bool(arm))]
     written = {as_code(part) for part, _ in parts}
     return (test for test in tests if as_code(test[0]) in written)
 
