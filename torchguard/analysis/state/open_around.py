@@ -24,7 +24,7 @@ from torchguard.model.pytorch.switch import Switch
 from torchguard.model.verdict import Verdict, strongest
 
 _Effect: TypeAlias = Mapping[Switch, Verdict]
-_GPU_RESTORERS = {"torch.cuda.set_rng_state", "torch.cuda.set_rng_state_all"}
+_GPU_RESTORERS = {"torch.cuda.set_rng_state", "torch.cuda.set_rng_state_all", known.API_LOAD}
 
 
 class _Undoers(NamedTuple):

@@ -25,7 +25,10 @@ _READERS = {
         for reader in (switch.attribute, switch.getter, known.OTHER_GETTERS.get(switch.name))
         if reader
     },
-    **{name.replace(".set_", ".get_"): STREAMS for name in known.STREAM_RESTORERS},
+    **{
+        name.replace(".set_", ".get_").replace(".load_", "."): STREAMS
+        for name in known.STREAM_RESTORERS
+    },
 }
 _ONLY_LOOK = ("torch.", "torchguard.", "numpy.", "logging.", "warnings.")
 

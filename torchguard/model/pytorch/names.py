@@ -11,7 +11,8 @@ CUDA_SEEDERS = frozenset(
     for function in ("manual_seed", "manual_seed_all")
 )
 
-STREAM_RESTORERS = frozenset({"torch.set_rng_state", "torch.random.set_rng_state"})
+API_LOAD = "torchguard.load_rng_state"
+STREAM_RESTORERS = frozenset({"torch.set_rng_state", "torch.random.set_rng_state", API_LOAD})
 
 STREAM_SCOPES = frozenset({"torch.random.fork_rng", "torchguard.seeded"})
 """Contexts that put the global random streams back."""
