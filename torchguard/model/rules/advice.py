@@ -6,15 +6,12 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from torchguard.model.findings import Advice
-from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, DISABLED_BY_BARE_FLAGS, SWITCHES
+from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, DISABLED_BY_BARE_FLAGS
 from torchguard.model.pytorch.misspellings import Misspelling
 from torchguard.model.pytorch.switch import Switch
 from torchguard.model.pytorch.tf32 import CUDNN, SUCCESSORS
 from torchguard.model.rules.as_written import TorchOnly
-
-
-def keywords(values: Mapping[Switch, str]) -> str:
-    return ", ".join(f"{switch.name}={value}" for switch, value in values.items())
+from torchguard.model.rules.scope_advice import keywords, ways_to_scope
 
 
 def frozen_flag(switch: Switch, value: str) -> Advice:
@@ -34,10 +31,10 @@ def unscoped_flag(values: Mapping[Switch, str], *, entry_point: bool = False) ->
         else ", and no scope puts it back"
     )
     if isinstance(values[switch], TorchOnly):
-        return Advice(message, _scope(values))
+        return Advice(message, ways_to_scope(values))
     if entry_point:
         return Advice(message, f"Write torchguard.set_flags({given})")
-    return Advice(message, f"{_scope(values)}, or torchguard.set_flags({given}) at start-up")
+    return Advice(message, f"{ways_to_scope(values)}, or torchguard.set_flags({given}) at start-up")
 
 
 def switch_on_import(values: Mapping[Switch, str]) -> Advice:
@@ -45,7 +42,7 @@ def switch_on_import(values: Mapping[Switch, str]) -> Advice:
     ours = "" if isinstance(values[switch], TorchOnly) else f" (torchguard.set_flags({given}))"
     return Advice(
         f"Importing this module changes {switch.effect} for every importer ({switch.spelling})",
-        f"Move it to the entry point{ours}, or to the code that needs it. {_scope(values)}",
+        f"Move it to the entry point{ours}, or to the code that needs it. {ways_to_scope(values)}",
     )
 
 
@@ -212,38 +209,6 @@ def lost_rng_state(seed: int) -> Advice:
         f"This state will be lost: CUDA has not started, and then torch applies seed {seed} last",
         "Call torch.cuda.init() before restoring the state",
     )
-
-
-def _scope(values: Mapping[Switch, str]) -> str:
-    """Plain torch comes first, since a library will not depend on torchguard for this."""
-    (switch, value), *others = values.items()
-    ours = f'"with torchguard.flags({keywords(values)}):"'
-    if switch.name == "detect_anomaly":
-        plain = f'Use "with {switch.spelling}({value}):"'
-        return plain if isinstance(value, TorchOnly) else f"{plain} or {ours}"
-    if others or not (steps := _save_and_restore(switch)):
-        return f"Use {ours}"
-    return f'Save "old = {steps[0]}" first, and run "{steps[1]}" in a finally block. Or use {ours}'
-
-
-def _save_and_restore(switch: Switch) -> tuple[str, str] | None:
-    """None where torch's public names cannot put back all that a write changes."""
-    if switch.name == "deterministic_algorithms":
-        return (
-            "torch.are_deterministic_algorithms_enabled(),"
-            " torch.is_deterministic_algorithms_warn_only_enabled()",
-            f"{switch.spelling}(old[0], warn_only=old[1])",
-        )
-    if switch.name == "cuda_matmul_allow_tf32":  # Its True does not tell "medium" from "high".
-        switch = SWITCHES["float32_matmul_precision"]
-    if switch.name == "mkldnn_allow_tf32":  # Most builds read it as None, and refuse that back.
-        return None
-    is_pair = any(isinstance(choice, tuple) for choice in switch.choices)
-    if is_pair or switch.cell or switch.kind == "device" or "._" in (switch.getter or ""):
-        return None
-    if switch.attribute:
-        return switch.attribute, f"{switch.attribute} = old"
-    return f"{switch.getter}()", f"{switch.spelling}(old)"
 
 
 def _private_stream(seed: str) -> str:
