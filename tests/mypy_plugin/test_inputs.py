@@ -38,7 +38,7 @@ def test_installed_code_is_not_checked_but_its_freeze_counts(project):
 def test_scopes_in_silently_followed_modules_count(project):
     files = read_cases("scopes")
     output = mypy(project.write(files | CONFIG), *FAST, "--follow-imports=silent", "tidy/user.py")
-    assert findings(output) == expected(files)
+    assert findings(output) == expected({"tidy/user.py": files["tidy/user.py"]}) != set()
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_ignores_count_as_used_only_where_they_silence(warm):
         torch.manual_seed(
             0
         )  # type: ignore[import-side-effect]
-        torch.ones(1)  # type: ignore[import-side-effect]
+        one = torch.ones(1)  # type: ignore[import-side-effect]
     """
     for _ in ("first", "cached"):
         output = mypy(warm.write({"a.py": source}), *FAST, "--warn-unused-ignores", "a.py")
@@ -110,8 +110,8 @@ def test_beside_pydantic(project, plugins):
         @dataclasses.dataclass
         class Plain:
             sizes: list[int] = []
-        Model(name="", extra=1)
-        Plain(extra=1)
+        model = Model(name="", extra=1)
+        plain = Plain(extra=1)
         torch.manual_seed(0)
     """
     config = f"""

@@ -47,7 +47,9 @@ def is_understood(name: str) -> bool:
     if name.startswith("torch.") and "._" in name:
         return ".config." in name  # Its private helpers for tests include scopes.
     is_opaque = name in _DYNAMIC or name.startswith(_CONTAINERS)
-    return name.partition(".")[0] in _PACKAGES and not is_opaque
+    # Where a package is installed, its names may resolve into its private twin, as `_pytest`.
+    package = name.partition(".")[0]
+    return not _PACKAGES.isdisjoint((package, package.removeprefix("_"))) and not is_opaque
 
 
 def restored_by_context(name: str, made: n.Expression | None = None) -> Collection[Switch]:
