@@ -79,6 +79,9 @@ def test_orders_that_may_repeat(forked):
             train([next(iter(fixed()))])
             train(fixed(data + epoch))
             train(fixed(), torch.nn.Linear(2, 1))
+        shared = DataLoader(data, 4, sampler=DistributedSampler(data, 2, 0))
+        for trial in range(3):
+            train(shared, torch.nn.Linear(2, 1))
         start = {name: value.clone() for name, value in net.state_dict().items()}
         for trial in range(3):
             net.load_state_dict(start)
@@ -139,5 +142,6 @@ def test_a_cell_that_is_run_again(forked):
             shell.run_cell(cell).raise_error()
     """
     first = training("noisy = DataLoader(Data(held, random.Random(0)), 4, True, num_workers=1)")
-    again = "train(DataLoader(data, 4, shuffle=True, generator=equal())), list(noisy)"
+    first += "\nshared = DataLoader(data, 4, sampler=DistributedSampler(data, 2, 0))"
+    again = "train(DataLoader(data, 4, True, generator=equal())), list(noisy), train(shared)"
     forked(main, {"first.txt": first, "again.txt": again}, env={"IPYTHONDIR": "ipython"}).check()

@@ -130,6 +130,7 @@ class _Hooks:
     def before_cell(self, info: object) -> None:
         """A cell that is run again is no further epoch."""
         self._orders.forget()
+        self._samplers.forget()
         self._streams.forget()
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.judges.trials import Moment
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, Notes
 from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.guard.loaders.epoch_progress import Pass, route
@@ -51,10 +52,14 @@ class _Epoch:
     is_managed: bool = False
     """The program does set this sampler's epoch, so a second pass from elsewhere is meant."""
     latest: _Order | None = None
+    moment: Moment | None = None
     complete_passes: int = 0
     routes: list[int] = field(default_factory=list)
     pid: int = field(default_factory=os.getpid)
     """A forked worker has a copy of this, and must not judge it."""
+
+    def start_over(self) -> None:
+        self.latest, self.complete_passes, self.routes = None, 0, []
 
 
 class SamplerJudge:
@@ -116,11 +121,17 @@ class SamplerJudge:
             weakref.finalize(sampler, self._finish, epoch).atexit = False
         epoch.is_managed = bool(self._managed.get(sampler))
         latest = epoch.latest
+        # With workers, torch asks for the order twice as it starts one pass.
+        is_new_pass = not (latest and workers and latest.workers is workers)
+        if is_new_pass:
+            epoch.moment = self._seeds.reseeds.models.now(epoch.moment)
         if epoch.settings != settings:
             epoch.number, epoch.settings, epoch.complete_passes = fields["epoch"], settings, 0
             epoch.is_managed = self._managed.put(sampler, True)
             epoch.routes.clear()
-        elif latest and not (workers and latest.workers is workers):
+        elif epoch.moment and epoch.moment.begins_trial:
+            epoch.start_over()
+        elif latest and is_new_pass:
             if latest.is_more_than_a_peek(self._batch_sizes.get(sampler) or 1):
                 epoch.routes = [*epoch.routes[-_ROUTES_KEPT:], latest.route]
             if order.route in epoch.routes:
@@ -128,6 +139,11 @@ class SamplerJudge:
             else:
                 self._settle(epoch)
         epoch.latest = order
+
+    def forget(self) -> None:
+        for _, epoch in self._epochs.items():
+            self._finish(epoch)
+            epoch.start_over()
 
     def close(self) -> None:
         for _, epoch in self._epochs.items():
