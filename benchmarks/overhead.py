@@ -5,6 +5,7 @@ over neighbouring bursts, so that the machine's drift cancels. A second unguarde
 in the same way, shows how much of a ratio is noise. Exits with 1 if a goal is missed.
 """
 
+import argparse
 import gc
 import multiprocessing
 import os
@@ -15,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -48,7 +50,13 @@ def training_step(device: str) -> Work:
         model(batch).square().mean().backward()
         optimizer.step()
 
+    for _ in range(2 * 16):  # Past the first steps, which the guard watches.
+        step()
     return step
+
+
+def building_before_the_seed(device: str) -> Work:
+    return lambda: nn.Sequential(*(nn.Linear(64, 64, device=device) for _ in range(1000)))
 
 
 def attention_scope(device: str) -> Work:
@@ -102,7 +110,15 @@ def process(answers: Iterator[Any], *, guarded: bool) -> Iterator[Callable[[], A
     child.join()
 
 
-def compare(label: str, make: Callable[[str], Work], device: str, calls: int, goal: float) -> bool:
+def compare(
+    label: str,
+    make: Callable[[str], Work],
+    device: str,
+    calls: int,
+    goal: float,
+    once: bool = False,
+) -> bool:
+    """`once`: only a process's first burst counts, since later ones are spared some of the work."""
     rounds = []
     for _ in range(TEAMS):
         with (
@@ -111,7 +127,7 @@ def compare(label: str, make: Callable[[str], Work], device: str, calls: int, go
             process(bursts(make, device, calls), guarded=False) as control,
         ):
             team = [plain, guarded, control]
-            for turn in range(-3, ROUNDS):
+            for turn in [len(rounds)] if once else range(-3, ROUNDS):
                 seconds = {ask: ask() for ask in team[turn % 3 :] + team[: turn % 3]}
                 if turn >= 0:
                     rounds.append([seconds[ask] for ask in team])
@@ -167,6 +183,9 @@ def gpu_names() -> Iterator[str | None]:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("row", nargs="?", choices=["step", "build", "sdpa", "gpu", "violation"])
+    chosen = parser.parse_args().row
     # Asked in a child: once this process has touched CUDA, its forks cannot.
     with process(gpu_names(), guarded=False) as ask:
         gpu = ask()
@@ -175,13 +194,23 @@ def main() -> int:
     folder = tempfile.mkdtemp()
     try:
         os.environ.update(TORCHGUARD_DIR=f"{folder}/timing", TORCHGUARD_MODE="block")
-        met = [
-            compare("CPU training step", training_step, "cpu", 10, 1.01),
-            compare("entering sdpa_kernel", attention_scope, "cpu", 200, 2),
-        ]
-        if gpu:
-            met.append(compare("GPU training step", training_step, "cuda", 20, 1.01))
-        met.append(repeat_one_violation(Path(folder, "repeats")))
+        rows = {
+            "step": partial(compare, "CPU training step", training_step, "cpu", 10, 1.01),
+            "build": partial(
+                compare,
+                "1,000 layers before the seed",
+                building_before_the_seed,
+                "cpu",
+                1,
+                1.2,
+                once=True,
+            ),
+            "sdpa": partial(compare, "entering sdpa_kernel", attention_scope, "cpu", 200, 2),
+            "gpu": partial(compare, "GPU training step", training_step, "cuda", 20, 1.01),
+            "violation": partial(repeat_one_violation, Path(folder, "repeats")),
+        }
+        names = [chosen] if chosen else [name for name in rows if gpu or name != "gpu"]
+        met = [rows[name]() for name in names]
     finally:
         shutil.rmtree(folder)
     return 0 if all(met) else 1

@@ -7,6 +7,7 @@ import torch
 
 import torchguard.torch_state.seeds  # noqa: F401  # Nor may the first call of `seeded`.
 from torchguard.guard import children, notebooks
+from torchguard.guard.hooks import backward as backward_hooks
 from torchguard.guard.hooks import models as model_hooks
 from torchguard.guard.hooks import seeds as seed_hooks
 from torchguard.guard.hooks import switches as switch_hooks
@@ -14,6 +15,8 @@ from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.hooks.steps import FirstSteps
 from torchguard.guard.judges.api import ApiListener
 from torchguard.guard.judges.backends import BackendJudge
+from torchguard.guard.judges.backward import BackwardJudge
+from torchguard.guard.judges.late_seeds import LateSeeds
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
@@ -44,14 +47,17 @@ def install(policy: Policy) -> None:
 def _install_hooks(policy: Policy) -> None:
     recorder = policy.recorder
     patcher = Patcher(recorder)
-    first_steps = FirstSteps(recorder.surviving_faults)
+    first_steps = FirstSteps(patcher)
     recorder.at_exit(first_steps.end)
     log, tf32 = ChangeLog(recorder), Tf32Judge(policy)
     writes, seeds = WriteJudge(policy, log, tf32), SeedJudge(policy, log)
     policy.worker, policy.on_restored = loader_worker, writes.restored
     switch_hooks.install(patcher, writes, BackendJudge(policy, tf32))
     seed_hooks.install(patcher, seeds)
-    model_hooks.install(patcher, seeds.reseeds.models)
+    late_seeds = LateSeeds(policy, seeds)
+    seeds.before_seed = late_seeds.seeding
+    model_hooks.install(patcher, seeds.reseeds.models, late_seeds, first_steps)
+    backward_hooks.install(patcher, first_steps, BackwardJudge(policy, seeds))
     loader_hooks.install(patcher, policy, seeds)
     tf32.watch_reads = partial(switch_hooks.watch_legacy_getters, patcher, tf32)
     tf32.look()

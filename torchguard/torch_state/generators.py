@@ -68,6 +68,12 @@ def position(device: str) -> Position | None:
         return None
 
 
+def positions() -> dict[str, Position]:
+    """Of every device whose stream can be read now."""
+    devices = ["cpu", *(f"cuda:{index}" for index in range(len(_gpus())))]
+    return {device: now for device in devices if (now := position(device))}
+
+
 def gpu_name(device: torch.device | str | int = "cuda") -> str:
     """As `position` takes it. CUDA must have started."""
     index = device if isinstance(device, int) else torch.device(device).index

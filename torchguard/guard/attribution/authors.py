@@ -73,6 +73,11 @@ class Author:
         """For a mistake that lies in a seeding helper itself, whoever calls it."""
         return replace(self, sites=self.sites[:1])
 
+    def at_users_line(self) -> "Author":
+        """For what a framework does on the user's behalf."""
+        users = [site for site in self.callers if not site.is_installed]
+        return replace(self, sites=users[:1] or self.sites)
+
     def importing(self) -> CodeSite | None:
         """The line of the module whose import led here, unless the entry point acts in between."""
         for site in self.callers:

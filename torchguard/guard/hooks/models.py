@@ -1,23 +1,27 @@
 """Hooks on the making of models. None of them runs in a training step."""
 
+import sys
 from types import FrameType
 from typing import Any
 
 import torch
 
 from torchguard.guard.hooks.patcher import Patcher
+from torchguard.guard.hooks.steps import FirstSteps
+from torchguard.guard.judges.late_seeds import LateSeeds
 from torchguard.guard.judges.trials import Models
 from torchguard.torch_state.private import modules
 
 
-def install(patcher: Patcher, models: Models) -> None:
+def install(patcher: Patcher, models: Models, late: LateSeeds, first_steps: FirstSteps) -> None:
     def registering(module: Any, name: str, parameter: Any) -> None:
         if torch.compiler.is_compiling():
             return
         with patcher.surviving_faults:
             # `module.weight -= step` registers the same parameter again.
-            if not any(parameter is held for held in modules.own_parameters(module)):
+            if not modules.holds(module, parameter):
                 models.made(module)
+                late.registering(sys._getframe(1), module, name, parameter)
 
     def copied(caller: FrameType, result: None, module: Any, *args: Any, **kwargs: Any) -> None:
         if modules.own_parameters(module):
@@ -25,3 +29,11 @@ def install(patcher: Patcher, models: Models) -> None:
 
     modules.on_parameter_registration(registering)
     patcher.surround(modules.COPY_MODULE, after=copied)
+    patcher.surround(
+        "torch.nn.Module.load_state_dict",
+        before=lambda *args, **kwargs: late.loading(done=False),
+        always=lambda: late.loading(done=True),
+    )
+    first_steps.watch(late.before_step, before=True)
+    first_steps.watch(late.after_step)
+    first_steps.at_end(late.end)

@@ -38,14 +38,19 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
             judge.restoring_cuda(caller)
             if cuda_has_started():
                 gpu = gpu_name(devices.restored_device(args[0]))
-                return partial(judge.streams.restored, gpu, _saver(caller))
+                return restoring(gpu, caller)
         return None
+
+    def restoring(device: str, caller: FrameType) -> After:
+        by = _saver(caller)
+        judge.rewinds += by == "program"
+        return partial(judge.streams.restored, device, by)
 
     def saving_cpu(caller: FrameType, args: Any, kwargs: Any) -> None:
         judge.streams.saved("cpu", _saver(caller))
 
     def restoring_cpu(caller: FrameType, args: Any, kwargs: Any) -> After:
-        return partial(judge.streams.restored, "cpu", _saver(caller))
+        return restoring("cpu", caller)
 
     def saving_gpu(caller: FrameType, args: Any, kwargs: Any) -> After:
         by = _saver(caller)

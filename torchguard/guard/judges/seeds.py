@@ -27,12 +27,18 @@ class SeedJudge:
     def __init__(self, policy: Policy, log: ChangeLog) -> None:
         self.reseeds = Reseeds(policy)
         self.streams = Streams(policy)
+        self.rewinds = 0
+        """How often the program has seeded, or has restored a state by itself."""
+        self.before_seed: Callable[[FrameType], None] = lambda caller: None
         self._policy = policy
         self._log = log
         self._seed_at_start = torch.initial_seed()
 
     def seeding_everything(self, caller: FrameType, seed: int | None) -> Callable[[], None]:
         """`seed` is None for `torch.seed()`. Returns what must be done once torch has seeded."""
+        self.rewinds += 1
+        if seed is not None:
+            self.before_seed(caller)
         self.streams.look()
         author = find_author(caller)
         right, present = None, torch.initial_seed()
@@ -55,6 +61,7 @@ class SeedJudge:
         return enter_in_books
 
     def seeding_cuda(self, caller: FrameType, seed: int | None, *, every_gpu: bool) -> None:
+        self.rewinds += 1
         self.streams.look()
         if author := find_author(caller):
             self._judge_cuda_seed(author, seed, every_gpu)

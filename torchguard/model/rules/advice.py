@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from torchguard.model.findings import Advice
+from torchguard.model.findings import Advice, Place
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, DISABLED_BY_BARE_FLAGS
 from torchguard.model.pytorch.misspellings import Misspelling
 from torchguard.model.pytorch.switch import Switch
@@ -215,4 +215,21 @@ def _private_stream(seed: str) -> str:
     return (
         f"pass generator=torch.Generator().manual_seed({seed}),"
         f' or draw inside "with torchguard.seeded({seed}):"'
+    )
+
+
+def late_seed(seeded_at: Place) -> Advice:
+    return Advice(
+        f"These weights are drawn before the first seed, at {seeded_at}, and then trained,"
+        " so every run starts from other weights",
+        "Seed before this line, as with torch.manual_seed(seed)",
+    )
+
+
+def rng_in_backward(devices: list[str]) -> Advice:
+    return Advice(
+        f"This backward pass draws new random numbers (on {', '.join(devices)}). If it computes a"
+        " forward pass again, as with dropout, the gradients are those of another result",
+        "Use torch.utils.checkpoint with preserve_rng_state=True, or save the generator's state in"
+        " forward and set it inside torch.random.fork_rng() in backward",
     )

@@ -17,6 +17,7 @@ native: Any = torch._C
 INDUCTOR_CONFIG = "torch._inductor.config"
 NATIVE_TENSOR_TYPE = "torch._C._set_default_tensor_type"
 SEED_EVERYTHING = "torch.random._manual_seed_impl"
+RUN_BACKWARD = "torch.autograd._engine_run_backward"
 QUEUE_CUDA_CALL = "torch.cuda.random._lazy_call"
 
 RELAYS = frozenset(
@@ -141,9 +142,10 @@ def state_bytes(generator: torch.Generator) -> bytes:
         return ctypes.string_at(state.data_ptr(), state.numel())
 
 
-def hide_from_dynamo(code: CodeType) -> None:
-    """Have `torch.compile` run this code, and all that it calls, without tracing it."""
+def hide_from_dynamo(code: CodeType, *, with_callees: bool = True) -> None:
+    """Have `torch.compile` run this code, and by default all that it calls, without tracing it."""
     eval_frame = getattr(getattr(native, "_dynamo", None), "eval_frame", None)
     if eval_frame is not None and hasattr(eval_frame, "set_code_exec_strategy"):
         skip = eval_frame._FrameAction.SKIP
-        eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))
+        callees = skip if with_callees else eval_frame._FrameAction.DEFAULT
+        eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, callees))

@@ -11,6 +11,9 @@ from torchguard.model.undo import Undo
 
 StepHook = Callable[[Any, Any, Any], None]
 
+PREPARE_OPTIMIZER = "torch.optim.Optimizer._patch_step_function"
+"""Runs for every optimizer that is made, copied or unpickled."""
+
 _KEY = "torchguard"
 
 

@@ -1,0 +1,53 @@
+"""A backward pass that moves a global generator on: `rng-in-backward`."""
+
+import sys
+import threading
+from functools import partial
+from types import FrameType
+
+from torchguard.guard.attribution.authors import nearest_author
+from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.policy import Policy
+from torchguard.model.rules import advice
+from torchguard.torch_state.generators import Position, positions
+
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
+
+
+class BackwardJudge:
+    def __init__(self, policy: Policy, seeds: SeedJudge) -> None:
+        self._policy = policy
+        self._seeds = seeds
+        self._start: dict[str, Position] = {}
+        self._rewinds = 0
+
+    def begin(self) -> None:
+        self._start, self._rewinds = positions(), self._seeds.rewinds
+
+    def finish(self, caller: FrameType) -> None:
+        moved = [
+            device
+            for device, now in positions().items()
+            if (start := self._start.get(device)) and start.seed == now.seed and start != now
+        ]
+        # After a seed or a restored state, the numbers may well be those of the forward pass.
+        if not moved or self._rewinds != self._seeds.rewinds or _another_thread_may_draw():
+            return
+        if author := nearest_author(caller):
+            words = partial(advice.rng_in_backward, moved)
+            self._policy.report("rng-in-backward", author.at_users_line(), words)
+
+
+def _another_thread_may_draw() -> bool:
+    """Whether one runs the user's code, or may have done so a moment ago."""
+    stacks = sys._current_frames()
+    del stacks[threading.get_ident()]
+    frame: FrameType | None
+    for frame in stacks.values():
+        while frame is not None:
+            is_users = origin_of(frame.f_code.co_filename) is Origin.USER
+            if is_users or frame.f_globals.get("__name__") in _POOLS:
+                return True
+            frame = frame.f_back
+    return False
