@@ -49,3 +49,21 @@ def test_lightning_replacing_the_programs_choice_is_a_warning(project):
 def test_lightning_in_spawned_ranks(project):
     plain = train(project, "with_lightning", "plain", "--spawn")
     assert train(project, "with_lightning", "run", "--spawn") == plain
+
+
+@pytest.mark.parametrize("name", ["with_trainer", "with_accelerate", "with_lightning"])
+def test_planted_mistakes_are_named_at_the_users_lines(project, name):
+    lines = (PROGRAMS / "planted.py").read_text().splitlines()
+    marked = {
+        (rule, "train.py", number)
+        for number, line in enumerate(lines, 1)
+        for rule in ("late-seed", "unseeded-generator")
+        if line.endswith(f"# {rule}")
+    }
+    _, findings = train(project, "planted", "run", name, "--planted")
+    assert {(each["rule"], each["path"], each["line"]) for each in findings} == marked
+
+
+@pytest.mark.parametrize("name", ["with_trainer", "with_accelerate", "with_lightning"])
+def test_without_the_planted_mistakes_nothing_is_found(project, name):
+    assert train(project, "planted", "run", name)[1] == []

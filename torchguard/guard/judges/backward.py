@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from dataclasses import replace
 from functools import partial
 from types import FrameType
 
@@ -35,6 +36,9 @@ class BackwardJudge:
         if not moved or self._rewinds != self._seeds.rewinds or _another_thread_may_draw():
             return
         if author := nearest_author(caller):
+            # A mode only passes the program's call on.
+            callers = [s for s in author.callers if s.code.co_name != "__torch_function__"]
+            author = replace(author, callers=callers)
             words = partial(advice.rng_in_backward, moved)
             self._policy.report("rng-in-backward", author.at_users_line(), words)
 
