@@ -37,7 +37,7 @@ class BackwardJudge:
             return
         if author := nearest_author(caller):
             # A mode only passes the program's call on.
-            callers = [s for s in author.callers if s.code.co_name != "__torch_function__"]
+            callers = [s for s in author.callers if "__torch_function__" not in s.function]
             author = replace(author, callers=callers)
             words = partial(advice.rng_in_backward, moved)
             self._policy.report("rng-in-backward", author.at_users_line(), words)
