@@ -46,7 +46,8 @@ def test_a_python_without_torch_loads_little_and_leaves_nothing(project):
         print(*sorted(m for m in sys.modules if m.startswith(("torch", "wrapt"))))
     """
     done = project.run(*RUN, "python", "-c", code)
-    assert done.stdout == "torchguard torchguard.guard torchguard.guard.boot\n"
+    loaded = ["", ".guard", ".guard.boot", ".model", ".model.torch_import"]
+    assert done.stdout.split() == [f"torchguard{name}" for name in loaded]
     assert done.returncode == 0 and "nothing was guarded" in done.stderr
     assert not list(project.root.iterdir())
 

@@ -95,12 +95,12 @@ def test_a_torch_that_lacks_a_hooked_name(forked):
 
 def test_a_bug_in_the_guard_fails_neither_the_job_nor_its_children(forked):
     bug = """
-import subprocess
+import multiprocessing.spawn
 from torchguard.guard import inheritance, policy
 policy.Policy.report = inheritance.Inheritance.to_text = lambda *args, **kwargs: 1 / 0
 cudnn.deterministic = True
 torchguard.set_flags(cudnn_enabled=False)
-subprocess.run(["true"], check=True)
+assert "sys_path" in multiprocessing.spawn.get_preparation_data("child")
 assert cudnn.deterministic and not cudnn.enabled
 """
     outcome = forked(enforced(FIRST + bug))

@@ -1,6 +1,6 @@
 """What a guarded process hands down to the interpreters that it starts."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TypedDict
 
 from torchguard.guard import FROM_SPAWNER, VARIABLE
@@ -39,9 +39,6 @@ class Inheritance:
     enforced_at: tuple[str, int] | None = None
     """The line that imported `enforce`. It binds only the children that run the same program."""
     in_test_run: bool = False
-    pinned: dict[str, Value] = field(default_factory=dict)
-    scoped: dict[str, Value] = field(default_factory=dict)
-    seed: int | None = None
     spawned: Spawned | None = None
 
     def to_text(self) -> str:

@@ -61,7 +61,7 @@ def _install_hooks(policy: Policy) -> None:
     loader_hooks.install(patcher, policy, seeds)
     tf32.watch_reads = partial(switch_hooks.watch_legacy_getters, patcher, tf32)
     tf32.look()
-    CHOICES.listener = ApiListener(policy, writes, seeds.reseeds, tf32)
+    CHOICES.listener = ApiListener(policy, writes, seeds, tf32)
     recorder.after_fork(seeds.reseeds.forget_places)
     notebooks.install(policy, seeds.reseeds.forget_places)
     recorder.after_fork(seeds.streams.forget_suspects)

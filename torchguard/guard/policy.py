@@ -63,14 +63,15 @@ class Policy:
         pinned: bool = False,
         undoable: bool = False,
         blocks: bool = False,
+        only_warns: bool = False,
     ) -> Tallied | None:
         """Record the finding, then raise Violation if it blocks. None means that it is waived.
 
-        `blocks`: treat a rule that usually warns as one that blocks.
+        `blocks`: treat a rule that usually warns as one that blocks. `only_warns`: the reverse.
         """
         if self.waives(rule, author):
             return None
-        lenient = author.is_installed and not (self.config.strict or pinned)
+        lenient = only_warns or (author.is_installed and not (self.config.strict or pinned))
         # An exception in an import would end the collection of tests.
         lenient |= self.in_test_run and rule == "import-side-effect"
         blocked = (

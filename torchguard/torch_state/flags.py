@@ -2,15 +2,16 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Unpack
 
 import torch
 
+from torchguard.model import handover
 from torchguard.model.errors import ConfigError
-from torchguard.model.pytorch.catalogue import overlapping
+from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.pytorch.values import checked_values
 from torchguard.model.record import Right
@@ -26,6 +27,7 @@ _layers: defaultdict[str, Layers] = defaultdict(Layers)
 _this_thread = threading.local()
 _values: dict[Layer, Mapping[Switch, Value]] = {}
 """What each open layer wrote, oldest first."""
+_parents_scopes: list[Scope] = []
 
 
 @untraced
@@ -87,12 +89,30 @@ def pin(values: Mapping[Switch, Value], right: Right) -> None:
     _announce(before, right)
 
 
-def scoped_values() -> Iterator[tuple[Switch, Value]]:
-    """The switches that open `flags` scopes hold, in the order in which they were written."""
+def _for_child() -> list[handover.Adoption]:
+    """The pins and then the open scopes, in the order in which they were written."""
+    pins = [partial(_adopt_pin, s.name, value) for s, value in list(CHOICES.pinned.items())]
+    held: dict[str, Value] = {}
     for part in list(_values.values()):
         for switch, written in part.items():
             present = access.read(switch)
-            yield switch, written if present is None else present
+            held.pop(switch.name, None)
+            held[switch.name] = written if present is None else present
+    return [*pins, *(partial(_adopt_scope, *item) for item in held.items())]
+
+
+def _adopt_pin(name: str, value: Value) -> None:
+    pin({SWITCHES[name]: value}, "api")
+
+
+def _adopt_scope(name: str, value: Value) -> None:
+    # For the child, its parent's scope never ends.
+    scope = flags(**{name: value})  # type: ignore[arg-type]
+    scope.__enter__()
+    _parents_scopes.append(scope)
+
+
+handover.hand_down(_for_child)
 
 
 def _by_group(values: Mapping[Switch, Value]) -> dict[Layers, dict[Switch, Value]]:

@@ -7,6 +7,7 @@ from typing import SupportsIndex
 
 import torch
 
+from torchguard.model import handover
 from torchguard.model.record import Right
 from torchguard.model.undo import Scope, Undo
 from torchguard.torch_state import generators
@@ -29,6 +30,8 @@ def seed(seed: SupportsIndex, *, per_rank: bool = False) -> int:
     """
     number = _checked(seed)
     used = _prepare(number, per_rank)
+    if CHOICES.listener:
+        CHOICES.listener.about_to_seed(used)
     with exclusively():
         if _scopes.are_all_elsewhere():
             # Other threads' or tasks' scopes keep their streams, and the last one ends on this.
@@ -90,6 +93,18 @@ def outside_other_scopes(change: Undo) -> bool:
         return False
     change()
     return bool(_scopes.open)
+
+
+def _for_child() -> list[handover.Adoption]:
+    return [] if CHOICES.seed is None else [partial(_adopt, CHOICES.seed)]
+
+
+def _adopt(number: int) -> None:
+    """For `generator` alone: children that were all reseeded would draw the same numbers."""
+    CHOICES.seed = number
+
+
+handover.hand_down(_for_child)
 
 
 def _prepare(number: int, per_rank: bool) -> int:

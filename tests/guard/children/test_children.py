@@ -1,58 +1,11 @@
-"""What follows into child processes, and `spawn-resets-flags`."""
-
-import pytest
+"""How the guard follows into child processes, and `spawn-resets-flags`."""
 
 from tests.support.programs import enforced, library
 
 RUN = ("torchguard", "run", "--", "python", "main.py")
 
-PROBE = library("""
-    import sys, torchguard
 
-    def state():
-        reduces = torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction
-        named = torchguard.generator("a").initial_seed()
-        dtype = torch.get_default_dtype()
-        return str([cudnn.benchmark, cudnn.deterministic, dtype, reduces, named])
-
-    def compare(expected):
-        assert state() == expected, state()
-        assert torch.initial_seed() != 7
-""")
-
-FOLLOWING = """
-    import multiprocessing, os, subprocess, sys, probe
-    torchguard.set_flags(cudnn_benchmark=False)
-
-    if __name__ == "__main__":
-        torchguard.set_flags(cudnn_benchmark=True)
-        torchguard.set_flags(cuda_matmul_allow_fp16_reduced_precision_reduction=False)
-        torchguard.seed(7)
-        with torchguard.flags(cudnn_deterministic=True):
-            pass
-        with torchguard.flags(default_dtype=torch.float64):
-            for method in METHODS:
-                context = multiprocessing.get_context(method)
-                child = context.Process(target=probe.compare, args=[probe.state()])
-                child.start()
-                child.join()
-                assert child.exitcode == 0, method
-            code = f"import probe; probe.compare({probe.state()!r})"
-            subprocess.run([sys.executable, "-c", code], check=True)
-"""
-
-
-@pytest.mark.parametrize(
-    ("mode", "methods"), [("block", ["spawn", "forkserver"]), ("off", ["spawn"])]
-)
-def test_api_settings_follow_in_every_mode(fresh, mode, methods):
-    main = enforced(FOLLOWING.replace("METHODS", str(methods)))
-    outcome = fresh(main, {"probe.py": PROBE}, {"TORCHGUARD_MODE": mode})
-    outcome.check_unguarded() if mode == "off" else outcome.check()
-    assert (outcome.root / ".torchguard").exists() == (mode != "off")
-
-
-def test_another_program_keeps_its_rights_and_joins_the_run_from_any_folder(forked):
+def test_another_program_keeps_its_rights_and_switches_and_joins_the_run_from_any_folder(forked):
     main = enforced("""
         import os, sys
         torchguard.set_flags(cudnn_deterministic=True)
@@ -60,7 +13,9 @@ def test_another_program_keeps_its_rights_and_joins_the_run_from_any_folder(fork
         assert os.system(f"{sys.executable} child.py")
     """)
     files = {
-        "sub/child.py": library("assert cudnn.deterministic\ncudnn.benchmark = True\nimport lib"),
+        "sub/child.py": library(
+            "assert not cudnn.deterministic\ncudnn.benchmark = True\nimport lib"
+        ),
         "sub/lib.py": library("cudnn.enabled = False  # blocked: import-side-effect"),
     }
     outcome = forked(main, files, {"TORCHGUARD_DIR": ".torchguard"}).check()
@@ -173,6 +128,7 @@ def test_spawn_resets_flags(fresh):
     outcome = fresh(main, command=RUN).check(status=1)
     first = min(outcome.findings, key=lambda finding: finding.line)
     assert "cudnn.deterministic: its parent has True, and it runs with False" in first.message
+    assert "torchguard.set_flags(cudnn_deterministic=True)" in first.fix
     assert [place.line for place in first.related] == [first.line - 1]
 
 

@@ -1,25 +1,27 @@
-"""Carries the guard and the API's settings into child processes. A fork needs no help."""
+"""Carries the guard into child processes. A fork needs no help."""
 
 import multiprocessing
+from dataclasses import replace
 from multiprocessing.process import BaseProcess
 
 from torchguard.guard import inheritance
 from torchguard.guard.attribution import entry_points
 from torchguard.guard.children import hooks
-from torchguard.guard.children.api_choices import ApiChoices
 from torchguard.guard.children.resets import ChildResets, ParentSwitches
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.policy import Policy
+from torchguard.model import handover
 
 
 def install(policy: Policy) -> None:
-    """In every mode, since turning the guard off must not change what a child computes."""
+    """In every mode, since a child needs the configuration's flags with the guard off too."""
     recorder = policy.recorder
-    choices, switches = ApiChoices(recorder), ParentSwitches(policy)
-    choices.adopt(inheritance.inherited())
+    switches = ParentSwitches(policy)
+    if policy.config.flags and inheritance.inherited().mode:
+        handover.adopt()  # As in the parent, the API has the last word.
 
     def for_spawned_child() -> Inheritance:
-        handed = choices.handed_down()
+        handed = replace(inheritance.published())
         handed.spawned = inheritance.Spawned(
             policy.config.root, entry_points.program(), recorder.rank, switches.left_behind()
         )
@@ -29,13 +31,10 @@ def install(policy: Policy) -> None:
         parent = inheritance.inherited()
         if parent.spawned is None:
             return
-        # Again, since importing the main module may have repeated calls that were long overruled.
-        choices.adopt(parent)
         recorder.learn_rank(parent.spawned.rank)
         ChildResets(recorder, switches, parent.spawned.resets).watch(process, uses_torch)
 
     barrier = recorder.surviving_faults
-    hooks.on_subprocess(barrier, choices.handed_down)
     hooks.on_spawn(barrier, for_spawned_child)
     hooks.around_process(barrier, begin_work, recorder.close)
     if policy.mode != "off":

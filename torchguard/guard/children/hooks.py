@@ -1,11 +1,8 @@
-"""Where Python and torch start processes. The private names that this takes are all here."""
+"""Where Python and torch start processes. The guard's private names for that are all here."""
 
-import multiprocessing.spawn
 import multiprocessing.util
-import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import wraps
 from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import ForkingPickler
@@ -13,70 +10,18 @@ from typing import Any
 
 import torch
 
-from torchguard.guard import VARIABLE
 from torchguard.guard.faults import FaultBarrier
 from torchguard.guard.inheritance import Inheritance
-from torchguard.model.unpatched import os
-
-_ENV_POSITION = 7
-"""Of `env` among the arguments of ``Popen._execute_child``, counting `self`."""
-
-# It runs before the child has its parent's sys.path, and must not fail the child.
-_ARRIVAL = """
-import sys
-own, sys.path = sys.path, path
-try:
-    from torchguard.guard.boot import arrive
-    arrive(text)
-except Exception as error:
-    print(f"torchguard: a spawned child is not guarded: {error}", file=sys.stderr)
-finally:
-    sys.path = own
-"""
-
-
-class _Passenger:
-    """Unpickling it starts the guard, before the child imports the main module."""
-
-    def __init__(self, text: str, path: list[str]) -> None:
-        self._names = {"text": text, "path": path}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return exec, (_ARRIVAL, self._names)
+from torchguard.model import handover
 
 
 def on_spawn(barrier: FaultBarrier, hand_down: Callable[[], Inheritance]) -> None:
-    original = multiprocessing.spawn.get_preparation_data
-
-    @wraps(original)
-    def get_preparation_data(name: str) -> dict[str, Any]:
-        data = original(name)
+    def pack() -> str | None:
         with barrier:
-            data["torchguard"] = _Passenger(hand_down().to_text(), list(data["sys_path"]))
-        return data
+            return hand_down().to_text()
+        return None
 
-    multiprocessing.spawn.get_preparation_data = get_preparation_data
-
-
-def on_subprocess(barrier: FaultBarrier, hand_down: Callable[[], Inheritance]) -> None:
-    """Bring the variable up to date. An environment that lacks it was meant to lack it."""
-    original = subprocess.Popen._execute_child  # type: ignore[attr-defined]
-
-    @wraps(original)
-    def execute_child(*args: Any, **kwargs: Any) -> Any:
-        with ExitStack() as undo:
-            with barrier:
-                given = args[_ENV_POSITION]
-                if given is not None and VARIABLE in given:
-                    env = {**given, VARIABLE: hand_down().to_text()}
-                    args = (*args[:_ENV_POSITION], env, *args[_ENV_POSITION + 1 :])
-                elif given is None and (before := os.environ.get(VARIABLE)):
-                    # A copy of os.environ would lose what C code has set.
-                    undo.callback(os.environ.__setitem__, VARIABLE, before)
-                    hand_down().publish()
-            return original(*args, **kwargs)
-
-    subprocess.Popen._execute_child = execute_child  # type: ignore[attr-defined]
+    handover.on_spawn("torchguard.guard.boot", pack)
 
 
 def around_process(

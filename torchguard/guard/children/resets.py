@@ -7,7 +7,6 @@ from multiprocessing.process import BaseProcess
 from torchguard.guard.attribution.authors import Author, nearest_author
 from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.children import hooks
-from torchguard.guard.children.api_choices import by_switch
 from torchguard.guard.children.torch_use import leads_to_torch
 from torchguard.guard.faults import tell_user
 from torchguard.guard.inheritance import Reset
@@ -82,7 +81,7 @@ class ChildResets:
         self._resets = {reset["switch"]: reset for reset in resets}
         self._open = {
             switch: value
-            for switch, value in by_switch({r["switch"]: r["value"] for r in resets})
+            for switch, value in map(_parents_value, resets)
             if access.read(switch) != value and not any(map(switch.overlaps, own.set_for_good))
         }
         self._entries: dict[Switch, Tallied] = {}
@@ -150,6 +149,12 @@ class ChildResets:
                 tell_user(
                     f"warning: {as_text(RULE, Advice(found['message'], found['fix']), place)}"
                 )
+
+
+def _parents_value(reset: Reset) -> tuple[Switch, Value]:
+    value = reset["value"]
+    # JSON has no tuples.
+    return SWITCHES[reset["switch"]], (value[0], value[1]) if isinstance(value, list) else value
 
 
 def _starter() -> Author | None:

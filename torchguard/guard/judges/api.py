@@ -1,38 +1,57 @@
-"""Puts what the program does through the API on record."""
+"""Puts what the program does through the API on record, and warns. It never blocks."""
 
 import sys
+from functools import partial
+from types import FrameType
 
-from torchguard.guard.attribution.authors import nearest_author
-from torchguard.guard.attribution.origins import program_frames
+from torchguard.guard.attribution.authors import Author, find_author, nearest_author
+from torchguard.guard.attribution.origins import Origin, origin_of, program_frames
 from torchguard.guard.attribution.sites import site_of
-from torchguard.guard.judges.reseeds import Reseeds
+from torchguard.guard.judges.pins import Pins
+from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
 from torchguard.guard.policy import Policy
 from torchguard.guard.testing.suite import Suite
-from torchguard.model.findings import Place
+from torchguard.model.findings import Advice, Place
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
+from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.provenance import NOWHERE, decorating_line
 
 
 class ApiListener:
     def __init__(
-        self, policy: Policy, writes: WriteJudge, reseeds: Reseeds, tf32: Tf32Judge
+        self, policy: Policy, writes: WriteJudge, seeds: SeedJudge, tf32: Tf32Judge
     ) -> None:
         self._policy = policy
         self._writes = writes
         self._log = writes.log
-        self._reseeds = reseeds
+        self._reseeds, self._streams = seeds.reseeds, seeds.streams
+        self._pins = Pins(policy)
         self._tf32 = tf32
 
     def about_to_set(self) -> None:
         with self._policy.recorder.surviving_faults:
             self._log.before_event(self._caller())
 
+    def about_to_seed(self, seed: int) -> None:
+        with self._policy.recorder.surviving_faults:
+            if CHOICES.seeded_scopes or (author := _api_user()) is None:
+                return
+            self._streams.look()
+            if mistake := self._reseeds.rewinding(author, seed, through_api=True):
+                words = partial(_rewound, seed)
+                self._streams.accuse(mistake.rule, author, words, mistake.devices)
+            self._reseeds.note(author, seed, everywhere=False)
+
     def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None:
         with self._policy.recorder.surviving_faults:
             is_for_good = right in ("api", "config")
+            if right == "config":
+                self._pins.own(switch, new, Place(self._policy.config.path or "", 0))
+            elif right == "api":
+                self._pins.judge(_api_user(), switch, old, new)
             if is_for_good:
                 self._writes.ledger.overrule(switch, old)
                 self._writes.choose(switch, new)
@@ -63,3 +82,20 @@ class ApiListener:
             return place
         frame = next(program_frames(sys._getframe()), None)
         return site_of(frame).place if frame else NOWHERE
+
+
+def _api_user() -> Author | None:
+    """None if no line of the program made the call, as when a child takes over its parent's."""
+    frame: FrameType | None = sys._getframe()
+    while frame and origin_of(frame.f_code.co_filename) in (Origin.GUARD, Origin.API):
+        frame = frame.f_back
+    return find_author(frame) if frame else None
+
+
+def _rewound(seed: int) -> Advice:
+    return Advice(
+        f"This line has set the seed {seed} before, and the model is still the same: dropout,"
+        " noise and shuffles now repeat",
+        "Seed once at start-up, or add the epoch to the seed. For numbers that are meant to"
+        f' repeat, use "with torchguard.seeded({seed}):"',
+    )

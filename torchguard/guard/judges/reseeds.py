@@ -68,16 +68,19 @@ class Reseeds:
             return Mistake(replaced, changed) if changed else None
         return None
 
-    def rewinding(self, author: Author, seed: int | None, reach: str = "all") -> Mistake | None:
+    def rewinding(
+        self, author: Author, seed: int | None, reach: str = "all", *, through_api: bool = False
+    ) -> Mistake | None:
+        """Through the API anyone may begin a trial, and only a model's stream counts."""
         seeds = self._by_place.get(author.site.place, {})
         if seed is None or (earlier := seeds.get(seed % 2**64)) is None:
             return None
         is_exempt = author.is_under_test or (author.is_framework and author.is_installed)
         if is_exempt or self._policy.lists(author) or _is_drawn(author):
             return None
-        if author.is_entry_point:
+        if author.is_entry_point or through_api:
             moment = seeds[seed % 2**64] = self.models.now(earlier)
-            if moment.begins_trial:
+            if moment.begins_trial or (through_api and not self.models.updates()):
                 return None
         words = partial(_repeated, author, seed)
         return Mistake(words, devices) if (devices := in_use(reach)) else None
