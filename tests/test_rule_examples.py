@@ -1,6 +1,7 @@
 """On each surface that a rule declares, exactly the marked lines of its examples are reported."""
 
 import json
+import re
 
 import pytest
 
@@ -21,7 +22,7 @@ def surfaces(rule):
     if rule.static and rule.id not in ONLY_UNDER_CHECK:
         yield "mypy"
     if rule.runtime:
-        yield "guard"
+        yield "pytest" if rule.runtime == "pytest" else "guard"
 
 
 def package(rule, kind):
@@ -68,6 +69,17 @@ def run_guarded(request, rule, kind):
     request.getfixturevalue("fresh")(source, command=command).check(status=kind == "bad")
 
 
+def run_under_pytest(forked, rule, kind):
+    """No hook sees the marked line, so the finding stands at its test's ``def``."""
+    mark = f"  # warned: {rule}"
+    files = {
+        name: re.sub(rf"(?m)^(def .*)(?=(\n .*)*{MARK})", rf"\1{mark}", source)
+        for name, source in getattr(explanation(rule), kind).items()
+    }
+    main = "import sys, pytest\nsys.exit(pytest.main(['--torchguard', '-p', 'no:randomly']))"
+    assert bool(forked(main, files).check().findings) == (kind == "bad")
+
+
 @pytest.mark.parametrize("kind", ["bad", "good"])
 @pytest.mark.parametrize(
     ("rule", "surface"), [(rule.id, s) for rule in RULES.values() for s in surfaces(rule)]
@@ -75,6 +87,9 @@ def run_guarded(request, rule, kind):
 def test_exactly_the_marked_lines_are_reported(request, rule, surface, kind):
     if surface == "guard":
         run_guarded(request, rule, kind)
+        return
+    if surface == "pytest":
+        run_under_pytest(request.getfixturevalue("forked"), rule, kind)
         return
     folder = package(rule, kind)
     marked = {

@@ -32,6 +32,7 @@ COMMANDS = {
     "doctor": "",
 }
 RULE_IDS = """
+    conflicting-flags leaked-mode
     frozen-flag unscoped-flag import-side-effect unknown-flag flags-disables-backend
     flags-resets-others inert-context tf32-api-mix leaked-flag dataclass-default shared-default
     partial-seed global-reseed missing-generator duplicate-stream missing-set-epoch rank-split

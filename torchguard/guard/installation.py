@@ -66,6 +66,9 @@ def _install_hooks(policy: Policy) -> None:
     notebooks.install(policy, seeds.reseeds.forget_places)
     recorder.after_fork(seeds.streams.forget_suspects)
     recorder.at_exit(seeds.streams.close)
+    first_steps.watch(lambda optimizer: writes.conflicts.settle())
+    recorder.after_fork(writes.conflicts.forget)
+    recorder.at_exit(writes.conflicts.settle)
     recorder.at_exit(log.close)
     recorder.at_exit(writes.close)
 

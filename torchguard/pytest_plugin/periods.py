@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from torchguard.guard.testing.suite import Suite
-from torchguard.guard.testing.turns import Period, Turn
+from torchguard.guard.testing.turns import Period, Treatment, Turn
 from torchguard.model.errors import ConfigError
 from torchguard.model.rules.registry import known_rules
 from torchguard.model.rules.waivers import allow
@@ -35,7 +35,7 @@ class Periods:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         if not isinstance(collector, pytest.File):
             return (yield)
-        period = self._open[collector] = Period(is_collection=True)
+        period = self._open[collector] = Period(is_collection=True, modes="keep")
         self._suite.begin(Turn(period, actors.of_module(collector)))
         try:
             return (yield)
@@ -70,7 +70,8 @@ class Periods:
     ) -> Wrapper:
         node, suite = request.node, self._suite
         if node not in self._open:
-            self._open[node] = Period()
+            # No test follows the session's fixtures, which often choose the thread count.
+            self._open[node] = Period(modes="keep" if node is request.session else "report")
             # Finalizers run last to first, so this follows those of every fixture of the scope.
             node.addfinalizer(partial(self._close, node))
         turn = Turn(self._open[node], actors.of_fixture(fixturedef, node, self._test))
@@ -90,11 +91,16 @@ class Periods:
 
     def _close(self, node: Any) -> None:
         if period := self._open.pop(node, None):
-            for marker in node.iter_markers(self._marker):
-                if _LEAK in (marker.args or (_LEAK,)):
-                    period.leaks = "keep" if marker.kwargs.get("keep") else "restore"
-                    break
+            period.leaks = self._marked(node, _LEAK) or period.leaks
+            if period.modes != "keep":
+                period.modes = self._marked(node, "leaked-mode") or period.modes
             self._suite.close(period)
+
+    def _marked(self, node: Any, rule: str) -> Treatment | None:
+        for marker in node.iter_markers(self._marker):
+            if rule in (marker.args or (rule,)):
+                return "keep" if marker.kwargs.get("keep") else "restore"
+        return None
 
     def _apply_marker(self, item: pytest.Item) -> str | None:
         """Waive the other rules for this test. Returns what is wrong with the marker."""

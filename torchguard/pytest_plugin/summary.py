@@ -15,6 +15,7 @@ from torchguard.report.counts import counted
 from torchguard.report.printable import printable
 
 _LEAK = "leaked-flag"
+_MODE = "leaked-mode"
 _MESSAGES_PER_PLACE = 5
 
 
@@ -96,7 +97,9 @@ class LeakSummary:
         leaks = len(self._leaks)
         new = "new " if self._known else ""
         text = f"{counted(leaks, f'{new}leak')}, restored" if leaks else f"no {new}leaks"
-        if others := sum(rule != _LEAK for _, _, rule in self._findings):
+        if modes := sum(len(found) for key, found in self._findings.items() if key[2] == _MODE):
+            text += f"; {counted(modes, 'mode change')}, restored"
+        if others := sum(rule not in (_LEAK, _MODE) for _, _, rule in self._findings):
             text += f"; {counted(others, 'other finding')}"
         if self._known:
             text += f"; {self._known:,} known from the baseline"

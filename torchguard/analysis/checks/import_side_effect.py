@@ -1,20 +1,23 @@
-"""A switch, grad mode or a global seed changed by importing a module."""
+"""A switch, a mode or a global seed changed by importing a module."""
 
 from collections.abc import Iterator
 
 from torchguard.analysis.diagnostics import Hit, Needs
-from torchguard.analysis.state.changes import GRAD_MODE, STREAMS, switch_values
+from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, STREAMS, THREADS, switch_values
+from torchguard.analysis.state.modes import lasting_modes
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
 from torchguard.analysis.tree.syntax import as_code
 from torchguard.model.findings import Advice
+from torchguard.model.pytorch.names import THREAD_SETTER
 from torchguard.model.rules import advice
 
-_GRAD_MODE = Advice(
-    "Importing this module changes grad mode for every importer",
-    'Use "with torch.no_grad():" or "with torch.enable_grad():" where it is needed',
-)
-NEEDS = Needs(outranked_by=("frozen-flag", "partial-seed"))
+_INSTEAD = {
+    GRAD_MODE: 'Use "with torch.no_grad():" or "with torch.enable_grad():" where it is needed',
+    AUTOCAST: 'Use "with torch.autocast(...):" where it is needed',
+    THREADS: "Move the call to the program's entry point",
+}
+NEEDS = Needs(calls=[THREAD_SETTER], outranked_by=("frozen-flag", "partial-seed"))
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -25,10 +28,11 @@ def _candidates(module: Module) -> Iterator[Hit]:
     lasting = module.restores.lasting
     for site, values in switch_values(lasting, module.outline.source).items():
         yield Hit(site, advice.switch_on_import(values))
+    for change in lasting_modes(module):
+        message = f"Importing this module changes {change.switch.effect} for every importer"
+        yield Hit(change.site, Advice(message, _INSTEAD[change.switch]))
     for change in lasting:
-        if change.switch is GRAD_MODE:
-            yield Hit(change.site, _GRAD_MODE)
-        elif change.switch is STREAMS and not module.supports_tests:
+        if change.switch is STREAMS and not module.supports_tests:
             yield Hit(change.site, advice.seed_on_import(as_code(change.value)))
     if module.supports_tests:
         return

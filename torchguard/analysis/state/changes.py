@@ -12,17 +12,29 @@ from torchguard.analysis.tree.reparsing import statement_on
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
+from torchguard.model.pytorch.contexts import ACTING_WHEN_CALLED, AUTOCASTS, GRADIENTS_OFF
 from torchguard.model.pytorch.switch import Switch
 from torchguard.model.rules.as_written import switch_value
 
-# These two are no switches, but they are scoped and put back in the same ways.
+# These are no switches, but they are scoped and put back in the same ways.
 GRAD_MODE = Switch("grad_mode", "grad mode", True, setters=("torch.set_grad_enabled",))
+AUTOCAST = Switch("autocast", "autocast", False, setters=("torch.set_autocast_enabled",))
+THREADS = Switch("threads", "the thread count", None, setters=(known.THREAD_SETTER,))
+MODES = (GRAD_MODE, AUTOCAST, THREADS)
 STREAMS = Switch("streams", "the global random streams", None, setters=("torch.manual_seed",))
 
 _CHANGED_BY = {
     **BY_ATTRIBUTE,
     **BY_SETTER,
     **dict.fromkeys(known.GRAD_MODE_SETTERS, GRAD_MODE),
+    **dict.fromkeys(known.AUTOCAST_SETTERS, AUTOCAST),
+    known.THREAD_SETTER: THREADS,
+    **{
+        f"{context}().{method}": mode
+        for mode, contexts in ((GRAD_MODE, GRADIENTS_OFF), (AUTOCAST, AUTOCASTS))
+        for context in contexts
+        for method in ("__enter__", "__exit__")
+    },
     **dict.fromkeys(SEEDERS | known.CUDA_SEEDERS | known.STREAM_RESTORERS, STREAMS),
 }
 _PATCHERS = ("mock.patch", "mock.patch.object")
@@ -84,7 +96,9 @@ def find_changes(module: ResolvedModule) -> Iterator[Change]:
             switch, value = _CHANGED_BY[callee], next(iter(call.node.args), None)
             if callee == switch.getter and (value is None or as_code(value) == "None"):
                 continue
-            is_context = switch is GRAD_MODE or callee.endswith("set_detect_anomaly")
+            if switch is AUTOCAST and call.node.args:
+                value = call.node.args[-1]  # A device may come first.
+            is_context = callee in ACTING_WHEN_CALLED
             yield Change(call, switch, value, callee, is_context and not call.discarded)
 
 

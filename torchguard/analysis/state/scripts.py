@@ -4,6 +4,7 @@ import os
 import re
 
 from torchguard.analysis.project.launchers import PARSERS, PARSING_METHODS
+from torchguard.analysis.state.changes import changed_by
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.prefilter import ENFORCE, FUNCTIONS, sounds_relevant
@@ -69,7 +70,7 @@ def _does_work(module: ResolvedModule) -> bool:
 
 def _is_setting(module: ResolvedModule, call: Call) -> bool:
     callee = module.callees[call]
-    if callee in FUNCTIONS or callee == "builtins.setattr":
+    if callee in FUNCTIONS or callee == "builtins.setattr" or changed_by([callee]):
         return True
     if module.seeds_from_argument(callee):
         # ``train(seed=0)`` seeds too. Its other calls show that it does more.

@@ -5,20 +5,22 @@ from collections.abc import Collection
 
 from mypy import nodes as n
 
-from torchguard.analysis.state.changes import GRAD_MODE, STREAMS
+from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, MODES, STREAMS
 from torchguard.analysis.tree.prefilter import API_FLAGS
 from torchguard.analysis.tree.syntax import has_unpacking
 from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, SWITCHES
+from torchguard.model.pytorch.contexts import AUTOCASTS, GRAD_MODE_SCOPES
 from torchguard.model.pytorch.switch import Switch
 
-EVERYTHING = frozenset({*SWITCHES.values(), GRAD_MODE, STREAMS})
+EVERYTHING = frozenset({*SWITCHES.values(), *MODES, STREAMS})
 
 _RESTORED_BY: dict[str, set[Switch]] = {
     **{f"{backend}.flags": {*flags.values()} for backend, flags in BACKEND_FLAGS.items()},
     **{scope: {SWITCHES[name] for name in names} for scope, names in known.SWITCH_SCOPES.items()},
     **{context: {STREAMS} for context in known.STREAM_SCOPES},
-    **{context: {GRAD_MODE} for context in known.GRAD_MODE_SETTERS | known.GRAD_MODE_SCOPES},
+    **{context: {GRAD_MODE} for context in known.GRAD_MODE_SETTERS | GRAD_MODE_SCOPES},
+    **{context: {AUTOCAST} for context in AUTOCASTS},
 }
 
 _PACKAGES = sys.stdlib_module_names.union(

@@ -55,6 +55,8 @@ class ApiListener:
             if is_for_good:
                 self._writes.ledger.overrule(switch, old)
                 self._writes.choose(switch, new)
+                writer = nearest_author(sys._getframe()) if right == "api" else None
+                self._writes.conflicts.written(writer, switch, lasts=True)
                 if Suite.running and (author := nearest_author(sys._getframe())):
                     self._writes.in_tests.written(author, switch, old, right)
             if is_for_good or old != new:

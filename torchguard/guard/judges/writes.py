@@ -12,6 +12,7 @@ from torchguard.guard.attribution.verdicts import (
     puts_back_a_kept_value,
     read_elsewhere,
 )
+from torchguard.guard.judges.conflicts import ConflictJudge
 from torchguard.guard.judges.ledger import Ledger, OpenChange
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.policy import Policy
@@ -39,6 +40,7 @@ class WriteJudge:
         self.ledger = Ledger(policy.recorder)
         self.log = log
         self.in_tests = SuiteJudge(policy)
+        self.conflicts = ConflictJudge(policy)
         self._policy = policy
         self._tf32 = tf32
         self._chosen = log.begin()
@@ -83,6 +85,7 @@ class WriteJudge:
     def restored(self, switch: Switch, old: Value, new: Value) -> None:
         """The guard itself has put back what a test left."""
         self.ledger.overrule(switch)
+        self.conflicts.written(None, switch, lasts=False)
         self.log.changed(switch, old, new, "undo", NOWHERE)
 
     def close(self) -> None:
@@ -154,4 +157,5 @@ class WriteJudge:
             self.ledger.add(change)
         if not CHOICES.is_scoped(switch):
             self.in_tests.written(change.author, switch, change.before[switch], change.right)
+        self.conflicts.written(change.author, switch, lasts=change.right not in ("scope", "undo"))
         self.log.changed(switch, change.before[switch], value, change.right, site.place)

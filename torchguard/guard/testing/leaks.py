@@ -5,16 +5,14 @@ from dataclasses import dataclass, field
 
 from torchguard.guard.attribution.authors import Author
 from torchguard.guard.policy import Policy
-from torchguard.guard.recording.events import found_at
 from torchguard.guard.testing.turns import Actor, Period, Turn
+from torchguard.guard.testing.unseen import is_silenced, record_at
 from torchguard.model.findings import Advice
 from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Found
 from torchguard.model.rules import advice
-from torchguard.model.rules.ignores import inline_ignores
 from torchguard.model.undo import Undo
-from torchguard.model.unpatched import source_lines
 from torchguard.torch_state import access, precision, snapshots
 from torchguard.torch_state.choices import CHOICES
 
@@ -101,9 +99,7 @@ class LeakFinder:
     def _is_accepted(self, write: Write) -> bool:
         if write.author or write.stays:
             return write.stays
-        place = write.actor.place()
-        ignored = inline_ignores("".join(source_lines(place.path))).get(place.line, ())
-        return RULE in ignored or RULE not in self._policy.config.rules_for(place.path)
+        return is_silenced(self._policy, RULE, write.actor)
 
     def _restore(self, group: Group, saved: _Saved, staying: list[Write]) -> None:
         left = self._known[group].values
@@ -129,14 +125,7 @@ class LeakFinder:
             )
         else:
             words = Advice(f"{words.message}; no hook saw the write", words.fix)
-            place = actor.place()
-            source = "".join(source_lines(place.path)[place.line - 1 : place.line]).strip()
-            found = self._policy.with_worker_and_test(
-                found_at(RULE, words, place, source), actor.test
-            )
-            entry = self._policy.recorder.count(
-                ("finding", RULE, place, words), lambda id: {**found, "id": id}
-            )
+            entry = record_at(self._policy, RULE, actor, words)
         event = entry.event
         assert event["event"] == "finding"
         return {(event["path"], event["line"], actor.name, switch.name, old, new): event}

@@ -10,6 +10,7 @@ from torchguard.guard.testing.turns import Period, Turn
 
 if TYPE_CHECKING:
     from torchguard.guard.testing.leaks import LeakFinder, Leaks
+    from torchguard.guard.testing.modes import ModeFinder
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Suite:
     leaks: "Leaks" = field(default_factory=dict)
     finder: "LeakFinder | None" = None
     """None until torch is imported."""
+    _modes: "ModeFinder | None" = None
     _turns: list[Turn] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -48,18 +50,23 @@ class Suite:
         """Report and restore what `period` has left changed."""
         self._hand_over(None)
         self._turns = [turn for turn in self._turns if turn.period is not period]
-        if self.finder:
+        if self.finder and self._modes:
             with self.policy.recorder.surviving_faults:
                 self.leaks |= self.finder.close(period)
+                self._modes.close(period)
 
     def _hand_over(self, successor: Turn | None) -> None:
         turn = self.turn
-        if self.finder and not (turn and successor and turn.period is successor.period):
+        if self.finder and self._modes:
             with self.policy.recorder.surviving_faults:
-                self.finder.look(turn)
+                # No hook names who changed a mode, so each turn answers for its own.
+                self._modes.look(turn)
+                if not (turn and successor and turn.period is successor.period):
+                    self.finder.look(turn)
 
     def _attach(self, torch: object) -> None:
         with self.policy.recorder.surviving_faults:
             from torchguard.guard.testing.leaks import LeakFinder
+            from torchguard.guard.testing.modes import ModeFinder
 
-            self.finder = LeakFinder(self.policy)
+            self.finder, self._modes = LeakFinder(self.policy), ModeFinder(self.policy)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from torchguard.model.findings import Place
+
+Treatment: TypeAlias = Literal["report", "restore", "keep"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Period:
     """A module's collection, a test, or the life of the fixtures of one wider scope."""
 
     is_collection: bool = False
-    leaks: Literal["report", "restore", "keep"] = "report"
+    leaks: Treatment = "report"
+    modes: Treatment = "report"
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,10 +24,16 @@ SELF_UNDOING = frozenset(
 )
 """Entered as a temporary, these are collected at once, and that ends them."""
 
-INERT_UNTIL_ENTERED = SELF_UNDOING | {
-    *_spellings("no_grad enable_grad", *_GRAD_HOMES),
+GRADIENTS_OFF = _spellings("no_grad inference_mode", *_GRAD_HOMES)
+GRAD_MODE_SCOPES = GRADIENTS_OFF | _spellings("enable_grad", *_GRAD_HOMES)
+AUTOCASTS = {
     *_spellings("autocast", "", "amp", "amp.autocast_mode", "cpu.amp", "cuda.amp"),
     *_spellings("autocast", "cpu.amp.autocast_mode", "cuda.amp.autocast_mode"),
+}
+
+INERT_UNTIL_ENTERED = SELF_UNDOING | {
+    *GRAD_MODE_SCOPES,
+    *AUTOCASTS,
     *_spellings("detect_anomaly", *_ANOMALY_HOMES),
     *_spellings("record_function", "profiler", "autograd.profiler"),
     *_spellings("device stream", "cuda"),

@@ -1,6 +1,6 @@
 """Names in torch, other than switches, that both halves must recognise."""
 
-from torchguard.model.pytorch.catalogue import B
+from torchguard.model.pytorch.catalogue import SWITCHES, B
 
 GLOBAL_SEEDERS = frozenset({"torch.manual_seed", "torch.random.manual_seed"})
 """Seed the CPU and every device."""
@@ -78,10 +78,16 @@ GRAD_MODE_SETTERS = frozenset(
     f"{module}.set_grad_enabled"
     for module in ("torch", "torch.autograd", "torch.autograd.grad_mode")
 )
-GRAD_MODE_SCOPES = frozenset({"torch.no_grad", "torch.enable_grad", "torch.inference_mode"})
+AUTOCAST_SETTERS = frozenset({"torch.set_autocast_enabled", "torch.set_autocast_cpu_enabled"})
+THREAD_SETTER = "torch.set_num_threads"
+
+CONFLICTING = (SWITCHES["cudnn_deterministic"], SWITCHES["cudnn_benchmark"])
+"""With both on, the second defeats the first."""
 
 OTHER_GETTERS = {
     "deterministic_algorithms": "torch.are_deterministic_algorithms_enabled",
     "grad_mode": "torch.is_grad_enabled",
+    "autocast": "torch.is_autocast_enabled",
+    "threads": "torch.get_num_threads",
 }
 """Functions, beside the catalogue's, with which programs save a value to put back."""

@@ -135,6 +135,13 @@ def leaked_flag(switch: Switch, before: str, after: str) -> Advice:
     )
 
 
+CONFLICTING_FLAGS = Advice(
+    "cudnn.deterministic and cudnn.benchmark are both on: the autotuner may pick another"
+    " algorithm in each run, so results do not repeat",
+    "Leave cudnn.benchmark off for runs that must repeat, or cudnn.deterministic for fast ones",
+)
+
+
 def leaked_in_tests(actor: str, switch: Switch, before: str, after: str) -> Advice:
     """`actor`: the test or fixture, as the subject of a sentence."""
     return Advice(

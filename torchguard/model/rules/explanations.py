@@ -50,7 +50,8 @@ def under_mypy(rule: Rule) -> str:
 
 
 def at_run_time(rule: Rule) -> str:
-    return {"block": "blocked", "warn": "warned about", None: "not checked"}[rule.runtime]
+    words = {"block": "blocked", "warn": "warned about", "pytest": "warned about under pytest"}
+    return words[rule.runtime] if rule.runtime else "not checked"
 
 
 def where_found(rule: Rule) -> str:

@@ -12,7 +12,7 @@ from torchguard.model.rules.table import ROWS
 class Rule:
     id: str
     static: Literal["default", "strict"] | None
-    runtime: Literal["block", "warn"] | None
+    runtime: Literal["block", "warn", "pytest"] | None
     summary: str
 
 

@@ -3,16 +3,18 @@
 from typing import Final
 
 ROWS: Final = (
+    ('conflicting-flags', 'default', 'warn', 'Deterministic cuDNN asked for, and autotuning left on'),
     ('dataclass-default', 'default', None, 'A dataclass default of unhashable type, which Python 3.11+ refuses'),
     ('duplicate-stream', None, 'warn', 'Loader workers, epochs or ranks that start from the same random state'),
     ('flags-disables-backend', 'default', 'block', 'A flags() call without `enabled`, which turns the back end off'),
     ('flags-resets-others', 'strict', 'warn', 'A flags() call that resets switches which it was not given'),
     ('frozen-flag', 'default', 'block', 'An assignment that torch refuses because its flags are frozen'),
     ('global-reseed', 'default', 'warn', 'The global random stream rewound, so that later draws repeat'),
-    ('import-side-effect', 'default', 'block', 'A switch, grad mode or a global seed changed by importing a module'),
+    ('import-side-effect', 'default', 'block', 'A switch, a mode or a global seed changed by importing a module'),
     ('inert-context', 'default', None, 'A context manager of torch that has no effect'),
     ('late-seed', None, 'warn', 'Weights that were drawn before the program first seeded, and are then trained'),
     ('leaked-flag', None, 'warn', 'A switch that a test, or a scope taken on trust, left changed'),
+    ('leaked-mode', 'default', 'pytest', 'Gradients turned off, or autocast entered, and not put back'),
     ('lost-rng-state', None, 'warn', 'A CUDA generator state restored before CUDA starts, which a queued seed overwrites'),
     ('missing-generator', 'strict', 'warn', 'Shuffling or splitting without a generator of its own'),
     ('missing-set-epoch', None, 'warn', 'A shuffling DistributedSampler iterated again at the same epoch'),
