@@ -74,6 +74,15 @@ def positions() -> dict[str, Position]:
     return {device: now for device in devices if (now := position(device))}
 
 
+def moved_on(before: dict[str, Position], after: dict[str, Position]) -> list[str]:
+    """The devices that stand elsewhere in the same stream."""
+    return [
+        device
+        for device, now in after.items()
+        if (then := before.get(device)) and then.seed == now.seed and then != now
+    ]
+
+
 def gpu_name(device: torch.device | str | int = "cuda") -> str:
     """As `position` takes it. CUDA must have started."""
     index = device if isinstance(device, int) else torch.device(device).index

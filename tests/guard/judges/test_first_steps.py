@@ -47,6 +47,7 @@ original = nn.Embedding(9, 3, padding_idx=0)  # warned: late-seed
 many = nn.Sequential(*[nn.Linear(2, 3) for _ in range(40)])  # warned: late-seed
 again = nn.Linear(4, 4, bias=False)  # warned: late-seed
 again.weight.data.normal_()
+nn.Module().tied = tiny.weight
 torch.manual_seed(0)
 train(net, tiny, cast, drawn, filled, copy.deepcopy(original), many, again, steps=2)
 """

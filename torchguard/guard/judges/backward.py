@@ -11,7 +11,7 @@ from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.policy import Policy
 from torchguard.model.rules import advice
-from torchguard.torch_state.generators import Position, positions
+from torchguard.torch_state.generators import Position, moved_on, positions
 
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
@@ -27,11 +27,7 @@ class BackwardJudge:
         self._start, self._rewinds = positions(), self._seeds.rewinds
 
     def finish(self, caller: FrameType) -> None:
-        moved = [
-            device
-            for device, now in positions().items()
-            if (start := self._start.get(device)) and start.seed == now.seed and start != now
-        ]
+        moved = moved_on(self._start, positions())
         # After a seed or a restored state, the numbers may well be those of the forward pass.
         if not moved or self._rewinds != self._seeds.rewinds or _another_thread_may_draw():
             return

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torchguard.guard.attribution.authors import Author
-from torchguard.torch_state.generators import Position, looks_chosen, positions
+from torchguard.torch_state.generators import Position, looks_chosen, moved_on, positions
 from torchguard.torch_state.private.modules import Sample, own_parameter, sample
 
 _MOST_FOLLOWED = 4096
@@ -40,6 +40,7 @@ class EarlyWeights:
         """Those of the module that last registered one by hand, and may be about to fill it."""
         self._positions: dict[str, Position] = positions()
         self._count = 0
+        self._drew_after_making = False
 
     @property
     def is_full(self) -> bool:
@@ -69,6 +70,12 @@ class EarlyWeights:
         if drawn and followed.seen and _is_irregular(followed.seen.values, at_least=1):
             self._keep(followed.seen, author, came_filled=True)
 
+    def replaced(self, module: object, name: str, parameter: object, author: Author) -> None:
+        """Outside a constructor, as when weights are tied after all were drawn again."""
+        since = self._positions
+        self.registered(module, name, parameter, author)
+        self._drew_after_making |= _is_past(since, self._positions)
+
     def skipped(self, module: object, name: str) -> None:
         """What is drawn for a parameter that is not followed must not be put down to others."""
         self._positions = {}
@@ -76,7 +83,9 @@ class EarlyWeights:
 
     def review_all(self, *, loaded: bool = False) -> None:
         if self._followed:
-            self._review(list(self._followed.values()), drawn=self._has_moved() and not loaded)
+            drawn = self._has_moved() or self._drew_after_making
+            self._review(list(self._followed.values()), drawn=drawn and not loaded)
+        self._drew_after_making = False
 
     def _follow(self, module: object, name: str, parameter: object, author: Author) -> _Followed:
         self._count += 1
@@ -103,11 +112,11 @@ class EarlyWeights:
     def _has_moved(self) -> bool:
         """Whether an unseeded generator has moved on since this was last asked."""
         before, self._positions = self._positions, positions()
-        return any(
-            (then := before.get(device)) and then.seed == now.seed and then != now
-            for device, now in self._positions.items()
-            if not looks_chosen(now.seed)
-        )
+        return _is_past(before, self._positions)
+
+
+def _is_past(before: dict[str, Position], after: dict[str, Position]) -> bool:
+    return any(not looks_chosen(after[device].seed) for device in moved_on(before, after))
 
 
 def are_close(old: tuple[float, ...], new: tuple[float, ...]) -> bool:

@@ -55,8 +55,10 @@ class LateSeeds:
                 ending = partial(self._end_layer, module, author, weights.begin_layer())
                 # Nothing else tells its own draws from what the program then writes over them.
                 maker.f_locals["torchguard"] = _WhenFreed(ending)
-            else:
+            elif is_constructor:
                 weights.registered(module, name, parameter, author)
+            else:
+                weights.replaced(module, name, parameter, author)
 
     def seeding(self, caller: FrameType) -> None:
         if self._weights and not self._is_seeded():
