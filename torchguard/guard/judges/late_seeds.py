@@ -64,7 +64,7 @@ class LateSeeds:
         if self._weights and not self._is_seeded():
             self._weights.review_all()
             author = nearest_author(caller) if self._weights.draws else None
-            self._seeded_at = author and author.at_users_line().site.place
+            self._seeded_at = author.at_users_line().site.place if author else None
 
     def loading(self, *, done: bool) -> None:
         if self._weights and not self._is_seeded():

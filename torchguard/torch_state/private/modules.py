@@ -57,7 +57,7 @@ def shape_of(parameter: Any) -> tuple[int, ...]:
 def sample(parameter: Any) -> Sample | None:
     """A few values from all over it, read unseen by any mode. None if they cannot be had."""
     with native.DisableTorchFunction(), native._DisableTorchDispatch(), native._DisableFuncTorch():
-        if not _is_plain(parameter) or not parameter.is_floating_point() or torch.jit.is_tracing():
+        if not _is_plain(parameter) or not parameter.is_floating_point() or native._is_tracing():
             return None
         if parameter.is_cuda and torch.cuda.is_current_stream_capturing():
             return None
