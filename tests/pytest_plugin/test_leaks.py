@@ -209,7 +209,7 @@ def test_collection_is_restored_to_the_baseline(suite):
         "test_a.py": """
             import torch, torchguard, boss
             torch.set_default_dtype(torch.float64)  # warned: leaked-flag
-            torchguard.set_flags(cudnn_deterministic=True)
+            torchguard.set_flags(mkldnn_deterministic=True)
             boss.choose()
             torch.backends.cudnn.allow_tf32 = False  # warned: leaked-flag
         """,
@@ -219,7 +219,7 @@ def test_collection_is_restored_to_the_baseline(suite):
             @pytest.mark.parametrize("n", range(2))
             def test_baseline(n):
                 assert torch.get_default_dtype() == torch.float32 and cudnn.allow_tf32
-                assert cudnn.benchmark and cudnn.deterministic
+                assert cudnn.benchmark and mkldnn.deterministic
                 assert not (cudnn.enabled or mkldnn.enabled)
                 assert torch.get_float32_matmul_precision() == "high"
         """,

@@ -126,7 +126,7 @@ def test_inline_ignores_and_allow(forked):
             torch.float64,
         )  # torchguard: ignore[partial-seed, unscoped-flag]
         with torchguard.allow("unscoped-flag"):
-            cudnn.deterministic = True
+            cudnn.deterministic = True  # warned: conflicting-flags
         with suppress(Violation), torchguard.allow("partial-seed"):
             cudnn.enabled = False  # torchguard: ignore[partial-seed]  # blocked: unscoped-flag
         with suppress(Violation):
@@ -138,7 +138,7 @@ def test_inline_ignores_and_allow(forked):
 
 def test_imports(forked):
     files = {
-        "direct.py": library("cudnn.benchmark = True  # warned: import-side-effect"),
+        "direct.py": library("cudnn.allow_tf32 = False  # warned: import-side-effect"),
         "indirect.py": library("""
             def set_up():
                 cudnn.deterministic = True  # warned: import-side-effect
@@ -181,7 +181,7 @@ def test_a_seeding_helper_acts_for_its_caller(forked):
             Model()
         with suppress(Violation):
             utils.no_helper(1)
-        utils.set_up({"seed": 2})
+        utils.set_up({"seed": 2})  # warned: conflicting-flags
         assert cudnn.deterministic and cudnn.benchmark
     """)
     outcome = forked(main, {"utils.py": HELPER}).check()
