@@ -83,7 +83,7 @@ def test_spawn_resets_flags(fresh):
     main = library("""
         import multiprocessing, torchguard
         from torch.utils.data import DataLoader
-        cudnn.benchmark = True
+        cudnn.enabled = False
 
         def compute(_=None):
             return torch.ones(2).sum().item()
