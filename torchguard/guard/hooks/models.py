@@ -17,6 +17,8 @@ def install(patcher: Patcher, models: Models, late: LateSeeds, first_steps: Firs
     def registering(module: Any, name: str, parameter: Any) -> None:
         if torch.compiler.is_compiling():
             return
+        if id(module) == late.layer_in_making and modules.is_further_parameter(module, name):
+            return
         with patcher.surviving_faults:
             # `module.weight -= step` registers the same parameter again.
             if not modules.holds(module, parameter):

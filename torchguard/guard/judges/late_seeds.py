@@ -21,13 +21,15 @@ from torchguard.model.findings import Place
 from torchguard.model.rules import advice
 from torchguard.torch_state.private import modules
 
-_ONE_IN = 16
-"""Of the modules that one line makes, this many are followed, and then one in this many."""
+_FIRST, _ONE_IN = 12, 64
+"""Of the modules that one line makes, the first are followed, and then only some."""
 _DRAWS = re.compile(r"\b(randn?(_like)?|normal_?|uniform_?|\w+_(normal|uniform)_|orthogonal_)\(")
 
 
 class LateSeeds:
     def __init__(self, policy: Policy, seeds: SeedJudge) -> None:
+        self.layer_in_making: int | None = None
+        """The id of one of torch's own. Its further parameters are seen when it is finished."""
         self._policy = policy
         self._is_seeded = seeds.cpu_is_seeded
         self._weights: EarlyWeights | None = EarlyWeights()
@@ -39,18 +41,17 @@ class LateSeeds:
     def registering(self, frame: FrameType, module: Any, name: str, parameter: Any) -> None:
         """`frame` is that of `register_parameter`."""
         weights = self._weights
-        if weights is None or self._is_seeded():
+        if weights is None:
             return
         maker = frame
         while maker.f_code.co_name in modules.REGISTERING and maker.f_back:
             maker = maker.f_back
         is_constructor = maker.f_code.co_name == "__init__"
         is_layer = is_constructor and origin_of(maker.f_code.co_filename) is Origin.TORCH
-        if is_layer and modules.parameter_names(module):
-            return
+        self.layer_in_making = id(module) if is_layer else None
         if weights.is_full or (is_constructor and self._is_one_of_many(maker)):
             weights.skipped(module, name)
-        elif author := nearest_author(maker):
+        elif not self._is_seeded() and (author := nearest_author(maker)):
             if is_layer:
                 ending = partial(self._end_layer, module, author, weights.begin_layer())
                 # Nothing else tells its own draws from what the program then writes over them.
@@ -108,7 +109,7 @@ class LateSeeds:
             frame = frame.f_back
         line = id(frame.f_code), frame.f_lasti
         count = self._made_by_line[line] = self._made_by_line[line] + 1
-        return count > _ONE_IN and count % _ONE_IN != 0
+        return count > _FIRST and count % _ONE_IN != 0
 
 
 class _WhenFreed:

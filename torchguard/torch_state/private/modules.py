@@ -40,6 +40,10 @@ def own_parameter(module: object, name: str) -> Any:
     return vars(module).get("_parameters", {}).get(name)
 
 
+def is_further_parameter(module: Any, name: str) -> bool:
+    return bool(module._parameters) and name not in module._parameters
+
+
 def parameter_names(module: object) -> list[str]:
     held = vars(module).get("_parameters", {})
     return [name for name, parameter in held.items() if parameter is not None]
