@@ -56,6 +56,8 @@ def training_step(device: str) -> Work:
 
 
 def building_before_the_seed(device: str) -> Work:
+    # Else a full collection of all that was imported falls into some bursts, and not into others.
+    gc.freeze()
     return lambda: nn.Sequential(*(nn.Linear(64, 64, device=device) for _ in range(1000)))
 
 

@@ -49,7 +49,7 @@ class EarlyWeights:
     def begin_layer(self) -> dict[str, Position]:
         """One of torch's own layers is being made. `end_layer` takes the result."""
         self._review(self._latest, drawn=self._has_moved())
-        self._latest = []
+        self._latest, self._drew_after_making = [], False
         return self._positions
 
     def end_layer(
