@@ -36,7 +36,7 @@ RULE_IDS = """
     frozen-flag unscoped-flag import-side-effect unknown-flag flags-disables-backend
     flags-resets-others inert-context tf32-api-mix leaked-flag dataclass-default shared-default
     partial-seed global-reseed missing-generator duplicate-stream missing-set-epoch rank-split
-    spawn-resets-flags lost-rng-state late-seed rng-in-backward
+    spawn-resets-flags lost-rng-state unseeded-generator late-seed rng-in-backward
     unused-ignore
     unstable-seed
 """

@@ -27,6 +27,8 @@ class Spawned:
     program: tuple[str, str]
     rank: int | None
     resets: list[Reset]
+    seeded: bool = False
+    """Whether the parent had seeded torch."""
 
 
 @dataclass

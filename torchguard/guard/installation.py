@@ -23,6 +23,7 @@ from torchguard.guard.judges.writes import WriteJudge
 from torchguard.guard.loaders import hooks as loader_hooks
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.changes import ChangeLog
+from torchguard.guard.unseeded import judge as unseeded
 from torchguard.model.errors import ConfigError
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.unpatched import time
@@ -58,6 +59,7 @@ def _install_hooks(policy: Policy) -> None:
     seeds.before_seed = late_seeds.seeding
     model_hooks.install(patcher, seeds.reseeds.models, late_seeds, first_steps)
     backward_hooks.install(patcher, first_steps, BackwardJudge(policy, seeds))
+    unseeded.install(policy, first_steps)
     loader_hooks.install(patcher, policy, seeds)
     tf32.watch_reads = partial(switch_hooks.watch_legacy_getters, patcher, tf32)
     tf32.look()

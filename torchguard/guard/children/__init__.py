@@ -11,6 +11,7 @@ from torchguard.guard.children.resets import ChildResets, ParentSwitches
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.policy import Policy
 from torchguard.model import handover
+from torchguard.torch_state.generators import initial_seeds, looks_chosen
 
 
 def install(policy: Policy) -> None:
@@ -25,6 +26,7 @@ def install(policy: Policy) -> None:
         handed.spawned = inheritance.Spawned(
             policy.config.root, entry_points.program(), recorder.rank, switches.left_behind()
         )
+        handed.spawned.seeded = looks_chosen(initial_seeds()["cpu"])
         return handed
 
     def begin_work(process: BaseProcess, *, uses_torch: bool = False) -> None:

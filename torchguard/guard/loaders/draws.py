@@ -113,7 +113,7 @@ class _NumpyStream(_ReplayedStream):
 
 
 def global_streams() -> dict[str, Stream]:
-    streams = {label: _stream(generator) for label, generator in host_generators().items()}
+    streams = {label: stream_of(generator) for label, generator in host_generators().items()}
     return {label: stream for label, stream in streams.items() if stream}
 
 
@@ -122,13 +122,13 @@ def held_streams(roots: dict[str, object]) -> dict[str, Stream]:
     known = {id(stream.generator) for stream in global_streams().values()}
     found = {}
     for name, value in reachable(roots, through_code=True):
-        if (stream := _stream(value)) and id(stream.generator) not in known:
+        if (stream := stream_of(value)) and id(stream.generator) not in known:
             known.add(id(stream.generator))
             found[name] = stream
     return dict(islice(found.items(), _GENERATOR_LIMIT))
 
 
-def _stream(value: Any) -> Stream | None:
+def stream_of(value: Any) -> Stream | None:
     kind = type(value)
     if torch.Generator in kind.__mro__:
         return _TorchStream(value) if value.device.type == "cpu" else None
@@ -136,7 +136,7 @@ def _stream(value: Any) -> Stream | None:
         return _PythonStream(value) if kind.random is random.Random.random else None
     if numpy := sys.modules.get("numpy.random"):
         if issubclass(kind, (numpy.Generator, numpy.RandomState)):
-            return _stream(bit_generator(value))
+            return stream_of(bit_generator(value))
         if issubclass(kind, numpy.BitGenerator) and kind.__module__.startswith("numpy."):
             return _NumpyStream(value)
     return None

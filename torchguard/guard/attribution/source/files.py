@@ -75,6 +75,10 @@ def source_of(code: CodeType, module_globals: dict[str, Any]) -> ParsedSource | 
     if filename == "<string>":
         # Every `exec` has this name too, so only the text of `python -c` is known for certain.
         return _parse(_command_text(code))
+    return source_in(filename, module_globals)
+
+
+def source_in(filename: str, module_globals: dict[str, Any] | None = None) -> ParsedSource | None:
     if filename not in _sources:
         if len(_sources) >= _CACHE_LIMIT:
             _sources.clear()
