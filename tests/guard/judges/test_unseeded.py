@@ -170,8 +170,12 @@ def test_the_hooks_go_away(forked, work):
         def hooks():
             both = random.Random.seed, np.random.bit_generator.randbits
             return sum("torchguard" in hook.__code__.co_filename for hook in both)
-        assert "numpy.random" not in sys.modules and hooks() == 2
+        assert hooks() == 2
         {work}
         assert hooks() == 0
     """
     forked(program(main)).check()
+
+
+def test_the_guard_does_not_import_numpys_generators(forked):
+    forked(enforced('import sys; assert "numpy.random" not in sys.modules')).check()

@@ -15,7 +15,7 @@ from torchguard.guard.hooks.steps import FirstSteps
 from torchguard.guard.loaders.creation_sites import creation_at
 from torchguard.guard.policy import Policy
 from torchguard.guard.unseeded.entropy import EntropyHooks, fed_by, sequence_of
-from torchguard.guard.unseeded.program import Program
+from torchguard.guard.unseeded.program import UserCode
 from torchguard.guard.unseeded.suspects import Suspect
 from torchguard.model.findings import Advice, Place
 from torchguard.model.unpatched import source_lines
@@ -42,7 +42,7 @@ class UnseededJudge:
         self._hooks = EntropyHooks(policy.recorder.surviving_faults, self._made)
         self._suspects: dict[tuple[Place, ...], deque[Suspect]] = {}
         self._settled: set[object] = set()
-        self._program: Program | None = None
+        self._program: UserCode | None = None
         self._has_stepped = False
         self._seed_at_start = torch.initial_seed()
         self._parent_seeds = bool((given := inheritance.inherited().spawned) and given.seeded)
@@ -175,8 +175,8 @@ class UnseededJudge:
             seeded.append("numpy.random")
         return any(self._read(author).seeds(module) for module in seeded)
 
-    def _read(self, author: Author) -> Program:
-        self._program = self._program or Program(author.callers)
+    def _read(self, author: Author) -> UserCode:
+        self._program = self._program or UserCode(author.callers)
         return self._program
 
 

@@ -25,7 +25,7 @@ _LAYERS = ("Linear", "Conv", "Embedding", "LSTM", "GRU", "Transformer", "Multihe
 _LOADS_WEIGHTS = frozenset({"load_state_dict", "from_pretrained", "broadcast"})
 
 
-class Program:
+class UserCode:
     def __init__(self, nearest: list[CodeSite]) -> None:
         """In a large project, the files of `nearest` are the ones that are sure to be read."""
         self._sources: dict[str, ParsedSource] = {}
