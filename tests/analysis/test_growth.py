@@ -8,7 +8,8 @@ from tests.check.engine import found
 from tests.conftest import Project
 from tests.support.growing_sources import SHAPES
 
-SIZE = 20
+SIZE = 21
+"""Past the 60 writes up to which `conflicting-flags` compares every pair."""
 
 
 def calls(folder, source):

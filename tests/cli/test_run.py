@@ -23,7 +23,7 @@ MEDDLER = library("def go():\n    cudnn.benchmark = True  # warned: unscoped-fla
 def test_an_unmodified_program_keeps_its_rights_and_its_output(fresh):
     main = library("""
         import lib
-        cudnn.deterministic = True
+        cudnn.allow_tf32 = False
         lib.go()
         print(input(), cudnn.benchmark, type(torch.__spec__.loader).__name__)
     """)

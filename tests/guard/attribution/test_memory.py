@@ -16,7 +16,7 @@ def test_objects_die_when_they_would_without_the_guard(forked):
 
         class Worker(threading.Thread):
             def run(self):
-                cudnn.deterministic = True
+                cudnn.enabled = False
 
         def train():
             model = torch.nn.Linear(1, 1)
