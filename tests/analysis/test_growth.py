@@ -8,7 +8,7 @@ from tests.check.engine import found
 from tests.conftest import Project
 from tests.support.growing_sources import SHAPES
 
-SIZE = 21
+SIZE = 31
 """Past the 60 writes up to which `conflicting-flags` compares every pair."""
 
 

@@ -11,7 +11,7 @@ COMPILED_MISTAKES = """
         return x.cos()
 
     def go_slow():
-        cudnn.deterministic = True  # blocked: unscoped-flag
+        torch.backends.mkldnn.deterministic = True  # blocked: unscoped-flag
 
     def inlined(x):
         go_slow()
@@ -42,7 +42,7 @@ COMPILED_MISTAKES = """
             print(function.__name__)
     print(
         cudnn.benchmark,
-        cudnn.deterministic,
+        torch.backends.mkldnn.deterministic,
         not torch.backends.cuda.flash_sdp_enabled(),
         torch.are_deterministic_algorithms_enabled(),
         torch.is_anomaly_enabled(),
