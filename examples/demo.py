@@ -30,7 +30,7 @@ def run(command: str, *, mode: str = "", quiet: bool = False) -> subprocess.Comp
         cwd=HERE,
         env=settings,
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=subprocess.PIPE if quiet else subprocess.STDOUT,
         text=True,
     )
     if not quiet:
