@@ -1,0 +1,1 @@
+"""Follows a differing value back through the close watches of two runs."""

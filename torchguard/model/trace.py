@@ -1,0 +1,112 @@
+"""The trace format, and what a traced command is asked to do. docs/formats.md describes it.
+
+A trace is a JSON Lines file a process, in the run's folder. It holds fingerprints, never data.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Literal, NotRequired, TypeAlias, TypedDict
+
+from torchguard.model.record import State
+from torchguard.model.unpatched import json, os
+
+VERSION = 1
+SUFFIX = ".trace"
+PLAN_VARIABLE = "TORCHGUARD_TRACE"
+
+Unit: TypeAlias = Literal["optimizer", "call"]
+"""What a step is. Calls count only in a process that has no optimizer."""
+Quantity: TypeAlias = Literal["initial", "outputs", "loss", "gradients", "parameters"]
+"""What decides the verdict, in the order in which a step computes them."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Reaches every process of the command through the environment."""
+
+    steps: int | None = None
+    """Where a process stops, and waits to be ended."""
+    detail: int | None = None
+    """The step under the close watch."""
+    vary: tuple[str, ...] = ()
+
+    def to_text(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_environment() -> "Plan | None":
+        if PLAN_VARIABLE not in os.environ:
+            return None
+        fields = json.loads(os.environ[PLAN_VARIABLE])
+        return Plan(fields["steps"], fields["detail"], tuple(fields["vary"]))
+
+
+class Fingerprint(TypedDict):
+    """Of some tensors, in order."""
+
+    digest: str
+    sketch: NotRequired[list[float]]
+    """Sums with fixed signs. Two sketches are about as far apart as their tensors, in proportion."""
+
+
+class At(TypedDict):
+    """The innermost line of the user's own code."""
+
+    path: str
+    line: int
+
+
+class Header(TypedDict):
+    """The first line. A process that never makes an optimizer or calls a module leaves no file."""
+
+    event: Literal["trace"]
+    version: int
+    time: float
+    host: str
+    pid: int
+    argv: list[str]
+    cwd: str
+    rank: int | None
+    world: int | None
+    """How many ranks the job has."""
+    steps: int | None
+    detail: int | None
+    vary: list[str]
+
+
+class Settings(TypedDict):
+    """Stands before the first step, and before any later one at which it has changed."""
+
+    event: Literal["settings"]
+    state: State
+
+
+class Step(TypedDict):
+    event: Literal["step"]
+    unit: Unit
+    number: int
+    """From 1, for each unit. The steps of all of a process's optimizers count together."""
+    time: float
+    optimizer: NotRequired[int]
+    """From 0, in the order of their first steps."""
+    at: NotRequired[At]
+    initial: NotRequired[Fingerprint]
+    """The optimizer's parameters before its first step."""
+    outputs: NotRequired[Fingerprint]
+    loss: NotRequired[Fingerprint]
+    """What the backward passes since the last step began from."""
+    gradients: NotRequired[Fingerprint]
+    parameters: NotRequired[Fingerprint]
+    """After the step."""
+    batch: NotRequired[Fingerprint]
+    """The arguments of the outermost calls of modules since the last step."""
+    generators: dict[str, str]
+    """A digest of the state of each global generator after the step."""
+
+
+class End(TypedDict):
+    """The last line. A process that was killed has none."""
+
+    event: Literal["end"]
+    reason: Literal["limit", "exit", "crash"]
+    """ "limit": it has done the plan's steps, and waits."""
+    message: NotRequired[str]
