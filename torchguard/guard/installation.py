@@ -26,6 +26,7 @@ from torchguard.guard.recording.changes import ChangeLog
 from torchguard.guard.unseeded import judge as unseeded
 from torchguard.model.errors import ConfigError
 from torchguard.model.pytorch.catalogue import SWITCHES
+from torchguard.model.trace import Plan
 from torchguard.model.unpatched import time
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
@@ -73,6 +74,11 @@ def _install_hooks(policy: Policy) -> None:
     recorder.at_exit(writes.conflicts.settle)
     recorder.at_exit(log.close)
     recorder.at_exit(writes.close)
+
+    if plan := Plan.from_environment():
+        from torchguard.guard.tracing import tracer
+
+        tracer.install(policy, patcher, plan)
 
     absent = [switch.spelling for switch in SWITCHES.values() if not access.exists(switch)]
     recorder.write(

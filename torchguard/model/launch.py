@@ -26,6 +26,12 @@ def launcher_rank() -> int | None:
     return next((n for name in _RANK_VARIABLES if (n := _number(name)) is not None), None)
 
 
+def launcher_world() -> int | None:
+    names = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+    sizes = (_number(name) for name in names if launcher_rank() is not None)
+    return next(filter(None, sizes), None)
+
+
 def launcher_job() -> Job | None:
     step = _number("SLURM_STEP_ID")
     tasks = _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS") or 1

@@ -1,7 +1,41 @@
 """Short digests that are equal in every process."""
 
 import hashlib
+from functools import lru_cache
+from zlib import crc32
+
+import torch
+
+from torchguard.torch_state.private.tensors import Unseen, is_bare, memory_of
+from torchguard.torch_state.tensor_sums import TensorSum, fingerprints, readable_parts
 
 
 def digest(value: object) -> str:
     return hashlib.blake2b(ascii(value).encode(), digest_size=8).hexdigest()
+
+
+def quick_digest(tensor: torch.Tensor) -> int | None:
+    """Of its contents, shape and type; None if they cannot be read. It differs between devices.
+
+    It never raises, and nothing that watches the program's operations sees it.
+    """
+    try:
+        if is_bare(tensor):
+            return crc32(memory_of(tensor), _form(tensor.dtype, tensor.shape))
+        with Unseen():
+            if (parts := readable_parts(tensor)) is None:
+                return None
+            found = _form(tensor.dtype, () if tensor.is_nested else tensor.shape)
+            if not all(part.is_cpu for part in parts):
+                return found ^ int(fingerprints([TensorSum().add(parts)])[0]["digest"], 16)
+            for part in parts:
+                in_order = part.contiguous()
+                found = crc32(memory_of(in_order), found)
+            return found
+    except Exception:
+        return None
+
+
+@lru_cache(maxsize=4096)
+def _form(dtype: torch.dtype, shape: tuple[int, ...]) -> int:
+    return crc32(repr((dtype, *shape)).encode())

@@ -1,10 +1,12 @@
 """The global generators: Python's, numpy's and torch's. Looking never starts a device."""
 
+import ctypes
 import random
 import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import torch
 
@@ -14,6 +16,7 @@ from torchguard.torch_state.private.devices import mark_queue
 
 # Unless someone chooses one, torch draws the CPU's seed from all 64-bit numbers.
 _CHOSEN_SEED_RANGE = 2**44
+_TWISTER_BYTES = 625 * 4
 
 
 def host_generators() -> dict[str, Any]:
@@ -72,6 +75,25 @@ def positions() -> dict[str, Position]:
     """Of every device whose stream can be read now."""
     devices = ["cpu", *(f"cuda:{index}" for index in range(len(_gpus())))]
     return {device: now for device in devices if (now := position(device))}
+
+
+def checksums() -> dict[str, int]:
+    """Of the state of each global generator that can be read now. Equal in every process."""
+    _, words, spare = random.getstate()
+    found = {
+        "torch": crc32(private.state_bytes(torch.default_generator)),
+        "random": hash((words, spare or 0)) % 2**32,
+    }
+    if numpy := sys.modules.get("numpy.random"):
+        bits = numpy.random.__self__._bit_generator
+        if type(bits).__name__ == "MT19937":  # Its `state` takes a hundred times as long.
+            found["numpy"] = crc32(ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES))
+        else:
+            found["numpy"] = crc32(repr(bits.state).encode())
+    for index in range(len(_gpus())):
+        if now := position(f"cuda:{index}"):
+            found[f"cuda:{index}"] = crc32(repr(now).encode())
+    return found
 
 
 def moved_on(before: dict[str, Position], after: dict[str, Position]) -> list[str]:

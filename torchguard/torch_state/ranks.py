@@ -2,13 +2,18 @@
 
 import torch
 
-from torchguard.model.launch import launcher_rank
+from torchguard.model.launch import launcher_rank, launcher_world
 from torchguard.model.unpatched import os
 
 
 def rank() -> int | None:
     """This process's global rank, if it is one of several."""
     return torch.distributed.get_rank() if _is_in_group() else launcher_rank()
+
+
+def world() -> int | None:
+    """How many ranks the job has."""
+    return torch.distributed.get_world_size() if _is_in_group() else launcher_world()
 
 
 def peer_rank() -> int | None:

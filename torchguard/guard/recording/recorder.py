@@ -46,6 +46,15 @@ class Recorder:
         self._is_open = self._is_closed = False
         self._begin_process()
 
+    @property
+    def run_folder(self) -> str:
+        return os.path.join(self._folder, self._run)
+
+    @property
+    def start(self) -> record.Start:
+        self._notice_fork()
+        return self._start
+
     def open(self) -> None:
         self._is_open = True
         relay_handlers()

@@ -14,21 +14,19 @@ StepHook = Callable[[Any, Any, Any], None]
 PREPARE_OPTIMIZER = "torch.optim.Optimizer._patch_step_function"
 """Runs for every optimizer that is made, copied or unpickled."""
 
-_KEY = "torchguard"
 
-
-def on_every_step(before: StepHook, after: StepHook) -> Undo:
+def on_every_step(before: StepHook, after: StepHook, key: str = "torchguard") -> Undo:
     """The undo may be called from within a hook. Beside hooks of others, ours stay in place."""
     # The public functions would use up handles' ids, and those are in pickles of hooked modules.
     home = sys.modules[torch.optim.Optimizer.__module__]
     tables = home._global_optimizer_pre_hooks, home._global_optimizer_post_hooks
-    tables[0][_KEY], tables[1][_KEY] = before, after
+    tables[0][key], tables[1][key] = before, after
 
     def remove() -> None:
         for table in tables:
             # A loop over the table, in any thread, raises at a change unless it is at the end.
-            if list(table) == [_KEY]:
-                del table[_KEY]
+            if list(table) == [key]:
+                del table[key]
 
     return remove
 

@@ -1,0 +1,219 @@
+"""Turns what the hooks see into the steps of a trace."""
+
+import sys
+import weakref
+from collections.abc import Sequence
+from itertools import count
+from typing import Any, Protocol
+
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from torchguard.guard.attribution.cells import path_of
+from torchguard.guard.attribution.origins import Origin, origin_of, program_frames
+from torchguard.guard.crashes import uncaught_error
+from torchguard.guard.hooks.patcher import Patcher
+from torchguard.guard.policy import Policy
+from torchguard.guard.recording.recorder import Recorder
+from torchguard.guard.tracing import stopping
+from torchguard.guard.tracing.contents import parameters_of, tensors_in
+from torchguard.guard.tracing.hooks import StepHooks
+from torchguard.guard.tracing.surroundings import SettingsWatch, generator_digests
+from torchguard.guard.tracing.trace_file import TraceFile
+from torchguard.model.trace import At, End, Plan, Quantity, Step, Unit
+from torchguard.model.unpatched import time
+from torchguard.torch_state.private.tensors import gradients_of
+from torchguard.torch_state.tensor_sums import TensorSum, fingerprints
+
+_NOUNS: dict[Quantity, str] = {
+    "initial": "parameter",
+    "outputs": "output",
+    "loss": "loss",
+    "gradients": "gradient",
+    "parameters": "parameter",
+}
+
+
+class StepObserver(Protocol):
+    def step_begins(self, number: int) -> None:
+        """This step is next. The count starts again if an optimizer is made after some calls."""
+
+    def result(self, quantity: Quantity, tensors: Sequence[tuple[str, Tensor]]) -> None:
+        """These are being fingerprinted."""
+
+    def finish(self) -> None:
+        """The process has reached its limit, or is exiting."""
+
+
+def install(policy: Policy, patcher: Patcher, plan: Plan) -> None:
+    tracer = Tracer(policy.recorder, plan)
+    StepHooks(patcher, tracer).install()
+    policy.recorder.after_fork(tracer.begin_process)
+    policy.recorder.at_exit(tracer.close)
+    tracer.announce()
+
+
+class Tracer:
+    """The hooks call it behind the fault barrier."""
+
+    def __init__(self, recorder: Recorder, plan: Plan) -> None:
+        self.observers: list[StepObserver] = []
+        self.has_compiled_step = False
+        """Compiled code can call nothing without a graph break, so it leaves this mark."""
+        self._recorder, self._plan = recorder, plan
+        self._unit: Unit = "call"
+        self._settings = SettingsWatch(recorder)
+        self._optimizers: weakref.WeakValueDictionary[int, Optimizer]
+        self._optimizers = weakref.WeakValueDictionary()
+        self._serials = count()
+        self.begin_process()
+
+    def begin_process(self) -> None:
+        self._file = TraceFile(self._recorder, self._plan)
+        self._done = 0
+        self._is_in_use = self._has_ended = self.has_compiled_step = False
+        self._sums: dict[str, TensorSum] = {}
+        self._indices: dict[int, int] = {}
+        """By the ids of the optimizers that have stepped."""
+        self._next_index = count()
+        self._called: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+        self._settings.forget()
+
+    def announce(self) -> None:
+        self._tell("step_begins", self._done + 1)
+
+    def optimizer_made(self, optimizer: Optimizer) -> None:
+        self._is_in_use = True
+        self._indices.pop(id(optimizer), None)
+        self._optimizers[next(self._serials)] = optimizer
+        if self._unit == "call":
+            self._unit = "optimizer"
+            if self._done:
+                self._done = 0
+                self._settings.forget()
+                self.announce()
+
+    def before_call(self, module: Module, arguments: object) -> None:
+        self._settle_compiled_step()
+        self._is_in_use = True
+        if self.observers and self._unit == "call" and id(module) not in self._called:
+            self._called[id(module)] = module
+            self._show("initial", list(Module.parameters(module)))
+        self._sums.setdefault("batch", TensorSum()).add(tensors_in(arguments))
+
+    def after_call(self, outputs: object) -> None:
+        # A call on meta tensors, or one that is being captured, has computed nothing.
+        if self._unit == "call" and self._take("outputs", list(tensors_in(outputs))).has_values:
+            self._finish_step(None)
+        else:
+            self._sums.pop("outputs", None)
+
+    def before_backward(self, roots: object) -> None:
+        self._settle_compiled_step()
+        self._take("loss", list(tensors_in(roots)))
+
+    def before_step(self, optimizer: Optimizer, *, has_closure: bool) -> None:
+        self._settle_compiled_step()
+        parameters = parameters_of(optimizer)
+        if id(optimizer) not in self._indices:
+            self._indices[id(optimizer)] = next(self._next_index)
+            self._take("initial", parameters)
+        # Where it can be, they are read first: some optimizers overwrite them.
+        if not has_closure:
+            self._take("gradients", gradients_of(parameters))
+
+    def after_step(self, optimizer: Optimizer, *, has_closure: bool) -> None:
+        parameters = parameters_of(optimizer)
+        if has_closure:
+            self._take("gradients", gradients_of(parameters))
+        self._take("parameters", parameters)
+        self._finish_step(self._indices.get(id(optimizer)))
+
+    def close(self) -> None:
+        self._settle_compiled_step(may_stop=False)
+        error = uncaught_error()
+        # An error's own words may quote the data.
+        crash: End = {"event": "end", "reason": "crash", "message": type(error).__name__}
+        self._end(crash if error else {"event": "end", "reason": "exit"})
+
+    def _settle_compiled_step(self, *, may_stop: bool = True) -> None:
+        """By now its gradients may be gone, and any of the optimizers may have made it."""
+        if self.has_compiled_step:
+            self.has_compiled_step = False
+            optimizers = list(self._optimizers.values())
+            self._take("parameters", [p for each in optimizers for p in parameters_of(each)])
+            self._finish_step(None, may_stop=may_stop, is_late=True)
+
+    def _take(self, quantity: Quantity, tensors: Sequence[Tensor | None]) -> TensorSum:
+        self._show(quantity, tensors)
+        if quantity not in self._sums:
+            self._sums[quantity] = TensorSum("mean" if quantity == "loss" else "sums")
+        return self._sums[quantity].add(tensors)
+
+    def _show(self, quantity: Quantity, tensors: Sequence[Tensor | None]) -> None:
+        if self.observers:
+            named = [(f"{_NOUNS[quantity]} {i}", t) for i, t in enumerate(tensors) if t is not None]
+            self._tell("result", quantity, named)
+
+    def _finish_step(
+        self, optimizer: int | None, *, may_stop: bool = True, is_late: bool = False
+    ) -> None:
+        sums = {name: group for name, group in self._sums.items() if group.has_values}
+        self._sums = {}
+        # Steps that are captured in a graph, or made on meta tensors, have computed nothing.
+        if self._has_ended or not sums.keys() & {"outputs", "parameters"}:
+            return
+        self._done += 1
+        try:
+            self._write_step(sums, optimizer, None if is_late else _users_line())
+        finally:
+            if may_stop and self._done == self._plan.steps:
+                self._stop()
+        self.announce()
+
+    def _write_step(self, sums: dict[str, TensorSum], optimizer: int | None, at: At | None) -> None:
+        self._is_in_use = True
+        step: Step = {
+            "event": "step",
+            "unit": self._unit,
+            "number": self._done,
+            "time": time.time(),
+            "generators": generator_digests(),
+        }
+        if optimizer is not None:
+            step["optimizer"] = optimizer
+        if at:
+            step["at"] = at
+        step.update(zip(sums, fingerprints(list(sums.values())), strict=True))  # type: ignore[call-arg]
+        if self._unit == "call" or self._done == 1:
+            self._file.learn_rank()
+        self._file.append(*self._settings.news(self._done), step)
+
+    def _stop(self) -> None:
+        try:
+            # First all that the supervisor's kill would cut off.
+            stopping.flush_output()
+            self._end({"event": "end", "reason": "limit"})
+            stopping.flush_output()
+        finally:
+            stopping.wait_to_be_killed(is_on_record=self._file.is_whole)
+
+    def _end(self, end: End) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            self._tell("finish")
+            if self._is_in_use:
+                self._file.append(end)
+
+    def _tell(self, method: str, *arguments: Any) -> None:
+        for observer in self.observers:
+            with self._recorder.surviving_faults:
+                getattr(observer, method)(*arguments)
+
+
+def _users_line() -> At | None:
+    for frame in program_frames(sys._getframe()):
+        if origin_of(frame.f_code.co_filename) is Origin.USER:
+            return {"path": path_of(frame.f_code.co_filename), "line": frame.f_lineno}
+    return None
