@@ -13,6 +13,7 @@ COMMANDS = {
     "check": "find mistakes in source code, without running it",
     "run": "run a command under the guard, and report at the end",
     "report": "show what the guard found in the latest run",
+    "diff": "compare two traced runs, and say where they part",
     "explain": "describe a rule, or list them all",
     "doctor": "prove on this machine that each hook works",
 }

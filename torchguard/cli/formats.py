@@ -1,6 +1,8 @@
 """``--format`` and ``--output``, for every command that ends in a report."""
 
 import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from torchguard.cli.output import ExitStatus, complain, save, show, wants_colour
 from torchguard.model.errors import unknown
@@ -8,22 +10,28 @@ from torchguard.report.formats import FORMATS, render
 from torchguard.report.result import Report
 
 
-def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+def add_output_arguments(parser: argparse.ArgumentParser, formats: Sequence[str] = FORMATS) -> None:
+    known = partial(_known_format, formats)
     parser.add_argument(
-        "--format", type=_known_format, choices=FORMATS, default="text", help="default: text"
+        "--format", type=known, choices=formats, default="text", help="default: text"
     )
     parser.add_argument("--output", metavar="FILE", help="write to FILE, not to standard output")
 
 
-def publish(report: Report, options: argparse.Namespace) -> ExitStatus:
+def deliver(render_as: Callable[..., str], options: argparse.Namespace) -> bool:
+    """Write a result where the options say. Whether it was shown as text, for a person."""
     to_file = options.output not in (None, "-")
-    text = render(report, options.format, colour=not to_file and wants_colour())
+    text = render_as(options.format, colour=not to_file and wants_colour())
     if to_file:
         save(text, options.output)
     else:
         show(text)
+    return not to_file and options.format == "text"
+
+
+def publish(report: Report, options: argparse.Namespace) -> ExitStatus:
     # What the report could not cover must reach a person, even when a program reads the rest.
-    if to_file or options.format != "text":
+    if not deliver(partial(render, report), options):
         for caveat in report.caveats():
             complain(f"warning: {caveat}")
     if report.problems:
@@ -34,7 +42,7 @@ def publish(report: Report, options: argparse.Namespace) -> ExitStatus:
     return ExitStatus.FAILED if report.may_lack_findings else ExitStatus.CLEAN
 
 
-def _known_format(name: str) -> str:
-    if name not in FORMATS:
-        raise argparse.ArgumentTypeError(unknown("format", name, FORMATS))
+def _known_format(formats: Sequence[str], name: str) -> str:
+    if name not in formats:
+        raise argparse.ArgumentTypeError(unknown("format", name, formats))
     return name

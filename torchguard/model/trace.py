@@ -91,6 +91,10 @@ class Step(TypedDict):
     at: NotRequired[At]
     initial: NotRequired[Fingerprint]
     """The optimizer's parameters before its first step."""
+    resumed: NotRequired[bool]
+    """Beside `initial`: the optimizer already had state."""
+    loaded: NotRequired[bool]
+    """Beside `initial`: some `load_state_dict` had been called."""
     outputs: NotRequired[Fingerprint]
     loss: NotRequired[Fingerprint]
     """What the backward passes since the last step began from."""

@@ -20,7 +20,7 @@ def latest_run(folder: str) -> str:
     if os.path.isdir(folder):
         # Names say nothing about order. Change times only guess it, so that most runs are
         # ruled out by their first file.
-        for run in sorted([folder, *_subfolders(folder)], key=_changed, reverse=True):
+        for run in sorted([folder, *_subfolders(folder)], key=changed, reverse=True):
             start = _start_after(run, latest_start)
             if start is not None:
                 latest, latest_start = run, start
@@ -34,7 +34,7 @@ def latest_run(folder: str) -> str:
 
 def record_files(run: str) -> Iterator[tuple[str, float]]:
     """Each record file of `run`, with the time at which its process started."""
-    for entry in _entries(run):
+    for entry in entries(run):
         is_candidate = entry.name.endswith(record.SUFFIX) and entry.is_file()
         if is_candidate and (start := _started(entry.path)) is not None:
             yield entry.path, start
@@ -59,14 +59,14 @@ def _started(path: str) -> float | None:
         return field(first, "time", float)
     except (Damaged, OSError):
         # A damaged run must not be passed over for an older, clean one.
-        return _changed(path)
+        return changed(path)
 
 
 def _subfolders(folder: str) -> list[str]:
-    return [entry.path for entry in _entries(folder) if entry.is_dir()]
+    return [entry.path for entry in entries(folder) if entry.is_dir()]
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def entries(folder: str) -> list[os.DirEntry[str]]:
     try:
         return sorted(os.scandir(folder), key=lambda entry: entry.name)
     except FileNotFoundError:
@@ -75,7 +75,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
         raise ToolError(f"cannot read {display_path(folder)}: {error.strerror}") from None
 
 
-def _changed(path: str) -> float:
+def changed(path: str) -> float:
     try:
         return os.stat(path).st_mtime
     except OSError:

@@ -29,22 +29,7 @@ class StateEvents:
         self._add(event, field(event, "devices", str), None, _value(event, "seed"), is_seed=True)
 
     def state(self, event: object) -> None:
-        switches = field(event, "switches", dict)
-        threads = field(event, "threads", dict, {})
-        self._final = EndState(
-            versions=_texts(field(event, "versions", dict)),
-            devices=strings(event, "devices"),
-            seeds=tuple(
-                _held(field(entry, "devices", str), entry, "seed")
-                for entry in field(event, "seeds", list)
-            ),
-            switches=tuple(_held(name, entry, "value") for name, entry in switches.items()),
-            scoped=(),
-            is_exact=True,
-            initial_seed=field(event, "initial_seed", int),
-            threads=tuple((kind, field(threads, kind, int)) for kind in threads),
-            environment=_texts(field(event, "environment", dict, {})),
-        )
+        self._final = read_state(event)
 
     def ordered(self) -> tuple[TimedChange, ...]:
         return tuple(sorted(self.by_id.values(), key=lambda change: change.time))
@@ -61,6 +46,25 @@ class StateEvents:
         time, right = field(event, "time", float), field(event, "right", str)
         change = TimedChange(time, name, old, new, right, _place(event), is_seed=is_seed)
         self.by_id[field(event, "id", int)] = change
+
+
+def read_state(event: object) -> EndState:
+    switches = field(event, "switches", dict)
+    threads = field(event, "threads", dict, {})
+    return EndState(
+        versions=_texts(field(event, "versions", dict)),
+        devices=strings(event, "devices"),
+        seeds=tuple(
+            _held(field(entry, "devices", str), entry, "seed")
+            for entry in field(event, "seeds", list)
+        ),
+        switches=tuple(_held(name, entry, "value") for name, entry in switches.items()),
+        scoped=(),
+        is_exact=True,
+        initial_seed=field(event, "initial_seed", int),
+        threads=tuple((kind, field(threads, kind, int)) for kind in threads),
+        environment=_texts(field(event, "environment", dict, {})),
+    )
 
 
 def fold_states(ends: list[ProcessEnd]) -> tuple[EndState, ...]:

@@ -1,16 +1,14 @@
 """The report for people."""
 
-import io
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console
 from rich.text import Text
 
 from torchguard.model.findings import Finding, Occurrence, Place
 from torchguard.records.timeline import EndState, HeldValue
 from torchguard.report.counts import counted, ranges
 from torchguard.report.formats import words
-from torchguard.report.printable import printable
+from torchguard.report.formats.styled import joined, source_lines, styled
 from torchguard.report.result import Report, Run, was_blocked
 
 CALLERS = 3
@@ -19,38 +17,24 @@ ROWS_SHOWN = 12
 
 
 def render(report: Report, *, colour: bool) -> str:
-    lines = list(_lines(report))
-    if not colour:
-        return "".join(f"{line.plain}\n" for line in lines)
-    output = io.StringIO()
-    # Lines are never wrapped, so that a place or a fix can be copied.
-    console = Console(file=output, force_terminal=True, color_system="standard", soft_wrap=True)
-    console.print(Text("\n").join(lines))
-    return output.getvalue()
-
-
-def _line(*parts: str | tuple[str, str]) -> Text:
-    """Parts, or (part, style) pairs. Every word of the report passes here, and none is markup."""
-    return Text.assemble(
-        *(printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts)
-    )
+    return joined(_lines(report), colour=colour)
 
 
 def _lines(report: Report) -> Iterator[Text]:
     findings = report.ordered()
     if report.run:
         yield from _heading(report.run)
-        yield _line()
+        yield styled()
     for finding in findings:
         yield from _finding(finding)
-        yield _line()
+        yield styled()
     yield from _states(report.run.states if report.run else ())
     for caveat in report.caveats():
-        yield _line(("warning: ", "bold yellow"), caveat)
+        yield styled(("warning: ", "bold yellow"), caveat)
     if report.baseline:
         known, fixed = report.baseline.known, report.baseline.fixed
         hint = " --update-baseline drops the fixed ones." if fixed else ""
-        yield _line(f"Baseline: {len(findings):,} new, {known:,} known, {fixed:,} fixed.{hint}")
+        yield styled(f"Baseline: {len(findings):,} new, {known:,} known, {fixed:,} fixed.{hint}")
     yield from _summary(findings, report)
 
 
@@ -60,37 +44,35 @@ def _heading(run: Run) -> Iterator[Text]:
         facts.append(counted(len(run.ranks), "rank"))
     if run.launch:
         command = words.command(run.launch)
-        yield _line("Run of ", (command, "bold"), f", started {words.clock(run.launch.time)}")
+        yield styled("Run of ", (command, "bold"), f", started {words.clock(run.launch.time)}")
         facts.append(f"mode {run.launch.mode}")
     if run.guarded:
         switches = counted(len(run.switches), "switch")
         facts.append(f"{switches} guarded on torch {', '.join(run.torch_versions)}")
     if run.launch and run.launch.run:
         facts.append(f"run {run.launch.run}")
-    yield _line((", ".join(facts), "dim"))
+    yield styled((", ".join(facts), "dim"))
 
 
 def _finding(finding: Finding) -> Iterator[Text]:
     seen = finding.occurrence
     label = "error" if seen is None else "blocked" if seen.blocked else "warning"
-    yield _line(
+    yield styled(
         (f"{finding.where}: ", "bold"),
         (f"{label}: ", "bold yellow" if label == "warning" else "bold red"),
         finding.message,
         (f"  [{finding.rule}]", "cyan"),
     )
-    for number, source in enumerate(finding.source.strip().split("\n"), finding.line):
-        if source:
-            yield _line((f"  {number:>5} | ", "dim"), source.rstrip().expandtabs(4))
+    yield from source_lines(finding.source, finding.line)
     if finding.fix:
-        yield _line(("  fix:  ", "green"), finding.fix)
+        yield styled(("  fix:  ", "green"), finding.fix)
     for place in finding.related:
-        yield _line(("  note: ", "blue"), f"{place}: {place.message}")
+        yield styled(("  note: ", "blue"), f"{place}: {place.message}")
     if seen:
         for frame in _callers(finding, seen):
-            yield _line((f"  from: {frame} in {frame.message}", "dim"))
+            yield styled((f"  from: {frame} in {frame.message}", "dim"))
         if spread := _spread(seen):
-            yield _line((f"  seen: {spread}", "dim"))
+            yield styled((f"  seen: {spread}", "dim"))
 
 
 def _callers(finding: Finding, seen: Occurrence) -> list[Place]:
@@ -115,16 +97,16 @@ def _spread(seen: Occurrence) -> str:
 
 def _states(states: tuple[EndState, ...]) -> Iterator[Text]:
     for state in states[:STATES_SHOWN]:
-        yield _line((_state_title(state, among_several=len(states) > 1), "bold"))
+        yield styled((_state_title(state, among_several=len(states) > 1), "bold"))
         if state.versions:
             versions = ", ".join(f"{name} {version}" for name, version in state.versions)
-            yield _line((f"  {versions}; {', '.join(state.devices)}", "dim"))
-        yield from (_line((f"  {row}", "dim")) for row in words.surroundings(state))
-        yield from (_line(f"  {row}") for row in _state_rows(state))
-        yield _line()
+            yield styled((f"  {versions}; {', '.join(state.devices)}", "dim"))
+        yield from (styled((f"  {row}", "dim")) for row in words.surroundings(state))
+        yield from (styled(f"  {row}") for row in _state_rows(state))
+        yield styled()
     if more := len(states[STATES_SHOWN:]):
-        yield _line((f"{counted(more, 'more state')}: see --format json or html.", "dim"))
-        yield _line()
+        yield styled((f"{counted(more, 'more state')}: see --format json or html.", "dim"))
+        yield styled()
 
 
 def _state_title(state: EndState, *, among_several: bool) -> str:
@@ -170,7 +152,7 @@ def _summary(findings: Sequence[Finding], report: Report) -> Iterator[Text]:
     if not findings:
         text, tone = words.headline(report)
         scope = f" in {counted(report.files, 'file')}" if report.files else ""
-        yield _line((f"{text}{scope}.", "bold green" if tone == "clean" else "bold yellow"))
+        yield styled((f"{text}{scope}.", "bold green" if tone == "clean" else "bold yellow"))
         return
     total = counted(len(findings), "finding") + (
         f" ({counted(report.files, 'file')} checked)" if report.files else ""
@@ -180,7 +162,7 @@ def _summary(findings: Sequence[Finding], report: Report) -> Iterator[Text]:
         total += f": {blocked:,} blocked, {len(findings) - blocked:,} let through"
     if run and run.unfinished:
         unfinished = counted(run.unfinished, "process")
-        yield _line((f"Counts are lower bounds: {unfinished} recorded no end.", "dim"))
-    yield _line(
+        yield styled((f"Counts are lower bounds: {unfinished} recorded no end.", "dim"))
+    yield styled(
         (f"{total}.", "bold"), f" For a rule's reasons: torchguard explain {findings[0].rule}"
     )

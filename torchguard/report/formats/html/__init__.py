@@ -24,11 +24,10 @@ PAGE = 25
 
 def render(report: Report, *, colour: bool) -> str:
     findings, run = report.ordered(), report.run
-    style, script = _asset("report.css"), _asset("report.js")
     paths = sorted(Counter(finding.path for finding in findings).items())
     charts = folding.charts(run) if run else []
-    template = _environment().get_template("page.html")
-    page = template.render(
+    return web_page(
+        "page.html",
         report=report,
         run=run,
         headline=words.headline(report),
@@ -41,12 +40,24 @@ def render(report: Report, *, colour: bool) -> str:
         charts=charts,
         leaks={subject for chart in charts for subject in chart.leaks},
         kinds={bar.kind for chart in charts for lane in chart.lanes for bar in lane.bars},
-        style=style,
-        script=script,
-        policy=(
-            f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)};"
-            " base-uri 'none'; form-action 'none'"
-        ),
+    )
+
+
+def web_page(template: str, **values: object) -> str:
+    """A template that extends frame.html, filled in."""
+    style, script = _asset("report.css"), _asset("report.js")
+    page = (
+        _environment()
+        .get_template(template)
+        .render(
+            values,
+            style=style,
+            script=script,
+            policy=(
+                f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)};"
+                " base-uri 'none'; form-action 'none'"
+            ),
+        )
     )
     # In ASCII, the page survives whichever encoding standard output has.
     return page.encode("ascii", "xmlcharrefreplace").decode("ascii")

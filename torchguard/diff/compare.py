@@ -1,0 +1,107 @@
+"""The verdict on two traced runs."""
+
+from dataclasses import replace
+
+from torchguard.diff.doubts import Doubt, pair_doubts, pair_notes, run_doubts
+from torchguard.diff.evidence import describe
+from torchguard.diff.origin import find_cause
+from torchguard.diff.pairing import pair_processes, turns
+from torchguard.diff.result import Comparison, Parting, Side, Suspect, Track, unknown
+from torchguard.diff.settings import differences
+from torchguard.diff.steps import ProcessPair
+from torchguard.records.traces import QUANTITIES, TraceFile, read_traces
+from torchguard.report.counts import counted
+
+NOTED_DOUBTS = 5
+
+
+def compare(a: Side, b: Side) -> Comparison:
+    """With the cause, if both runs watched the step at which they part. Raises ToolError."""
+    ours, theirs = read_traces(a.folder), read_traces(b.folder)
+    if _identities(ours) & _identities(theirs):
+        advice = "Run the command again, and compare the two."
+        return unknown("A and B are one and the same run, which proves nothing", a, b, advice)
+    stepping = [file for file in ours if file.count]
+    pairing = pair_processes(stepping, [file for file in theirs if file.count])
+    pairs = pairing.pairs
+    is_one_command = a.command == b.command or not (a.command and b.command)
+    doubts = [*run_doubts("A", a, ours), *run_doubts("B", b, theirs), *map(Doubt, pairing.doubts)]
+    doubts += [doubt for pair in pairs for doubt in pair_doubts(pair, is_one_command)]
+    partings = {pair: describe(pair, pair.parting) for pair in pairs if pair.parting}
+    culprits = _culprits(partings, turns(stepping))
+    unit = next((p.a.unit for p in pairs if p.a.unit == "optimizer"), "call")
+    # Programs that run in turn add up. Ranks do not.
+    by_rank: dict[int | None, int] = {}
+    for pair in pairs:
+        if pair.a.unit == unit:
+            by_rank[pair.a.rank] = by_rank.get(pair.a.rank, 0) + pair.common - pair.blank
+    result = Comparison(
+        "same",
+        a,
+        b,
+        steps=min(by_rank.values(), default=0),
+        unit="optimizer" if unit == "optimizer" else "call",
+        ranks=len({pair.a.rank or 0 for pair in pairs}),
+        notes=tuple(dict.fromkeys(note for pair in pairs for note in pair_notes(pair))),
+        differences=differences(a, b, culprits + pairs),
+        tracks=tuple(Track(pair.a.name, tuple(pair.rows), partings.get(pair)) for pair in pairs),
+        resumed=next((pair.resumed for pair in pairs if pair.resumed), None),
+    )
+    doubts = list(dict.fromkeys(doubts))
+    if culprits:
+        result = replace(result, verdict="different", first=partings[culprits[0]])
+        result = _with_origin(result, culprits, partings)
+    elif doubts:
+        reason, advice = doubts.pop(0)
+        result = replace(result, verdict="unknown", reason=reason, advice=advice)
+    further = [f"Also, {doubt.reason}." for doubt in doubts[:NOTED_DOUBTS]]
+    if more := len(doubts[NOTED_DOUBTS:]):
+        further.append(f"And {counted(more, 'more such fault')}.")
+    return replace(result, notes=(*result.notes, *further))
+
+
+def with_cause(comparison: Comparison, watched: Comparison) -> Comparison:
+    """The verdict of the first two runs, with what two closely watched runs add to it."""
+    comparison = replace(comparison, was_watched=True)
+    if watched.cause:
+        return replace(comparison, cause=watched.cause)
+    if watched.verdict == "unknown":
+        note = f"The closely watched runs could not be compared: {watched.reason}."
+    elif watched.first is None:
+        note = "The difference did not recur under the close watch, so it may be a rare race."
+    elif not watched.was_watched:
+        note = (
+            f"The closely watched runs parted at step {watched.first.step}, which was not watched."
+        )
+    else:
+        note = "The difference recurred, but the close watch did not see where it began."
+    return replace(comparison, notes=(*comparison.notes, note))
+
+
+def _identities(files: list[TraceFile]) -> set[tuple[str, int, float]]:
+    return {(file.host, file.pid, file.start) for file in files if file.count}
+
+
+def _culprits(
+    partings: dict[ProcessPair, Parting], turn: dict[TraceFile, int]
+) -> list[ProcessPair]:
+    """The pairs that part first. The guilty rank parts at its loss, the rest at their gradients."""
+    when = {pair: (turn[pair.a], parting.step) for pair, parting in partings.items()}
+    earliest = min(when.values(), default=None)
+    first = [pair for pair in partings if when[pair] == earliest]
+    return sorted(first, key=lambda pair: QUANTITIES.index(partings[pair].quantity))
+
+
+def _with_origin(
+    result: Comparison, culprits: list[ProcessPair], partings: dict[ProcessPair, Parting]
+) -> Comparison:
+    suspects = [
+        Suspect((pair.a.host, pair.a.pid), (pair.b.host, pair.b.pid), *steps)
+        for pair in culprits
+        if (pair.a.detail, pair.b.detail)
+        == (steps := (partings[pair].step_a, partings[pair].step_b))
+    ]
+    if not suspects:
+        return result
+    cause = find_cause(result.a.folder, result.b.folder, suspects, result.differences)
+    return replace(result, cause=cause, was_watched=True)

@@ -1,0 +1,63 @@
+"""A comparison as one web page, in the report's frame."""
+
+from typing import NamedTuple
+
+from torchguard.diff.formats import words
+from torchguard.diff.result import Comparison, Track
+from torchguard.diff.steps import Row, differs, distance
+from torchguard.records.traces import QUANTITIES
+from torchguard.report.formats.html import web_page
+
+OPEN_TRACKS = 2
+DIGITS = 6
+
+
+class _Cell(NamedTuple):
+    a: str | None
+    b: str | None
+    tone: str = ""
+    size: str = ""
+
+
+class _Table(NamedTuple):
+    track: Track
+    columns: list[str]
+    rows: list[tuple[int, Row, list[_Cell]]]
+    """Each with the number of steps that are left out before it."""
+    is_open: bool
+
+
+def render(comparison: Comparison, *, colour: bool) -> str:
+    first = comparison.first
+    tables = [
+        _table(track, number < OPEN_TRACKS or (first is not None and track.parting is first))
+        for number, track in enumerate(comparison.tracks)
+        if track.rows
+    ]
+    return web_page(
+        "comparison.html",
+        comparison=comparison,
+        headline=words.headline(comparison),
+        tables=tables,
+        words=words,
+        DIGITS=DIGITS,
+    )
+
+
+def _table(track: Track, is_open: bool) -> _Table:
+    held = {name for row in track.rows for step in row for name in step.prints}
+    columns = [name for name in ("batch", *QUANTITIES) if name in held]
+    rows, previous = [], track.rows[0][0].number - 1
+    for row in track.rows:
+        rows.append((row[0].number - previous - 1, row, [_cell(row, name) for name in columns]))
+        previous = row[0].number
+    return _Table(track, columns, rows, is_open)
+
+
+def _cell(row: Row, name: str) -> _Cell:
+    x, y = row
+    if not differs(x, y, name):
+        return _Cell(x.digest(name), y.digest(name))
+    size = distance(x, y, name)
+    tone = "differs" if name in QUANTITIES else "explains"
+    return _Cell(x.digest(name), y.digest(name), tone, f"{size:.0e}" if size else "")

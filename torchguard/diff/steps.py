@@ -1,0 +1,132 @@
+"""Aligns the steps of two processes, and walks them up to the first that differs."""
+
+import math
+from collections import deque
+from itertools import islice
+from typing import Literal, TypeAlias
+
+from torchguard.model.trace import Quantity
+from torchguard.records.traces import QUANTITIES, TracedStep, TraceFile
+
+WINDOW = 8
+"""How many steps are kept from the start, from before the parting and from after it."""
+
+Row: TypeAlias = tuple[TracedStep, TracedStep]
+
+
+class ProcessPair:
+    """Two processes that have steps of one unit."""
+
+    def __init__(self, a: TraceFile, b: TraceFile) -> None:
+        self.a, self.b = a, b
+        self.resumed: Literal["a", "b"] | None = None
+        self.skipped_a = self.skipped_b = 0
+        """The steps that came before the other run's first."""
+        self.is_joined = self._join()
+        self.common = min(self.lengths) if self.is_joined else 0
+        self.parting: Row | None = None
+        self.agreed = 0
+        self.blank = 0
+        """Calls that returned no tensor in either run."""
+        self.incomplete: tuple[int, str] | None = None
+        """The first step that lacks a fingerprint, and of what."""
+        self.first_nan: int | None = None
+        self.rows = self._walk() if self.is_joined else []
+
+    @property
+    def lengths(self) -> tuple[int, int]:
+        return self.a.count - self.skipped_a, self.b.count - self.skipped_b
+
+    def _join(self) -> bool:
+        if self.a.unit != "optimizer":
+            return True
+        x, y = next(self.a.steps()), next(self.b.steps())
+        initials = x.digest("initial"), y.digest("initial")
+        if None in initials or (initials[0] == initials[1] and x.resumed == y.resumed):
+            return True
+        if skipped := _steps_before(y, self.a):
+            self.resumed, self.skipped_a = "b", skipped
+        elif skipped := _steps_before(x, self.b):
+            self.resumed, self.skipped_b = "a", skipped
+        elif initials[0] != initials[1]:
+            signs = (x.resumed, x.loaded), (y.resumed, y.loaded)
+            # Loading alone is what every program with pretrained weights does.
+            if signs[0] != signs[1] or all(signs[0]):
+                self.resumed = "a" if signs[0] > signs[1] else "b"
+                return False
+        return True
+
+    def _walk(self) -> list[Row]:
+        rows = zip(
+            islice(self.a.steps(), self.skipped_a, None),
+            islice(self.b.steps(), self.skipped_b, None),
+            strict=False,
+        )
+        head: list[Row] = []
+        recent: deque[Row] = deque(maxlen=WINDOW)
+        for row in rows:
+            if differing(*row):
+                self.parting = row
+                return [*head, *recent, row, *islice(rows, WINDOW)]
+            (head if len(head) < WINDOW else recent).append(row)
+            self._count_equal(*row)
+        return [*head, *recent]
+
+    def _count_equal(self, x: TracedStep, y: TracedStep) -> None:
+        lacking = (x.prints.keys() ^ y.prints.keys()) - {"batch"}
+        if self.resumed:
+            lacking -= {"initial"}
+        if x.unit == "optimizer" and "parameters" not in x.prints:
+            lacking.add("parameters")
+        if lacking:
+            self.incomplete = self.incomplete or (x.number, min(lacking))
+        elif x.unit == "call" and "outputs" not in x.prints:
+            self.blank += 1
+        else:
+            self.agreed += 1
+        if self.first_nan is None and any(
+            math.isnan(sum(x.prints[name].sketch)) for name in QUANTITIES if name in x.prints
+        ):
+            self.first_nan = x.number
+
+
+def differs(x: TracedStep, y: TracedStep, name: str) -> bool:
+    return name in x.prints and name in y.prints and x.prints[name].digest != y.prints[name].digest
+
+
+def differing(x: TracedStep, y: TracedStep) -> list[Quantity]:
+    """In the order in which a step computes them."""
+    return [name for name in QUANTITIES if differs(x, y, name)]
+
+
+def distance(x: TracedStep, y: TracedStep, name: str) -> float | None:
+    """Relative to the larger side. None where the sketches cannot tell."""
+    one, other = x.prints[name].sketch, y.prints[name].sketch
+    if not one or len(one) != len(other):
+        return None
+    norms = math.hypot(*one), math.hypot(*other)
+    if not all(map(math.isfinite, norms)):
+        return math.inf if any(map(math.isfinite, norms)) else None
+    gap = math.dist(one, other)
+    return gap / max(norms) if gap else None
+
+
+def _steps_before(first: TracedStep, full: TraceFile) -> int | None:
+    """After how many steps `full` had the parameters from which `first` began."""
+    wanted, held = first.digest("initial"), dict(full.initials)
+    own = shared = previous = None
+    for step in full.steps():
+        # The very same step is the best proof: a step may leave the parameters as they were.
+        if "parameters" in step.prints and all(
+            step.digest(name) == first.digest(name) for name in QUANTITIES if name != "initial"
+        ):
+            return step.number - 1
+        if own is None and held[step.optimizer] == wanted:
+            own = step.number - 1
+        # Optimizers that share their parameters hand them to each other.
+        if shared is None and previous == wanted:
+            shared = step.number - 1
+        previous = held[step.optimizer] = step.digest("parameters")
+    if own is not None:
+        return own
+    return full.count if wanted in held.values() else shared
