@@ -9,7 +9,7 @@ from torchguard.diff.pairing import pair_processes, turns
 from torchguard.diff.result import Comparison, Parting, Side, Suspect, Track, unknown
 from torchguard.diff.settings import differences
 from torchguard.diff.steps import ProcessPair
-from torchguard.records.traces import QUANTITIES, TraceFile, read_traces
+from torchguard.records.traces import QUANTITIES, ProcessTrace, read_traces
 from torchguard.report.counts import counted
 
 NOTED_DOUBTS = 5
@@ -78,12 +78,12 @@ def with_cause(comparison: Comparison, watched: Comparison) -> Comparison:
     return replace(comparison, notes=(*comparison.notes, note))
 
 
-def _identities(files: list[TraceFile]) -> set[tuple[str, int, float]]:
+def _identities(files: list[ProcessTrace]) -> set[tuple[str, int, float]]:
     return {(file.host, file.pid, file.start) for file in files if file.count}
 
 
 def _culprits(
-    partings: dict[ProcessPair, Parting], turn: dict[TraceFile, int]
+    partings: dict[ProcessPair, Parting], turn: dict[ProcessTrace, int]
 ) -> list[ProcessPair]:
     """The pairs that part first. The guilty rank parts at its loss, the rest at their gradients."""
     when = {pair: (turn[pair.a], parting.step) for pair, parting in partings.items()}

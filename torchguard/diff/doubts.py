@@ -9,7 +9,7 @@ from torchguard.diff.result import Side
 from torchguard.diff.steps import ProcessPair
 from torchguard.records import marks
 from torchguard.records.grouping import grouped
-from torchguard.records.traces import TraceFile
+from torchguard.records.traces import ProcessTrace
 from torchguard.report.counts import counted, ranges
 
 NAMED_RANKS = 1024
@@ -20,7 +20,7 @@ class Doubt(NamedTuple):
     advice: str = ""
 
 
-def run_doubts(run: str, side: Side, files: list[TraceFile]) -> Iterator[Doubt]:
+def run_doubts(run: str, side: Side, files: list[ProcessTrace]) -> Iterator[Doubt]:
     """The most telling first. `run` is its name."""
     for file in files:
         if file.ending == "crash":

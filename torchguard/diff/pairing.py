@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from torchguard.diff.steps import ProcessPair
 from torchguard.records.grouping import grouped
-from torchguard.records.traces import TraceFile
+from torchguard.records.traces import ProcessTrace
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Pairing:
     """What was left without a partner."""
 
 
-def pair_processes(a: list[TraceFile], b: list[TraceFile]) -> Pairing:
+def pair_processes(a: list[ProcessTrace], b: list[ProcessTrace]) -> Pairing:
     """Both lists hold processes that have steps, in the order of their starts."""
     pairing, turn = Pairing(), turns(a) | turns(b)
     # A program on its own answers to the first rank of a job.
@@ -41,7 +41,7 @@ def pair_processes(a: list[TraceFile], b: list[TraceFile]) -> Pairing:
     return pairing
 
 
-def turns(run: list[TraceFile]) -> dict[TraceFile, int]:
+def turns(run: list[ProcessTrace]) -> dict[ProcessTrace, int]:
     """Numbers the programs that ran one after another. The ranks of a job share a number."""
     numbers, turn, busy_until = {}, 0, -math.inf
     ranks: set[int | None] = set()
@@ -54,12 +54,12 @@ def turns(run: list[TraceFile]) -> dict[TraceFile, int]:
     return numbers
 
 
-def arguments(file: TraceFile) -> tuple[str, ...]:
+def arguments(file: ProcessTrace) -> tuple[str, ...]:
     """Less the script's folder, which differs between machines."""
     return (*map(os.path.basename, file.argv[:1]), *file.argv[1:])
 
 
-def _best_pairs(ours: list[TraceFile], theirs: list[TraceFile]) -> list[ProcessPair]:
+def _best_pairs(ours: list[ProcessTrace], theirs: list[ProcessTrace]) -> list[ProcessPair]:
     """Siblings start in any order, so those that agree longest are paired first."""
     in_order = [ProcessPair(x, y) for x, y in zip(ours, theirs, strict=False) if x.unit == y.unit]
     if len(in_order) == len(ours) == len(theirs) and (
@@ -67,7 +67,7 @@ def _best_pairs(ours: list[TraceFile], theirs: list[TraceFile]) -> list[ProcessP
     ):
         return in_order
     candidates = [ProcessPair(x, y) for x in ours for y in theirs if x.unit == y.unit]
-    pairs, taken = [], set[TraceFile]()
+    pairs, taken = [], set[ProcessTrace]()
     # The sort is stable, so the order of their starts decides the rest.
     for pair in sorted(candidates, key=_misfit):
         if taken.isdisjoint((pair.a, pair.b)):

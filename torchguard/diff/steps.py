@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Literal, TypeAlias
 
 from torchguard.model.trace import Quantity
-from torchguard.records.traces import QUANTITIES, TracedStep, TraceFile
+from torchguard.records.traces import QUANTITIES, ProcessTrace, TracedStep
 
 WINDOW = 8
 """How many steps are kept from the start, from before the parting and from after it."""
@@ -17,7 +17,7 @@ Row: TypeAlias = tuple[TracedStep, TracedStep]
 class ProcessPair:
     """Two processes that have steps of one unit."""
 
-    def __init__(self, a: TraceFile, b: TraceFile) -> None:
+    def __init__(self, a: ProcessTrace, b: ProcessTrace) -> None:
         self.a, self.b = a, b
         self.resumed: Literal["a", "b"] | None = None
         self.skipped_a = self.skipped_b = 0
@@ -111,7 +111,7 @@ def distance(x: TracedStep, y: TracedStep, name: str) -> float | None:
     return gap / max(norms) if gap else None
 
 
-def _steps_before(first: TracedStep, full: TraceFile) -> int | None:
+def _steps_before(first: TracedStep, full: ProcessTrace) -> int | None:
     """After how many steps `full` had the parameters from which `first` began."""
     wanted, held = first.digest("initial"), dict(full.initials)
     own = shared = previous = None

@@ -51,7 +51,7 @@ class TracedStep:
         return self.prints[name].digest if name in self.prints else None
 
 
-class TraceFile:
+class ProcessTrace:
     """What one process did, up to the first damage. Its steps stay on the disk."""
 
     def __init__(self, path: str) -> None:
@@ -130,9 +130,9 @@ class TraceFile:
         self.limit, self.detail = optional_number(event, "steps"), optional_number(event, "detail")
 
 
-def read_traces(run: str) -> list[TraceFile]:
+def read_traces(run: str) -> list[ProcessTrace]:
     """In the order in which they started. Raises ToolError."""
-    return sorted(map(TraceFile, _trace_paths(run)), key=lambda file: file.start)
+    return sorted(map(ProcessTrace, _trace_paths(run)), key=lambda file: file.start)
 
 
 def latest_traced_run(folder: str) -> str:
