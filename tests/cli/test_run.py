@@ -63,7 +63,7 @@ def test_outside_a_run_nothing_is_imported(project):
     [
         ((), {}, "name a command"),
         (("no-such-program",), {}, "cannot run no-such-program: no such command"),
-        (("main.py",), {"main.py": ""}, "run -- python main.py"),
+        (("main.py",), {"main.py": ""}, "write: python main.py"),
         (("touch", "started"), settings('mode = "blok"'), 'did you mean "block"'),
         (("python", "-S", "-c", "pass"), {}, "no Python that has torchguard"),
     ],

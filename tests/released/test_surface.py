@@ -26,7 +26,8 @@ FUNCTIONS = {
 COMMANDS = {
     "check": "--strict --select --ignore --no-cache --fix --diff --baseline --update-baseline"
     " --format --output",
-    "run": "--mode",
+    "run": "--mode --trace --steps --detail",
+    "repro": "--steps --against --vary --format --output",
     "report": "--baseline --update-baseline --format --output",
     "explain": "",
     "doctor": "",

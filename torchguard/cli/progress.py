@@ -10,7 +10,7 @@ _REDRAW = 0.1
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar(label: str, unit: str = "") -> Iterator[Callable[[int, int], None] | None]:
     """Yields a function to call with the work done and the total, or None if nobody is watching."""
     if sys.stderr is None or not sys.stderr.isatty():
         yield None
@@ -21,7 +21,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     def advance(done: int, total: int) -> None:
         nonlocal draw, next_drawing
         if time.monotonic() >= next_drawing:
-            draw = draw or _open_bar(stack, label)
+            draw = draw or _open_bar(stack, label, unit)
             draw(done, total)
             next_drawing = time.monotonic() + _REDRAW
 
@@ -29,11 +29,13 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
         yield advance
 
 
-def _open_bar(stack: ExitStack, label: str) -> Callable[[int, int], None]:
+def _open_bar(stack: ExitStack, label: str, unit: str) -> Callable[[int, int], None]:
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
+    count = unit + " {task.completed} of {task.total}"
+    columns = (label, BarColumn(), count, TimeElapsedColumn()) if unit else ()
     # No refresh thread: the work may fork.
-    bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
     task = stack.enter_context(bar).add_task(label)
     return lambda done, total: bar.update(task, completed=done, total=total, refresh=True)

@@ -4,31 +4,38 @@ import argparse
 import json
 import os
 import sys
-import tempfile
-from contextlib import redirect_stdout, suppress
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import replace
-from typing import IO
+from pathlib import Path
 
 from torchguard.cli.baselines import baselines_for_program, program_config, run_against_baselines
 from torchguard.cli.formats import publish
+from torchguard.cli.launching import given_command, guarded_environment, scratch_file, step_number
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
-from torchguard.guard import KNOWN_VARIABLE, ROLL_VARIABLE, UNGUARDED, UNWRITTEN, VARIABLE, boot
+from torchguard.cli.stopping import Interrupted, run_to_limit
+from torchguard.guard import UNGUARDED, UNWRITTEN
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.run_ids import join_run
+from torchguard.model import trace
 from torchguard.model.config_file import MODE_VARIABLE, find_config, mode_from_environment
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
-from torchguard.model.launch import has_pth_file
 from torchguard.model.record import records_folder
 from torchguard.records import marks
 from torchguard.records.baseline import Baseline
 from torchguard.records.runs import record_files
+from torchguard.report.counts import counted
 from torchguard.report.merging import read_runs
+from torchguard.supervision.following import Follower
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--mode {warn,block}] [--baseline FILE] -- COMMAND ..."
+    parser.usage = (
+        "%(prog)s [-h] [--mode {warn,block}] [--baseline FILE]"
+        " [--trace [--steps N] [--detail STEP]] -- COMMAND ..."
+    )
     parser.add_argument(
         "--mode", choices=("warn", "block"), help=f"default: ${MODE_VARIABLE}, or warn"
     )
@@ -39,14 +46,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="report only what no FILE lists; may be repeated (default: the baseline setting)",
     )
+    parser.add_argument(
+        "--trace", action="store_true", help="record fingerprints of each step, for `diff`"
+    )
+    parser.add_argument("--steps", metavar="N", type=step_number, help="stop after N traced steps")
+    parser.add_argument(
+        "--detail", metavar="STEP", type=step_number, help="watch this traced step closely"
+    )
     parser.set_defaults(update_baseline=False, format="text", output=None)
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run")
 
 
 def run(options: argparse.Namespace) -> int:
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if not command:
-        raise ToolError("name a command to run, as in: torchguard run -- python train.py")
+    command = given_command(options, "run")
+    plan = _plan(options)
     # Bad settings are refused before the job starts.
     find_config()
     program_config(command)
@@ -59,13 +72,26 @@ def run(options: argparse.Namespace) -> int:
         # The job still runs: its record is what a first baseline is made from.
         complain(f"warning: {(unreadable := error)}")
     mode = options.mode or mode_from_environment() or "warn"
+    if plan and mode == "off":
+        mode = "warn"  # It is the guard that traces.
     if mode == "off":
         handed_down = Inheritance(mode=mode)
     else:
         handed_down = replace(join_run(Inheritance()), mode=mode)
-    with _scratch_file() as roll, _scratch_file(_known_lines(baselines)) as known:
-        status = supervise(command, _environment(handed_down, roll.name, known.name))
-        signatures = os.fsdecode(roll.read()).splitlines()
+    with scratch_file() as roll, scratch_file(_known_lines(baselines)) as known:
+        environment = guarded_environment(handed_down, roll.name, known.name, plan)
+
+        def signed() -> list[str]:
+            roll.seek(0)
+            return os.fsdecode(roll.read()).splitlines()
+
+        if plan and plan.steps:
+            status = _run_some_steps(
+                command, environment, plan.steps, lambda: _folders(handed_down, signed())
+            )
+        else:
+            status = supervise(command, environment)
+        signatures = signed()
     if mode == "off":
         marks.set_unrecorded(records_folder(), True)
         complain(f"{MODE_VARIABLE} is off, so nothing was guarded")
@@ -77,36 +103,48 @@ def run(options: argparse.Namespace) -> int:
     except ToolError as error:
         complain(f"{'warning' if status else 'error'}: {error}")
         outcome = ExitStatus.FAILED
+    if plan:
+        _name_traces(_folders(handed_down, signatures))
     return end_like(status) or outcome
+
+
+def _plan(options: argparse.Namespace) -> trace.Plan | None:
+    for flag in ("steps", "detail"):
+        if getattr(options, flag) and not options.trace:
+            raise ToolError(f"--{flag} needs --trace")
+    if options.steps and options.detail and options.detail > options.steps:
+        raise ToolError(f"--detail {options.detail} lies beyond --steps {options.steps}")
+    return trace.Plan(options.steps, options.detail) if options.trace else None
+
+
+def _run_some_steps(
+    command: list[str], environment: dict[str, str], steps: int, folders: Callable[[], list[str]]
+) -> int:
+    follower = Follower(steps)
+    try:
+        status = run_to_limit(command, environment, follower, folders)
+    except Interrupted as interruption:
+        return -interruption.number
+    if status is None:
+        complain(f"stopped the command after {counted(follower.done, 'step')}")
+    return status or 0
+
+
+def _folders(ours: Inheritance, signatures: list[str]) -> list[str]:
+    names = dict.fromkeys([ours.run, *filter(None, signatures)])
+    return [os.path.join(ours.folder, name) for name in names]
+
+
+def _name_traces(folders: list[str]) -> None:
+    traced = [folder for folder in folders if any(Path(folder).glob(f"*{trace.SUFFIX}"))]
+    for folder in traced:
+        complain(f"the trace is in {display_path(folder)}")
+    if not traced:
+        complain("warning: there is no trace: no process made an optimizer or called a module")
 
 
 def _known_lines(baselines: list[Baseline]) -> bytes:
     return json.dumps([line for baseline in baselines for line in baseline.lines()]).encode()
-
-
-def _scratch_file(content: bytes = b"") -> IO[bytes]:
-    with suppress(OSError):
-        file = tempfile.NamedTemporaryFile(prefix="torchguard-", buffering=0)  # noqa: SIM115
-        file.write(content)
-        return file
-    # A full disk must not keep the job from running.
-    return open(os.devnull, "rb")
-
-
-def _environment(handed_down: Inheritance, roll: str, known: str) -> dict[str, str]:
-    variables = {
-        **os.environ,
-        VARIABLE: handed_down.to_text(),
-        ROLL_VARIABLE: roll,
-        KNOWN_VARIABLE: known,
-        MODE_VARIABLE: str(handed_down.mode),
-    }
-    if not has_pth_file():
-        stand_in = os.path.join(os.path.dirname(boot.__file__), "path")
-        checkout = os.path.abspath(os.path.join(stand_in, *[os.pardir] * 4))
-        paths = (stand_in, os.environ.get("PYTHONPATH"), checkout)
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    return variables
 
 
 def _report(
@@ -117,8 +155,7 @@ def _report(
     options: argparse.Namespace,
 ) -> ExitStatus:
     """Raises ToolError where a clean result would claim more than is known."""
-    names = dict.fromkeys([ours.run, *filter(None, signatures)])
-    folders = [os.path.join(ours.folder, name) for name in names]
+    folders = _folders(ours, signatures)
     outcome = ExitStatus.CLEAN
     runs = [run for run in folders if os.path.isdir(run) and any(record_files(run))]
     if UNWRITTEN not in signatures:

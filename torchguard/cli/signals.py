@@ -2,10 +2,13 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 from torchguard.model.errors import ToolError
 
@@ -25,19 +28,38 @@ def supervise(command: list[str], environment: dict[str, str]) -> int:
         elif not (signal.Signals(number).name in _FROM_KEYBOARD and _shares_keyboard()):
             child.send_signal(number)
 
+    with handling_signals(forward):
+        child = start(command, environment, close_fds=False)
+        for number in early:
+            child.send_signal(number)
+        return _wait(child)
+
+
+@contextmanager
+def handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
+    """For each signal that is sent to end a job, or to warn it."""
     with ExitStack() as handlers:
         for name in _FORWARDED:
             number = getattr(signal, name, None)
             # One that is ignored, as under nohup, stays so for the command.
             if number is not None and signal.getsignal(number) != signal.SIG_IGN:
-                handlers.callback(signal.signal, number, signal.signal(number, forward))
-        try:
-            child = subprocess.Popen(command, env=environment, close_fds=False)
-        except OSError as error:
-            raise ToolError(f"cannot run {command[0]}: {_reason(command[0], error)}") from None
-        for number in early:
-            child.send_signal(number)
-        return _wait(child)
+                handlers.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+def start(
+    command: list[str], environment: dict[str, str], **options: Any
+) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, env=environment, **options)
+    except OSError as error:
+        raise _cannot_run(command[0], error.errno or 0) from None
+
+
+def check_startable(command: list[str]) -> None:
+    if shutil.which(program := command[0]) is None:
+        is_there = os.path.dirname(program) and os.path.exists(program)
+        raise _cannot_run(program, errno.EACCES if is_there else errno.ENOENT)
 
 
 def _wait(child: subprocess.Popen[bytes]) -> int:
@@ -80,8 +102,8 @@ def _shares_keyboard() -> bool:
         return False
 
 
-def _reason(program: str, error: OSError) -> str:
-    reason = "no such command" if error.errno == errno.ENOENT else str(error.strerror)
+def _cannot_run(program: str, code: int) -> ToolError:
+    reason = "no such command" if code == errno.ENOENT else os.strerror(code)
     if program.endswith(".py") and os.path.isfile(program):
-        return f"{reason}; write: torchguard run -- python {program}"
-    return reason
+        reason += f"; write: python {program}"
+    return ToolError(f"cannot run {program}: {reason}")

@@ -12,6 +12,8 @@ from torchguard.model.unpatched import json, os
 VERSION = 1
 SUFFIX = ".trace"
 PLAN_VARIABLE = "TORCHGUARD_TRACE"
+SUPERVISOR_VARIABLE = "TORCHGUARD_SUPERVISOR"
+"""The id of the process that will end the command at the plan's limit."""
 
 Unit: TypeAlias = Literal["optimizer", "call"]
 """What a step is. Calls count only in a process that has no optimizer."""

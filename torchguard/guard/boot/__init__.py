@@ -17,6 +17,11 @@ def arrive(inheritance: str) -> None:
 
 def wait_for_torch() -> None:
     sign_roll("")
+    # `trace.PLAN_VARIABLE`, whose module an untraced process need not load.
+    if "TORCHGUARD_TRACE" in os.environ:
+        from torchguard.guard.tracing.early import prepare
+
+        prepare()
     after_torch(_start)
 
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import NoReturn
 
 from torchguard.model.signals import held
+from torchguard.model.trace import SUPERVISOR_VARIABLE
 from torchguard.model.unpatched import os, time
 
-SUPERVISOR_VARIABLE = "TORCHGUARD_SUPERVISOR"
 _PAUSE = 0.1
 
 

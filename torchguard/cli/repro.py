@@ -1,0 +1,156 @@
+"""``torchguard repro``."""
+
+import argparse
+import shlex
+from dataclasses import replace
+
+from torchguard.cli.baselines import program_config
+from torchguard.cli.diff import add_comparison_arguments, publish_comparison
+from torchguard.cli.launching import given_command, step_number
+from torchguard.cli.output import complain
+from torchguard.cli.reruns import Rerun, Reruns
+from torchguard.cli.signals import check_startable, end_like
+from torchguard.cli.stopping import Interrupted
+from torchguard.diff import result
+from torchguard.diff.compare import compare, with_cause
+from torchguard.diff.doubts import run_doubts
+from torchguard.diff.result import Comparison, Side
+from torchguard.model.errors import ToolError, unknown
+from torchguard.model.findings import display_path
+from torchguard.model.reads import FileRead
+from torchguard.model.trace import Plan
+from torchguard.report.counts import counted
+
+VARIATIONS = ("hash-seed", "listing", "threads")
+_NAMED_FILES = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        '%(prog)s [-h] [--steps N] [--against "COMMAND"] [--vary WHAT,...]'
+        " [--format FORMAT] [--output FILE] -- COMMAND ..."
+    )
+    parser.epilog = "Exit status: 0 same, 1 different, 2 unknown."
+    parser.add_argument(
+        "--steps", metavar="N", type=step_number, default=20, help="stop after N (default: 20)"
+    )
+    parser.add_argument(
+        "--against", metavar='"COMMAND"', type=_words, help="another command for the second run"
+    )
+    parser.add_argument(
+        "--vary",
+        metavar="WHAT,...",
+        type=_variations,
+        action="extend",
+        default=[],
+        help=f"change in the second run what another machine would: {', '.join(VARIATIONS)}",
+    )
+    add_comparison_arguments(parser)
+    parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run")
+
+
+def _words(text: str) -> list[str]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"cannot split {text!r}: {error}") from None
+    if not words:
+        raise argparse.ArgumentTypeError('name a command, as in "python train.py --resume"')
+    name, is_assignment, _ = words[0].partition("=")
+    return ["env", *words] if is_assignment and name.isidentifier() else words
+
+
+def _variations(text: str) -> list[str]:
+    words = [word.strip() for word in text.split(",")]
+    for word in words:
+        if word not in VARIATIONS:
+            raise argparse.ArgumentTypeError(unknown("variation", word, VARIATIONS))
+    return words
+
+
+def run(options: argparse.Namespace) -> int:
+    command = given_command(options, "repro")
+    commands = command, options.against or command
+    try:
+        for each in commands:
+            check_startable(each)
+            program_config(each)
+        reruns = Reruns(commands, tuple(sorted(set(options.vary))))
+        complain(
+            f"the command will run up to four times, for {counted(options.steps, 'step')} at most,"
+            " and writes whatever it writes until then"
+        )
+        complain(f"the traces and the program's output go to {display_path(reruns.folder)}")
+        comparison = _investigate(reruns, options.steps)
+    except ToolError as error:
+        comparison = result.unknown(str(error), *(Side("", tuple(each)) for each in commands))
+    except Interrupted as interruption:
+        return end_like(-interruption.number)
+    return publish_comparison(comparison, options)
+
+
+def _investigate(reruns: Reruns, steps: int) -> Comparison:
+    first = reruns.next(Plan(steps))
+    if first.has_failed:
+        reason, advice = next(run_doubts("A", first.side, first.traces))
+        unrun = Side("", tuple(reruns.commands[1]))
+        return result.unknown(reason, first.side, unrun, advice or first.advice)
+    second = reruns.next(Plan(steps))
+    is_one_command = first.side.command == second.side.command
+    if is_one_command and (files := _resumed_from(first, second)):
+        reason = f"run B seems to resume from {_named(files)}, which run A wrote"
+        advice = (
+            "Turn resuming off, or give each run an empty folder for its output, as with --against."
+            " What run A wrote is still there, and the next real run would resume from it too."
+        )
+        return result.unknown(reason, first.side, second.side, advice)
+    comparison = compare(first.side, second.side)
+    if second.reads and is_one_command and comparison.verdict != "same":
+        comparison = _noting(comparison, f"Run B read {_named(second.reads)}, which run A wrote.")
+    if comparison.first is None:
+        return comparison
+    try:
+        return _watch_closely(reruns, comparison, (first, second))
+    except ToolError as error:
+        return _noting(comparison, f"The close watch failed: {error}.")
+
+
+def _watch_closely(
+    reruns: Reruns, comparison: Comparison, earlier: tuple[Rerun, Rerun]
+) -> Comparison:
+    assert comparison.first
+    watched = []
+    for step, model in zip(
+        (comparison.first.step_a, comparison.first.step_b), earlier, strict=True
+    ):
+        rerun = reruns.next(Plan(step, step))
+        name = f"run {reruns.count}"
+        if rerun.has_failed:
+            raise ToolError(f"{name} crashed or took no step; see {display_path(rerun.log)}")
+        # Run B may be meant to read what run A wrote, and that may differ each time.
+        meant = {file.path for file in model.reads}
+        if files := [file for file in _resumed_from(model, rerun) if file.path not in meant]:
+            raise ToolError(f"{name} resumed from {_named(files)}, which an earlier run wrote")
+        watched.append(rerun.side)
+    return with_cause(comparison, compare(*watched))
+
+
+def _resumed_from(earlier: Rerun, later: Rerun) -> list[FileRead]:
+    """The checkpoints that made `later` begin otherwise. One is written after a step, no cache."""
+    if not any(file.count for file in later.traces):
+        return [] if later.side.status else later.reads
+    if later.initial <= earlier.initial:
+        return []
+    return [
+        file for file in later.reads if earlier.began <= file.written <= file.read < later.began
+    ]
+
+
+def _named(files: list[FileRead]) -> str:
+    paths = list(dict.fromkeys(display_path(file.path) for file in files))
+    more = len(paths[_NAMED_FILES:])
+    return ", ".join(paths[:_NAMED_FILES]) + (f" and {counted(more, 'more file')}" if more else "")
+
+
+def _noting(comparison: Comparison, note: str) -> Comparison:
+    return replace(comparison, notes=(*comparison.notes, note))

@@ -1,0 +1,122 @@
+"""How far the processes of a running command have come, by their growing traces."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchguard.model import trace
+
+LEAST_GRACE = 10.0
+"""Seconds without a step after which a process is given up, once another waits at the limit."""
+_GRACE_IN_STEPS = 5
+_CALM_LOOKS = 3
+
+
+@dataclass
+class Followed:
+    """One process."""
+
+    header: dict[str, Any] = field(default_factory=dict)
+    steps: dict[str, int] = field(default_factory=dict)
+    """The latest number of each unit."""
+    began: dict[str, float] = field(default_factory=dict)
+    """The time of each unit's first step."""
+    end: str | None = None
+    longest_step: float = 0.0
+    _latest: float = math.inf
+    _offset: int = 0
+    _first_line: bytes = b""
+
+    @property
+    def done(self) -> int:
+        return self.steps.get("optimizer") or self.steps.get("call", 0)
+
+    def read(self, path: str) -> None:
+        with suppress(OSError), open(path, "rb") as file:
+            # A process that learns its rank late writes the file anew.
+            if (first := file.readline()) != self._first_line:
+                self._first_line, self._offset = first, 0
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self._offset += len(line)
+                # Damage is for the comparison to report.
+                with suppress(ValueError, LookupError, TypeError):
+                    self._take(json.loads(line))
+
+    def _take(self, event: dict[str, Any]) -> None:
+        if event["event"] == "trace":
+            self.header = event
+        elif event["event"] == "end":
+            self.end = event["reason"]
+        elif event["event"] == "step":
+            self.steps[event["unit"]] = int(event["number"])
+            self.began.setdefault(event["unit"], event["time"])
+            self.longest_step = max(self.longest_step, event["time"] - self._latest)
+            self._latest = event["time"]
+
+
+class Follower:
+    """Made just before the command starts."""
+
+    def __init__(self, limit: int) -> None:
+        self.started = time.time()
+        self._limit = limit
+        self._files: dict[str, Followed] = {}
+        self._advance: object = None
+        self._advanced_at = time.monotonic()
+        self._calm_looks = 0
+
+    @property
+    def processes(self) -> list[Followed]:
+        """A folder that the user named may hold the traces of earlier commands too."""
+        return [p for p in self._files.values() if p.header.get("time", 0) >= self.started]
+
+    @property
+    def done(self) -> int:
+        return min(self._limit, max((process.done for process in self.processes), default=0))
+
+    @property
+    def began(self) -> float:
+        """The time of the first step."""
+        for unit in ("optimizer", "call"):
+            if times := [p.began[unit] for p in self.processes if unit in p.began]:
+                return min(times)
+        return math.inf
+
+    def look(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            with suppress(OSError):
+                for path in (os.path.join(folder, name) for name in os.listdir(folder)):
+                    if path.endswith(trace.SUFFIX):
+                        self._files.setdefault(path, Followed()).read(path)
+        advance = [(min(process.done, self._limit), process.end) for process in self.processes]
+        if advance != self._advance:
+            self._advance, self._advanced_at = advance, time.monotonic()
+
+    def is_finished(self, members: Callable[[], Mapping[int, str]]) -> bool:
+        """Whether nothing more is to be had. `members` gives the state of each living process."""
+        processes = self.processes
+        waiting = {p.header["pid"] for p in processes if p.end == "limit"}
+        if not waiting:
+            return False
+        living = members()
+        # One that is still importing torch has no trace yet, and may have no rank that is missed.
+        is_busy = any(state in "RD" for pid, state in living.items() if pid not in waiting)
+        self._calm_looks = 0 if is_busy else self._calm_looks + 1
+        lags = any(p.end is None and p.header["pid"] in living for p in processes)
+        world = max(p.header["world"] or 1 for p in processes)
+        lacks_ranks = len({p.header["rank"] for p in processes}) < world
+        if not (lags or lacks_ranks) and self._calm_looks >= _CALM_LOOKS:
+            return True
+        # The others may wait in a collective for one that has stopped, or never step at all.
+        grace = max(LEAST_GRACE, *(_GRACE_IN_STEPS * p.longest_step for p in processes))
+        if lacks_ranks or not all(p.done for p in processes):
+            grace = max(grace, min(self.began, time.time()) - self.started)
+        return time.monotonic() - self._advanced_at > grace
