@@ -29,6 +29,7 @@ COMMANDS = {
     "run": "--mode --trace --steps --detail",
     "repro": "--steps --against --vary --format --output",
     "report": "--baseline --update-baseline --format --output",
+    "diff": "--format --output",
     "explain": "",
     "doctor": "",
 }

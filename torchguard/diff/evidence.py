@@ -24,7 +24,7 @@ def describe(pair: ProcessPair, row: Row) -> Parting:
     sentences = [*clues.values(), _earlier_call(pair, row)]
     if "data" not in clues and "batch" in x.prints and "batch" in y.prints:
         sentences.append("Its batch is equal.")
-    kind = next(iter(clues), "operation")
+    kind: Kind = next(iter(clues)) if clues else "operation"
     return Parting(
         x.number,
         y.number,

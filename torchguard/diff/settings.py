@@ -18,7 +18,9 @@ def differences(a: Side, b: Side, pairs: list[ProcessPair]) -> tuple[Difference,
     for pair in pairs:
         x, y = pair.a, pair.b
         if not has_commands or a.command == b.command:
-            found.append(Difference("arguments", *(shlex.join(arguments(f)) for f in (x, y))))
+            found.append(
+                Difference("arguments", shlex.join(arguments(x)), shlex.join(arguments(y)))
+            )
         found.append(Difference("world size", x.world or 1, y.world or 1))
         found.append(Difference("varied", ",".join(x.vary) or None, ",".join(y.vary) or None))
         for row in [pair.parting] if pair.parting else pair.rows:

@@ -42,13 +42,13 @@ class ProcessPair:
             return True
         x, y = next(self.a.steps()), next(self.b.steps())
         initials = x.digest("initial"), y.digest("initial")
-        if None in initials or (initials[0] == initials[1] and x.resumed == y.resumed):
+        if not differing(x, y) or (None not in initials and _start(x) == _start(y)):
             return True
         if skipped := _steps_before(y, self.a):
             self.resumed, self.skipped_a = "b", skipped
         elif skipped := _steps_before(x, self.b):
             self.resumed, self.skipped_b = "a", skipped
-        elif initials[0] != initials[1]:
+        elif differs(x, y, "initial"):
             signs = (x.resumed, x.loaded), (y.resumed, y.loaded)
             # Loading alone is what every program with pretrained weights does.
             if signs[0] != signs[1] or all(signs[0]):
@@ -111,22 +111,25 @@ def distance(x: TracedStep, y: TracedStep, name: str) -> float | None:
     return gap / max(norms) if gap else None
 
 
+def _start(step: TracedStep) -> tuple[str | None, bool]:
+    return step.digest("initial"), step.resumed
+
+
 def _steps_before(first: TracedStep, full: ProcessTrace) -> int | None:
     """After how many steps `full` had the parameters from which `first` began."""
     wanted, held = first.digest("initial"), dict(full.initials)
-    own = shared = previous = None
+    found, previous, are_shared = None, None, False
     for step in full.steps():
         # The very same step is the best proof: a step may leave the parameters as they were.
         if "parameters" in step.prints and all(
             step.digest(name) == first.digest(name) for name in QUANTITIES if name != "initial"
         ):
             return step.number - 1
-        if own is None and held[step.optimizer] == wanted:
-            own = step.number - 1
-        # Optimizers that share their parameters hand them to each other.
-        if shared is None and previous == wanted:
-            shared = step.number - 1
+        # Optimizers that have the same parameters hand them to each other.
+        are_shared |= previous is not None and step.digest("initial") == previous
+        before = previous if are_shared else held[step.optimizer]
+        # A compiled step has no initial parameters: it shows only its result.
+        if found is None and wanted and before == wanted:
+            found = step.number - 1
         previous = held[step.optimizer] = step.digest("parameters")
-    if own is not None:
-        return own
-    return full.count if wanted in held.values() else shared
+    return full.count if found is None and wanted and wanted in held.values() else found
