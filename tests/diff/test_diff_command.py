@@ -14,6 +14,7 @@ from torchguard.cli import main
 from torchguard.diff.compare import compare
 from torchguard.diff.formats import render
 from torchguard.diff.result import Cause, Side
+from torchguard.diff.sides import stored_side
 from torchguard.model.findings import Place
 from torchguard.records import marks
 
@@ -151,3 +152,31 @@ def test_the_page_in_a_browser(tmp_path, browser):  # noqa: F811
     page.click("#theme")
     assert page.evaluate(background) != light
     assert faults == []
+
+
+def test_real_runs_that_part_by_rounding_and_end_in_nan(project):
+    program = """
+        import os, torch
+
+        torch.manual_seed(0)
+        net = torch.nn.Linear(32, 8)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for factor in (1, 1 + float(os.environ["NUDGE"]), float("nan")):
+            optimizer.zero_grad()
+            net(torch.randn(8, 32) * factor).square().mean().backward()
+            optimizer.step()
+    """
+    project.write({"train.py": program})
+    for name, nudge in (("a", "0"), ("b", "1e-5")):
+        env = {"TORCHGUARD_DIR": name, "NUDGE": nudge}
+        project.run(
+            "torchguard", "run", "--trace", "--", "python", "-m", "train", env=env, check=True
+        )
+    result = compare(*(stored_side(str(project.root / name)) for name in "ab"))
+    assert (result.first.step, result.first.kind, result.first.place.line) == (2, "data", 9)
+    assert 1e-6 < result.first.size < 1e-4
+    assert "--detail 2 -- python -m train\n" in render(result, "text")
+    [trace] = project.root.glob("a/*/*.trace")
+    project.write({"twin/1.trace": trace.read_text().replace('"host": "', '"host": "other-')})
+    twins = compare(result.a, stored_side(str(project.root / "twin")))
+    assert twins.verdict == "same" and "NaN or infinity at step 3" in twins.notes[0]

@@ -231,7 +231,8 @@ def test_the_guilty_rank_comes_first_and_the_watch_is_asked(runs, monkeypatch):
     [
         ({"gradients": imprint("y", 1 + 3e-6)}, "operation", "rounding (relative 3e-06)"),
         ({"loss": imprint("y", 1.001), "gradients": imprint("y", -1)}, "operation", "unrelated"),
-        ({"loss": imprint("y", math.nan)}, "operation", "one run has NaN"),
+        ({"loss": imprint("y", 1.001)}, "operation", "at /job/train.py:9. Its"),
+        ({"loss": {"digest": "y"}}, "operation", "one run has NaN"),
         ({"loss": imprint("y"), "batch": imprint("y")}, "data", "Its batch differs"),
         ({"loss": imprint("y"), "generators": {"torch": "y"}}, "generator", "torch generator"),
     ],
@@ -253,7 +254,7 @@ def test_an_earlier_call_explains(runs):
 
 def test_nan_in_both_runs_is_noted(runs):
     both = changed(steps(3), 2, loss=imprint("nan", math.nan))
-    assert (result := runs(both, both)).verdict == "same" and "from step 2" in result.notes[0]
+    assert (result := runs(both, both)).verdict == "same" and "at step 2" in result.notes[0]
 
 
 def test_settings_are_those_of_the_step_that_differs(runs):

@@ -11,6 +11,7 @@ from torchguard.cli.launching import guarded_environment, scratch_file
 from torchguard.cli.progress import progress_bar
 from torchguard.cli.stopping import run_to_limit
 from torchguard.diff.result import Side
+from torchguard.diff.sides import store_command
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.model import reads, record
@@ -93,6 +94,7 @@ class Reruns:
             is_unseen = not (status or roll.read())
         # For a later `diff` of these folders.
         marks.leave(folder, "status", status or 0)
+        store_command(folder, command)
         side = Side(folder, tuple(command), status, output)
         advice = "The command started no Python that has torchguard." if is_unseen else ""
         return Rerun(side, log.name, read_traces(folder), follower.began, earlier.reads(), advice)

@@ -15,6 +15,7 @@ from torchguard.cli.launching import given_command, guarded_environment, scratch
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
 from torchguard.cli.stopping import Interrupted, run_to_limit
+from torchguard.diff.sides import store_command
 from torchguard.guard import UNGUARDED, UNWRITTEN
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.run_ids import join_run
@@ -104,7 +105,7 @@ def run(options: argparse.Namespace) -> int:
         complain(f"{'warning' if status else 'error'}: {error}")
         outcome = ExitStatus.FAILED
     if plan:
-        _name_traces(_folders(handed_down, signatures))
+        _name_traces(_folders(handed_down, signatures), command)
     return end_like(status) or outcome
 
 
@@ -135,9 +136,10 @@ def _folders(ours: Inheritance, signatures: list[str]) -> list[str]:
     return [os.path.join(ours.folder, name) for name in names]
 
 
-def _name_traces(folders: list[str]) -> None:
+def _name_traces(folders: list[str], command: list[str]) -> None:
     traced = [folder for folder in folders if any(Path(folder).glob(f"*{trace.SUFFIX}"))]
     for folder in traced:
+        store_command(folder, command)
         complain(f"the trace is in {display_path(folder)}")
     if not traced:
         complain("warning: there is no trace: no process made an optimizer or called a module")

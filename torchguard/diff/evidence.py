@@ -1,22 +1,33 @@
 """What the traces alone say about a parting. Batches and generators explain; they never decide."""
 
-from itertools import pairwise, takewhile
+from itertools import takewhile
 
 from torchguard.diff.result import Kind, Parting
 from torchguard.diff.settings import state_differences
-from torchguard.diff.steps import ProcessPair, Row, differing, differs, distance
+from torchguard.diff.steps import (
+    ProcessPair,
+    Row,
+    differing,
+    differing_generators,
+    differs,
+    distance,
+    drawn_from,
+)
+
+ROUNDING = 1e-2
+"""About the precision of bfloat16."""
+_LOSS_ROUNDING = 1e-5
 
 
 def describe(pair: ProcessPair, row: Row) -> Parting:
     x, y = row
     quantities = differing(x, y)
-    # The losses of unrelated batches are often close. Their gradients are not.
-    size = max(filter(None, (distance(x, y, name) for name in quantities)), default=None)
     clues: dict[Kind, str] = {}
     if quantities[0] == "initial":
         clues["weights"] = ""
-    if generators := _generators(pair, row):
-        clues["generator"] = f"The state of {' and of '.join(generators)} differs after it."
+    if names := differing_generators(row, drawn_from(pair.rows)):
+        generators = " and of ".join(f"the {name} generator" for name in names)
+        clues["generator"] = f"The state of {generators} differs after it."
     if differs(x, y, "batch"):
         clues["data"] = "Its batch differs."
     if any(found.what != "seed" for found in state_differences(row)):
@@ -31,26 +42,19 @@ def describe(pair: ProcessPair, row: Row) -> Parting:
         pair.a.unit,
         pair.a.rank,
         quantities[0],
-        size,
+        _size(row),
         x.place or y.place,
         kind,
         tuple(filter(None, sentences)),
     )
 
 
-def _generators(pair: ProcessPair, row: Row) -> list[str]:
-    """Those that differ and are drawn from. One that is unseeded and unused differs too."""
-    ours, theirs = (step.generators for step in row)
-    return [
-        f"the {name} generator"
-        for name in ours
-        if ours[name] != theirs.get(name, ours[name])
-        and any(
-            before.generators.get(name) != after.generators.get(name)
-            for earlier, later in pairwise(pair.rows)
-            for before, after in zip(earlier, later, strict=True)
-        )
-    ]
+def _size(row: Row) -> float | None:
+    sizes = {name: size for name in differing(*row) if (size := distance(*row, name))}
+    # The losses of unrelated batches are often close. Their gradients are not.
+    if sizes.keys() == {"loss"} and _LOSS_ROUNDING < sizes["loss"] <= ROUNDING:
+        return None
+    return max(sizes.values(), default=None)
 
 
 def _earlier_call(pair: ProcessPair, row: Row) -> str:

@@ -1,13 +1,23 @@
 """What a run's folder says about the command that made it."""
 
+import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 from torchguard.diff.result import Side
+from torchguard.model import trace
 from torchguard.records import marks
 from torchguard.records.events import Damaged, numbered_lines, parse, strings
-from torchguard.records.runs import record_files
 from torchguard.records.traces import latest_traced_run
+
+_COMMAND_FILE = "command.json"
+
+
+def store_command(run: str, command: Sequence[str]) -> None:
+    """No process knows it whole: it may be a shell script's, or begin with `python -m`."""
+    with suppress(OSError), open(os.path.join(run, _COMMAND_FILE), "w", encoding="ascii") as file:
+        json.dump({"version": trace.VERSION, "command": command}, file)
 
 
 def stored_side(folder: str) -> Side:
@@ -23,13 +33,7 @@ def _status(run: str) -> int | None:
 
 
 def _command(run: str) -> tuple[str, ...]:
-    """That of its first Python process."""
-    with suppress(ValueError, Damaged, OSError):
-        path, _ = min(record_files(run), key=lambda file: file[1])
-        program, *rest = strings(parse(next(numbered_lines(path), (0, ""))[1]), "argv")
-        if program.endswith(".py"):
-            return ("python", program, *rest)
-        # What followed `python -c` or `python -m` is not recorded.
-        if program and not program.startswith("-"):
-            return (os.path.basename(program), *rest)
+    with suppress(Damaged, OSError):
+        lines = numbered_lines(os.path.join(run, _COMMAND_FILE))
+        return strings(parse("".join(line for _, line in lines)), "command")
     return ()

@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from itertools import islice
+from collections.abc import Sequence
+from itertools import islice, pairwise
 from typing import Literal, TypeAlias
 
 from torchguard.model.trace import Quantity
@@ -97,6 +98,24 @@ def differs(x: TracedStep, y: TracedStep, name: str) -> bool:
 def differing(x: TracedStep, y: TracedStep) -> list[Quantity]:
     """In the order in which a step computes them."""
     return [name for name in QUANTITIES if differs(x, y, name)]
+
+
+def drawn_from(rows: Sequence[Row]) -> set[str]:
+    """The generators that move in either run. One that is unseeded and unused differs too."""
+    return {
+        name
+        for earlier, later in pairwise(rows)
+        for before, after in zip(earlier, later, strict=True)
+        for name, state in after.generators.items()
+        if before.generators.get(name) != state
+    }
+
+
+def differing_generators(row: Row, among: set[str]) -> list[str]:
+    ours, theirs = (step.generators for step in row)
+    return sorted(
+        name for name in among & ours.keys() & theirs.keys() if ours[name] != theirs[name]
+    )
 
 
 def distance(x: TracedStep, y: TracedStep, name: str) -> float | None:

@@ -172,7 +172,7 @@ def _step(event: object, state: EndState | None) -> TracedStep:
         field(event, "time", float),
         field(event, "optimizer", int, 0),
         Place(field(at, "path", str), field(at, "line", int)) if at else None,
-        {name: _imprint(entry) for name, entry in found if entry},
+        {name: _imprint(name, entry) for name, entry in found if entry},
         field(event, "generators", dict, {}),
         field(event, "resumed", bool, False),
         field(event, "loaded", bool, False),
@@ -180,10 +180,11 @@ def _step(event: object, state: EndState | None) -> TracedStep:
     )
 
 
-def _imprint(entry: object) -> Imprint:
-    sums = field(entry, "sketch", list, [])
+def _imprint(name: str, entry: object) -> Imprint:
+    # A loss lacks its sketch only where it is not finite.
+    sums = field(entry, "sketch", list, [math.nan] if name == "loss" else [])
     try:
-        sketch = tuple(math.nan if value is None else float(value) for value in sums)
+        sketch = tuple(map(float, sums))
     except (TypeError, ValueError, OverflowError):
         raise Damaged('"sketch" is of the wrong type') from None
     return Imprint(field(entry, "digest", str), sketch)

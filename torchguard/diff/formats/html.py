@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torchguard.diff.formats import words
 from torchguard.diff.result import Comparison, Track
-from torchguard.diff.steps import Row, differs, distance
+from torchguard.diff.steps import Row, differing_generators, differs, distance, drawn_from
 from torchguard.records.traces import QUANTITIES
 from torchguard.report.formats.html import web_page
 
@@ -22,8 +22,8 @@ class _Cell(NamedTuple):
 class _Table(NamedTuple):
     track: Track
     columns: list[str]
-    rows: list[tuple[int, Row, list[_Cell]]]
-    """Each with the number of steps that are left out before it."""
+    rows: list[tuple[int, Row, list[_Cell], list[str]]]
+    """How many steps are left out before it, the step, its cells, the generators that differ."""
     is_open: bool
 
 
@@ -48,8 +48,10 @@ def _table(track: Track, is_open: bool) -> _Table:
     held = {name for row in track.rows for step in row for name in step.prints}
     columns = [name for name in ("batch", *QUANTITIES) if name in held]
     rows, previous = [], track.rows[0][0].number - 1
+    used = drawn_from(track.rows)
     for row in track.rows:
-        rows.append((row[0].number - previous - 1, row, [_cell(row, name) for name in columns]))
+        cells = [_cell(row, name) for name in columns]
+        rows.append((row[0].number - previous - 1, row, cells, differing_generators(row, used)))
         previous = row[0].number
     return _Table(track, columns, rows, is_open)
 

@@ -3,13 +3,12 @@
 import math
 import shlex
 
+from torchguard.diff.evidence import ROUNDING
 from torchguard.diff.result import Comparison, Parting, Side
 from torchguard.model.findings import display_path
 from torchguard.report.counts import counted
 from torchguard.report.formats.words import Headline
 
-ROUNDING = 1e-2
-"""About the precision of bfloat16."""
 OUTPUT_LINES = 15
 UNCERTAIN = "The origin was not found. This is only the earliest place known to differ."
 _QUANTITIES = {
