@@ -1,13 +1,12 @@
 """Short digests that are equal in every process."""
 
 import hashlib
-from functools import lru_cache
 from zlib import crc32
 
 import torch
 
 from torchguard.torch_state.private.tensors import Unseen, is_bare, memory_of
-from torchguard.torch_state.tensor_sums import TensorSum, fingerprints, readable_parts
+from torchguard.torch_state.tensor_sums import TensorSum, fingerprints, form_of, readable_parts
 
 
 def digest(value: object) -> str:
@@ -21,11 +20,11 @@ def quick_digest(tensor: torch.Tensor) -> int | None:
     """
     try:
         if is_bare(tensor):
-            return crc32(memory_of(tensor), _form(tensor.dtype, tensor.shape))
+            return crc32(memory_of(tensor), crc32(form_of(tensor.dtype, tensor.shape)))
         with Unseen():
             if (parts := readable_parts(tensor)) is None:
                 return None
-            found = _form(tensor.dtype, () if tensor.is_nested else tensor.shape)
+            found = crc32(b"".join(form_of(tensor.dtype, part.shape) for part in parts))
             if not all(part.is_cpu for part in parts):
                 return found ^ int(fingerprints([TensorSum().add(parts)])[0]["digest"], 16)
             for part in parts:
@@ -34,8 +33,3 @@ def quick_digest(tensor: torch.Tensor) -> int | None:
             return found
     except Exception:
         return None
-
-
-@lru_cache(maxsize=4096)
-def _form(dtype: torch.dtype, shape: tuple[int, ...]) -> int:
-    return crc32(repr((dtype, *shape)).encode())

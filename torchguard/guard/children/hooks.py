@@ -43,6 +43,20 @@ def around_process(
     BaseProcess._bootstrap = bootstrap  # type: ignore[attr-defined]
 
 
+def on_exit_status(barrier: FaultBarrier, learn: Callable[[int], None]) -> None:
+    """multiprocessing catches the exception that ends a child, so that Python does not keep it."""
+    original = BaseProcess._bootstrap  # type: ignore[attr-defined]
+
+    @wraps(original)
+    def bootstrap(*args: Any, **kwargs: Any) -> Any:
+        status = original(*args, **kwargs)
+        with barrier:
+            learn(status)
+        return status
+
+    BaseProcess._bootstrap = bootstrap  # type: ignore[attr-defined]
+
+
 def at_process_end(end: Callable[[], None]) -> None:
     multiprocessing.util.Finalize(None, end, exitpriority=-sys.maxsize)
 

@@ -119,4 +119,4 @@ class StepHooks:
 
         private.hide_from_dynamo(counts.__code__)
         private.hide_from_dynamo(call.__code__, with_callees=False)
-        Module.__call__ = update_wrapper(call, original)
+        Module.__call__ = update_wrapper(call, original)  # type: ignore[method-assign]

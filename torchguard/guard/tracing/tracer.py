@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from torchguard.guard.attribution.cells import path_of
 from torchguard.guard.attribution.origins import Origin, origin_of, program_frames
+from torchguard.guard.children.hooks import on_exit_status
 from torchguard.guard.crashes import uncaught_error
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.policy import Policy
@@ -51,6 +52,7 @@ def install(policy: Policy, patcher: Patcher, plan: Plan) -> None:
     StepHooks(patcher, tracer).install()
     policy.recorder.after_fork(tracer.begin_process)
     policy.recorder.at_exit(tracer.close)
+    on_exit_status(patcher.surviving_faults, tracer.close)
     tracer.announce()
 
 
@@ -77,6 +79,8 @@ class Tracer:
         self._indices: dict[int, int] = {}
         """By the ids of the optimizers that have stepped."""
         self._next_index = count()
+        self._untrained: TensorSum | None = None
+        """The parameters at the first backward pass, in case the first step is compiled."""
         self._called: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
         self._settings.forget()
 
@@ -111,6 +115,8 @@ class Tracer:
 
     def before_backward(self, roots: object) -> None:
         self._settle_compiled_step()
+        if not self._done and self._optimizers and self._untrained is None:
+            self._untrained = TensorSum("sums").add(self._all_parameters())
         self._take("loss", list(tensors_in(roots)))
 
     def before_step(self, optimizer: Optimizer, *, has_closure: bool) -> None:
@@ -130,20 +136,27 @@ class Tracer:
         self._take("parameters", parameters)
         self._finish_step(self._indices.get(id(optimizer)))
 
-    def close(self) -> None:
+    def close(self, status: int = 0) -> None:
         self._settle_compiled_step(may_stop=False)
         error = uncaught_error()
         # An error's own words may quote the data.
-        crash: End = {"event": "end", "reason": "crash", "message": type(error).__name__}
-        self._end(crash if error else {"event": "end", "reason": "exit"})
+        message = f"exit status {status}" if error is None else type(error).__name__
+        crash: End = {"event": "end", "reason": "crash", "message": message}
+        self._end(crash if status or error is not None else {"event": "end", "reason": "exit"})
 
     def _settle_compiled_step(self, *, may_stop: bool = True) -> None:
         """By now its gradients may be gone, and any of the optimizers may have made it."""
         if self.has_compiled_step:
             self.has_compiled_step = False
-            optimizers = list(self._optimizers.values())
-            self._take("parameters", [p for each in optimizers for p in parameters_of(each)])
+            if self._untrained and not self._done:
+                self._sums["initial"] = self._untrained
+            self._take("parameters", self._all_parameters())
             self._finish_step(None, may_stop=may_stop, is_late=True)
+
+    def _all_parameters(self) -> list[Tensor]:
+        return [
+            p for optimizer in list(self._optimizers.values()) for p in parameters_of(optimizer)
+        ]
 
     def _take(self, quantity: Quantity, tensors: Sequence[Tensor | None]) -> TensorSum:
         self._show(quantity, tensors)
@@ -185,7 +198,7 @@ class Tracer:
             step["optimizer"] = optimizer
         if at:
             step["at"] = at
-        step.update(zip(sums, fingerprints(list(sums.values())), strict=True))  # type: ignore[call-arg]
+        step.update(zip(sums, fingerprints(list(sums.values())), strict=True))  # type: ignore[typeddict-item]
         if self._unit == "call" or self._done == 1:
             self._file.learn_rank()
         self._file.append(*self._settings.news(self._done), step)

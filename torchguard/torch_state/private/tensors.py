@@ -42,12 +42,13 @@ class Unseen:
 
 
 def is_bare(tensor: Tensor) -> bool:
-    """Whether its memory holds its values in order. It runs no operation, so needs no `Unseen`."""
+    """Whether its memory holds real values in order. It runs no operation, so needs no `Unseen`."""
     return (
         type(tensor) in _PLAIN
         and not native._is_torch_function_mode_enabled()
         and native._dispatch_keys(tensor).raw_repr() in _BARE_KEYS
         and tensor.is_contiguous()
+        and not tensor.is_complex()
         and tensor.untyped_storage().nbytes() >= tensor.nbytes
     )
 
@@ -86,6 +87,8 @@ def dense_parts(tensor: Any) -> list[Tensor] | None:
     # Fake tensors have meta storage. Sharding frees a parameter's memory, and leaves its shape.
     if storage.device.type == "meta" or (tensor.numel() and not storage.data_ptr()):
         return None
+    if type(tensor) not in _PLAIN:
+        tensor = Tensor.as_subclass(tensor, Tensor)
     if tensor.is_conj() or tensor.is_neg():
         tensor = torch.empty_like(tensor).copy_(tensor)
     return [torch.view_as_real(tensor) if tensor.is_complex() else tensor]
