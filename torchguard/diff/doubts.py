@@ -93,7 +93,7 @@ def pair_notes(pair: ProcessPair) -> Iterator[str]:
     if pair.common and not pair.parting and (run := _ends_early(pair)):
         yield f"Run {run} ends sooner, so only the steps that both have are compared."
     if pair.first_nan:
-        yield f"Both runs hold NaN or infinity at step {pair.first_nan}, which can hide a difference."
+        yield f"Both runs hold NaN or infinity at step {pair.first_nan}, which hides differences."
     if pair.blank:
         yield f"{counted(pair.blank, 'call')} returned no tensor, and cannot be compared."
 

@@ -121,12 +121,12 @@ def differing_generators(row: Row, among: set[str]) -> list[str]:
 def distance(x: TracedStep, y: TracedStep, name: str) -> float | None:
     """Relative to the larger side. None where the sketches cannot tell."""
     one, other = x.prints[name].sketch, y.prints[name].sketch
-    if not one or len(one) != len(other):
+    if not one or not other:
         return None
     norms = math.hypot(*one), math.hypot(*other)
     if not all(map(math.isfinite, norms)):
         return math.inf if any(map(math.isfinite, norms)) else None
-    gap = math.dist(one, other)
+    gap = math.dist(one, other) if len(one) == len(other) else 0
     return gap / max(norms) if gap else None
 
 
