@@ -171,7 +171,6 @@ def test_a_late_rank_is_awaited_and_one_that_never_steps_is_given_up(project, mo
         monkeypatch.setattr(following, "LEAST_GRACE", grace)
         assert torchguard("repro", "--", sys.executable, "main.py", delay) == status
     assert "rank 1" in capsys.readouterr().out.lower()
-    monkeypatch.undo()
 
 
 def test_a_difference_is_run_again_up_to_its_step(project):
@@ -237,6 +236,18 @@ def test_a_program_that_resumes_from_the_first_run(project, total, saved):
     result = repro(project.write({"main.py": RESUMING.format(total=total, saved=saved)}))
     assert (result["verdict"], result["first_difference"], runs(project)) == ("unknown", None, 2)
     assert "last.pt" in json.dumps(result)
+
+
+def test_a_checkpoint_that_safetensors_opens_natively(project):
+    native = """
+        import subprocess
+        def load_file(filename):
+            return subprocess.check_output(["cat", filename])
+    """
+    main = RESUMING.format(total=100, saved=2).replace('open("last.pt").read()', 'load("last.pt")')
+    main = f"    from safetensors.torch import load_file as load{main}"
+    result = repro(project.write({"main.py": main, "safetensors/torch.py": native}))
+    assert "resume from last.pt" in result["reason"]
 
 
 @pytest.mark.parametrize(("initial", "verdict"), [("0", "same"), ("os.getpid()", "different")])
@@ -351,3 +362,15 @@ def test_run_stops_the_ranks_of_torchrun_and_calls_it_no_crash(project):
     assert "killed" not in done.stderr and not (project.root / "saved").exists()
     folder = project.root / done.stderr.rpartition("the trace is in ")[2].strip()
     assert [path.read_text().count('"limit"') for path in folder.glob("*.trace")] == [1, 1]
+
+
+def test_json_needs_no_library_for_reports(project):
+    code = """if True:
+        import sys
+        sys.modules.update(rich=None, jinja2=None, mypy=None)
+        from torchguard.cli import main
+        exit(main(["repro", "--format", "json", "--", sys.executable, "main.py"]))
+    """
+    project.write({"main.py": "import os, stand_in; stand_in.train([os.getpid()])"})
+    done = project.run("python", "-c", code)
+    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (1, "different")

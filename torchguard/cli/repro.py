@@ -83,7 +83,8 @@ def run(options: argparse.Namespace) -> int:
         complain(f"the traces and the program's output go to {display_path(reruns.folder)}")
         comparison = _investigate(reruns, options.steps)
     except ToolError as error:
-        comparison = result.unknown(str(error), *(Side("", tuple(each)) for each in commands))
+        a, b = (Side("", tuple(each)) for each in commands)
+        comparison = result.unknown(str(error), a, b)
     except Interrupted as interruption:
         return end_like(-interruption.number)
     return publish_comparison(comparison, options)
@@ -97,11 +98,11 @@ def _investigate(reruns: Reruns, steps: int) -> Comparison:
         return result.unknown(reason, first.side, unrun, advice or first.advice)
     second = reruns.next(Plan(steps))
     is_one_command = first.side.command == second.side.command
-    if is_one_command and (files := _resumed_from(first, second)):
+    if is_one_command and (files := second.resumed_from(first)):
         reason = f"run B seems to resume from {_named(files)}, which run A wrote"
         advice = (
-            "Turn resuming off, or give each run an empty folder for its output, as with --against."
-            " What run A wrote is still there, and the next real run would resume from it too."
+            "Remove what run A wrote, or a real run would resume from it too. Then turn resuming"
+            " off, or give each run an empty folder for its output, with --against."
         )
         return result.unknown(reason, first.side, second.side, advice)
     comparison = compare(first.side, second.side)
@@ -129,21 +130,10 @@ def _watch_closely(
             raise ToolError(f"{name} crashed or took no step; see {display_path(rerun.log)}")
         # Run B may be meant to read what run A wrote, and that may differ each time.
         meant = {file.path for file in model.reads}
-        if files := [file for file in _resumed_from(model, rerun) if file.path not in meant]:
+        if files := [file for file in rerun.resumed_from(model) if file.path not in meant]:
             raise ToolError(f"{name} resumed from {_named(files)}, which an earlier run wrote")
         watched.append(rerun.side)
     return with_cause(comparison, compare(*watched))
-
-
-def _resumed_from(earlier: Rerun, later: Rerun) -> list[FileRead]:
-    """The checkpoints that made `later` begin otherwise. One is written after a step, no cache."""
-    if not any(file.count for file in later.traces):
-        return [] if later.side.status else later.reads
-    if later.initial <= earlier.initial:
-        return []
-    return [
-        file for file in later.reads if earlier.began <= file.written <= file.read < later.began
-    ]
 
 
 def _named(files: list[FileRead]) -> str:

@@ -14,9 +14,10 @@ from torchguard.diff.result import Side
 from torchguard.diff.sides import store_command
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder
-from torchguard.model import reads, record
+from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
+from torchguard.model.reads import EARLIER_VARIABLE, Earlier, FileRead
 from torchguard.model.trace import Plan
 from torchguard.records import marks
 from torchguard.records.traces import ProcessTrace, read_traces
@@ -25,7 +26,7 @@ from torchguard.supervision.following import Follower
 KEPT = 5
 _OURS = re.compile(r"\d{8}-\d{6}-(\d+)(-\d+)?")
 _TAIL = 4096
-_CLOCK_TICK = 0.02
+_CLOCK_TICK = 0.01
 """A file's time may lag the clock by so much."""
 
 
@@ -34,9 +35,9 @@ class Rerun:
     side: Side
     log: str
     traces: list[ProcessTrace]
-    began: float
+    stepped: float
     """The time of its first step."""
-    reads: list[reads.FileRead]
+    reads: list[FileRead]
     """Of what the earlier runs wrote."""
     advice: str
 
@@ -49,6 +50,15 @@ class Rerun:
     def initial(self) -> set[str | None]:
         """Digests of the weights that its optimizers began with."""
         return {digest for file in self.traces for digest in file.initials.values()}
+
+    def resumed_from(self, earlier: "Rerun") -> list[FileRead]:
+        """The checkpoints that made it begin otherwise. A cache is written before any step."""
+        if not any(file.count for file in self.traces):
+            return [] if self.side.status else self.reads
+        if self.initial <= earlier.initial:
+            return []
+        trained = earlier.stepped - _CLOCK_TICK
+        return [file for file in self.reads if file.written >= trained and file.read < self.stepped]
 
 
 class Reruns:
@@ -68,7 +78,8 @@ class Reruns:
         self.count += 1
         command, folder = self.commands[turn], os.path.join(self.folder, str(self.count))
         plan = replace(plan, vary=self._vary if turn else ())
-        earlier = reads.Earlier(self._since, time.time(), f"{folder}.reads")
+        earlier = Earlier(self._since, time.time(), f"{folder}.reads")
+        time.sleep(_CLOCK_TICK)
         steps = plan.steps or 0
         follower = Follower(steps)
         label = f"Run {self.count}{', closely watched' if plan.detail else ''}"
@@ -80,7 +91,7 @@ class Reruns:
         with log, scratch_file() as roll, progress_bar(label, "step") as advance:
             environment = self._environment(plan, roll.name, turn)
             if self.count > 1:
-                environment[reads.VARIABLE] = earlier.to_text()
+                environment[EARLIER_VARIABLE] = earlier.to_text()
             status = run_to_limit(
                 command,
                 environment,

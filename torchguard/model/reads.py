@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torchguard.model.unpatched import json, open, os
 
-VARIABLE = "TORCHGUARD_EARLIER"
+EARLIER_VARIABLE = "TORCHGUARD_EARLIER"
 
 
 class FileRead(NamedTuple):
@@ -27,7 +27,11 @@ class Earlier(NamedTuple):
 
     @staticmethod
     def from_environment() -> "Earlier | None":
-        return Earlier(*json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None
+        return (
+            Earlier(*json.loads(os.environ[EARLIER_VARIABLE]))
+            if EARLIER_VARIABLE in os.environ
+            else None
+        )
 
     def reads(self) -> list[FileRead]:
         found = []

@@ -12,7 +12,6 @@ from types import ModuleType
 from typing import Any
 
 from torchguard.model.reads import Earlier
-from torchguard.model.torch_import import after_torch
 from torchguard.model.unpatched import json, open, os, time
 
 _NOT_THE_PROGRAMS = ("/proc/", "/sys/")
@@ -42,7 +41,7 @@ def install() -> None:
             note(arguments[0])
 
     sys.addaudithook(audit)
-    after_torch(lambda: _watch_safetensors(note))
+    _watch_safetensors(note)
 
 
 def _watch_safetensors(note: Callable[[Any], None]) -> None:
