@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -17,6 +18,7 @@ from torchguard.diff.result import Cause, Side
 from torchguard.diff.sides import stored_side
 from torchguard.model.findings import Place
 from torchguard.records import marks
+from torchguard.records.traces import read_traces
 
 
 @pytest.fixture
@@ -141,9 +143,9 @@ def test_the_page_in_a_browser(tmp_path, browser):  # noqa: F811
     page.on("request", lambda r: r.url == file.as_uri() or faults.append(r.url))
     page.goto(file.as_uri())
     assert page.inner_text("h1") == "Different from step 30, on rank 1"
-    assert page.locator(".parting th").all_inner_texts() == ["31", "30"]
+    assert page.locator(".parting th").all_inner_texts() == ["30", "31"]
     assert page.locator(".parting .differs").count() == 6
-    assert "13 more steps" in page.locator(".track").last.inner_text()
+    assert "13 more steps" in page.locator(".track").first.inner_text()
     assert page.inner_text("article > p") == escaped(AWKWARD)
     assert page.locator(".source span").first.inner_text() == "41"
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
@@ -156,27 +158,41 @@ def test_the_page_in_a_browser(tmp_path, browser):  # noqa: F811
 
 def test_real_runs_that_part_by_rounding_and_end_in_nan(project):
     program = """
-        import os, torch
+        import multiprocessing, torch, torch._dynamo
 
-        torch.manual_seed(0)
-        net = torch.nn.Linear(32, 8)
-        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
-        for factor in (1, 1 + float(os.environ["NUDGE"]), float("nan")):
-            optimizer.zero_grad()
-            net(torch.randn(8, 32) * factor).square().mean().backward()
-            optimizer.step()
+        def train(nudge):
+            torch.manual_seed(0)
+            net = torch.nn.Linear(32, 8)
+            optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+            for factor in (1, 1 + nudge, float("nan")):
+                optimizer.zero_grad()
+                net(torch.randn(8, 32) * factor).square().mean().backward()
+                optimizer.step()
+
+        for nudge in (0, 1e-5, 0):  # One import serves three runs.
+            child = multiprocessing.get_context("fork").Process(target=train, args=[nudge])
+            child.start()
+            child.join()
     """
     project.write({"train.py": program})
-    for name, nudge in (("a", "0"), ("b", "1e-5")):
-        env = {"TORCHGUARD_DIR": name, "NUDGE": nudge}
-        project.run(
-            "torchguard", "run", "--trace", "--", "python", "-m", "train", env=env, check=True
-        )
-    result = compare(*(stored_side(str(project.root / name)) for name in "ab"))
-    assert (result.first.step, result.first.kind, result.first.place.line) == (2, "data", 9)
+    project.run("torchguard", "run", "--trace", "--", "python", "-m", "train", check=True)
+    side, runs = stored_side(str(project.root / ".torchguard")), []
+    for trace in read_traces(side.folder):
+        (folder := project.root / str(trace.pid)).mkdir()
+        shutil.copy(trace.path, folder)
+        runs.append(replace(side, folder=str(folder)))
+    result, twins = compare(runs[0], runs[1]), compare(runs[0], runs[2])
+    assert (result.first.step, result.first.kind, result.first.place.line) == (2, "data", 10)
     assert 1e-6 < result.first.size < 1e-4
     assert "--detail 2 -- python -m train\n" in render(result, "text")
-    [trace] = project.root.glob("a/*/*.trace")
-    project.write({"twin/1.trace": trace.read_text().replace('"host": "', '"host": "other-')})
-    twins = compare(result.a, stored_side(str(project.root / "twin")))
     assert twins.verdict == "same" and "NaN or infinity at step 3" in twins.notes[0]
+
+
+def test_the_page_of_a_large_job_leads_with_the_guilty_rank(tmp_path):
+    for run in "ab":
+        for rank in range(40):
+            history = run if rank == 39 else "x"
+            write_trace(tmp_path / run, steps(1, history), rank=rank, world=40)
+    page = render(compare(*(Side(str(tmp_path / run)) for run in "ab")), "html")
+    assert re.findall(r"<b>(rank \d+)", page)[:2] == ["rank 39", "rank 0"]
+    assert "8 more processes, of which 0 differ" in page

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from torchguard.cli import main
-from torchguard.model import record
+from torchguard.model import record, trace
 from torchguard.records import baseline
 from torchguard.torch_state import saved_streams
 
@@ -66,3 +66,13 @@ def test_saved_streams_go_on_as_they_did(version, forked):
     """
     outcome = forked(main, {"saved.json": (sample / "saved.json").read_bytes()}).check_unguarded()
     assert outcome.stdout == (sample / "draws.json").read_text()
+
+
+@pytest.mark.parametrize("version", range(1, trace.VERSION + 1))
+def test_traces_part_where_they_did(version, capsys, monkeypatch):
+    monkeypatch.chdir(Path(__file__).with_name(f"trace-{version}"))
+    assert main(["diff", "a", "b", "--format", "json"]) == 1
+    then = json.loads(Path("diff.json").read_text())
+    first = then["first_difference"]
+    del then["notes"], first["message"], first["fix"], first["commands"], first["distance"]
+    assert holds(json.loads(capsys.readouterr().out), then)

@@ -9,6 +9,7 @@ from torchguard.diff.pairing import pair_processes, turns
 from torchguard.diff.result import Comparison, Parting, Side, Suspect, Track, unknown
 from torchguard.diff.settings import differences
 from torchguard.diff.steps import ProcessPair
+from torchguard.model.trace import Unit
 from torchguard.records.traces import QUANTITIES, ProcessTrace, read_traces
 from torchguard.report.counts import counted
 
@@ -29,18 +30,18 @@ def compare(a: Side, b: Side) -> Comparison:
     doubts += [doubt for pair in pairs for doubt in pair_doubts(pair, is_one_command)]
     partings = {pair: describe(pair, pair.parting) for pair in pairs if pair.parting}
     culprits = _culprits(partings, turns(stepping))
-    unit = next((p.a.unit for p in pairs if p.a.unit == "optimizer"), "call")
+    unit: Unit = "call" if {pair.a.unit for pair in pairs} == {"call"} else "optimizer"
     # Programs that run in turn add up. Ranks do not.
     by_rank: dict[int | None, int] = {}
     for pair in pairs:
         if pair.a.unit == unit:
-            by_rank[pair.a.rank] = by_rank.get(pair.a.rank, 0) + pair.common - pair.blank
+            by_rank[pair.a.rank] = by_rank.get(pair.a.rank, 0) + pair.common
     result = Comparison(
         "same",
         a,
         b,
         steps=min(by_rank.values(), default=0),
-        unit="optimizer" if unit == "optimizer" else "call",
+        unit=unit,
         ranks=len({pair.a.rank or 0 for pair in pairs}),
         notes=tuple(dict.fromkeys(note for pair in pairs for note in pair_notes(pair))),
         differences=differences(a, b, culprits + pairs),

@@ -74,8 +74,6 @@ def pair_doubts(pair: ProcessPair, is_one_command: bool) -> Iterator[Doubt]:
     elif pair.incomplete:
         number, what = pair.incomplete
         yield Doubt(f"step {number} of {pair.a.name} lacks a fingerprint of its {what}")
-    elif not pair.agreed and not pair.parting:
-        yield Doubt(f"no module that {pair.a.name} called returned a tensor")
     elif _ends_early(pair) and is_one_command and arguments(pair.a) == arguments(pair.b):
         a, b = pair.a.count + pair.skipped_b, pair.b.count + pair.skipped_a
         yield Doubt(
@@ -94,8 +92,6 @@ def pair_notes(pair: ProcessPair) -> Iterator[str]:
         yield f"Run {run} ends sooner, so only the steps that both have are compared."
     if pair.first_nan:
         yield f"Both runs hold NaN or infinity at step {pair.first_nan}, which hides differences."
-    if pair.blank:
-        yield f"{counted(pair.blank, 'call')} returned no tensor, and cannot be compared."
 
 
 def _ends_early(pair: ProcessPair) -> str:

@@ -27,8 +27,6 @@ class ProcessPair:
         self.common = min(self.lengths) if self.is_joined else 0
         self.parting: Row | None = None
         self.agreed = 0
-        self.blank = 0
-        """Calls that returned no tensor in either run."""
         self.incomplete: tuple[int, str] | None = None
         """The first step that lacks a fingerprint, and of what."""
         self.first_nan: int | None = None
@@ -77,12 +75,9 @@ class ProcessPair:
         lacking = (x.prints.keys() ^ y.prints.keys()) - {"batch"}
         if self.resumed:
             lacking -= {"initial"}
-        if x.unit == "optimizer" and "parameters" not in x.prints:
-            lacking.add("parameters")
+        lacking |= {"parameters" if x.unit == "optimizer" else "outputs"} - x.prints.keys()
         if lacking:
             self.incomplete = self.incomplete or (x.number, min(lacking))
-        elif x.unit == "call" and "outputs" not in x.prints:
-            self.blank += 1
         else:
             self.agreed += 1
         if self.first_nan is None and any(

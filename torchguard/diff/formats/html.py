@@ -8,7 +8,7 @@ from torchguard.diff.steps import Row, differing_generators, differs, distance, 
 from torchguard.records.traces import QUANTITIES
 from torchguard.report.formats.html import web_page
 
-OPEN_TRACKS = 2
+OPEN_TRACKS, SHOWN_TRACKS = 2, 32
 DIGITS = 6
 
 
@@ -28,17 +28,18 @@ class _Table(NamedTuple):
 
 
 def render(comparison: Comparison, *, colour: bool) -> str:
-    first = comparison.first
-    tables = [
-        _table(track, number < OPEN_TRACKS or (first is not None and track.parting is first))
-        for number, track in enumerate(comparison.tracks)
-        if track.rows
-    ]
+    # The process that parts first leads.
+    tracks = sorted(
+        (track for track in comparison.tracks if track.rows),
+        key=lambda track: track.parting is not comparison.first,
+    )
+    tables = [_table(track, n < OPEN_TRACKS) for n, track in enumerate(tracks[:SHOWN_TRACKS])]
     return web_page(
         "comparison.html",
         comparison=comparison,
         headline=words.headline(comparison),
         tables=tables,
+        left_out=tracks[SHOWN_TRACKS:],
         words=words,
         DIGITS=DIGITS,
     )
