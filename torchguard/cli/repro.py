@@ -19,6 +19,7 @@ from torchguard.model.errors import ToolError, unknown
 from torchguard.model.findings import display_path
 from torchguard.model.reads import FileRead
 from torchguard.model.trace import Plan
+from torchguard.records.runs import changed
 from torchguard.report.counts import counted
 
 VARIATIONS = ("hash-seed", "listing", "threads")
@@ -93,7 +94,9 @@ def run(options: argparse.Namespace) -> int:
 def _investigate(reruns: Reruns, steps: int) -> Comparison:
     first = reruns.next(Plan(steps))
     if first.has_failed:
-        reason, advice = next(run_doubts("A", first.side, first.traces))
+        # The rank that crashes first brings the others down.
+        by_end = sorted(first.traces, key=lambda file: changed(file.path))
+        reason, advice = next(run_doubts("A", first.side, by_end))
         unrun = Side("", tuple(reruns.commands[1]))
         return result.unknown(reason, first.side, unrun, advice or first.advice)
     second = reruns.next(Plan(steps))
