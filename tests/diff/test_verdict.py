@@ -184,6 +184,7 @@ def test_siblings_without_ranks_start_in_any_order(runs):
         assert runs(siblings("xyz"), b).verdict == "same"
         b[1] = (changed(b[1][0], 3, loss=imprint("other")), b[1][1])
         assert runs(siblings("xyz"), b).first.step == 3
+    assert runs(siblings("xy"), siblings("xy")).steps == 4
     assert runs(siblings("xy"), siblings("xx")).verdict == "different"
 
 

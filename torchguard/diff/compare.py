@@ -10,6 +10,7 @@ from torchguard.diff.result import Comparison, Parting, Side, Suspect, Track, un
 from torchguard.diff.settings import differences
 from torchguard.diff.steps import ProcessPair
 from torchguard.model.trace import Unit
+from torchguard.records.grouping import grouped
 from torchguard.records.traces import QUANTITIES, ProcessTrace, read_traces
 from torchguard.report.counts import counted
 
@@ -29,18 +30,16 @@ def compare(a: Side, b: Side) -> Comparison:
     doubts = [*run_doubts("A", a, ours), *run_doubts("B", b, theirs), *map(Doubt, pairing.doubts)]
     doubts += [doubt for pair in pairs for doubt in pair_doubts(pair, is_one_command)]
     partings = {pair: describe(pair, pair.parting) for pair in pairs if pair.parting}
-    culprits = _culprits(partings, turns(stepping))
+    turn = turns(stepping)
+    culprits = _culprits(partings, turn)
     unit: Unit = "call" if {pair.a.unit for pair in pairs} == {"call"} else "optimizer"
-    # Programs that run in turn add up. Ranks do not.
-    by_rank: dict[int | None, int] = {}
-    for pair in pairs:
-        if pair.a.unit == unit:
-            by_rank[pair.a.rank] = by_rank.get(pair.a.rank, 0) + pair.common
+    # Programs that run in turn add up. Processes that run side by side do not.
+    programs = grouped((pair for pair in pairs if pair.a.unit == unit), lambda pair: turn[pair.a])
     result = Comparison(
         "same",
         a,
         b,
-        steps=min(by_rank.values(), default=0),
+        steps=sum(min(pair.common for pair in program) for program in programs),
         unit=unit,
         ranks=len({pair.a.rank or 0 for pair in pairs}),
         notes=tuple(dict.fromkeys(note for pair in pairs for note in pair_notes(pair))),
