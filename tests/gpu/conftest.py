@@ -41,14 +41,19 @@ def machine():
 
 
 @pytest.fixture
-def on_device(machine, project, monkeypatch):
+def device_environment(machine, monkeypatch):
     for name in OVERRIDES:
         monkeypatch.delenv(name, raising=False)
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    env = {"PYTHONPATH": os.pathsep.join([CHECKOUT, *map(os.path.abspath, inherited)])}
+    return {"PYTHONPATH": os.pathsep.join([CHECKOUT, *map(os.path.abspath, inherited)])}
 
+
+@pytest.fixture
+def on_device(project, device_environment):
     def run(main):
-        done = project.write({"main.py": main}).run(sys.executable, "main.py", env=env)
+        done = project.write({"main.py": main}).run(
+            sys.executable, "main.py", env=device_environment
+        )
         return Outcome(project.root, done.returncode, done.stdout, done.stderr)
 
     return run

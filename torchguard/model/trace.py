@@ -26,10 +26,12 @@ class Plan:
     """Reaches every process of the command through the environment."""
 
     steps: int | None = None
-    """Where a process stops, and waits to be ended."""
+    """Where a process stops, and waits to be ended. Calls go on until one reaches a model."""
     detail: int | None = None
     """The step under the close watch."""
     vary: tuple[str, ...] = ()
+    unit: Unit | None = None
+    """If it is known that an optimizer will be made, the calls before it never stop a process."""
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
@@ -39,7 +41,7 @@ class Plan:
         if PLAN_VARIABLE not in os.environ:
             return None
         fields = json.loads(os.environ[PLAN_VARIABLE])
-        return Plan(fields["steps"], fields["detail"], tuple(fields["vary"]))
+        return Plan(fields["steps"], fields["detail"], tuple(fields["vary"]), fields.get("unit"))
 
 
 class Fingerprint(TypedDict):
@@ -47,7 +49,7 @@ class Fingerprint(TypedDict):
 
     digest: str
     sketch: NotRequired[list[float]]
-    """Sums with fixed signs. Two sketches are about as far apart as their tensors, in proportion."""
+    """Sums with fixed signs. Two sketches are, in proportion, as far apart as their tensors."""
 
 
 class At(TypedDict):
@@ -91,6 +93,7 @@ class Step(TypedDict):
     optimizer: NotRequired[int]
     """From 0, in the order of their first steps."""
     at: NotRequired[At]
+    """A compiled step is noticed only later. It lacks this, `optimizer` and `gradients`."""
     initial: NotRequired[Fingerprint]
     """The optimizer's parameters before its first step."""
     resumed: NotRequired[bool]

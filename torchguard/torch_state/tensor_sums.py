@@ -93,6 +93,12 @@ class TensorSum:
         self._sums = [0.0] * (1 if sketch == "mean" else _SUMS)
         self._unread: dict[torch.device, tuple[Tensor, Tensor]] = {}
 
+    @property
+    def can_be_read(self) -> bool:
+        """A transfer would spoil a graph that is being captured."""
+        on_gpu = any(device.type == "cuda" for device in self._unread)
+        return not (on_gpu and torch.cuda.is_current_stream_capturing())
+
     def add(self, tensors: Iterable[Tensor | None]) -> "TensorSum":
         with Unseen():
             parts: list[Tensor] = []

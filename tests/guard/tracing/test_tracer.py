@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from itertools import pairwise
 
 from torchguard.model.trace import PLAN_VARIABLE, Plan
 
@@ -74,7 +75,8 @@ def test_training_of_every_style(forked):
             return loss
         search.step(closure)
 
-        scaler, fused = torch.amp.GradScaler("cpu"), torch.optim.Adam(model.parameters(), fused=True)
+        scaler = torch.amp.GradScaler("cpu")
+        fused = torch.optim.Adam(model.parameters(), fused=True)
         for optimizer, factor in ((plain, float("inf")), (fused, 1.0)):  # The first is skipped.
             optimizer.zero_grad()
             scaler.scale(model(torch.ones(8)).sum() * factor).backward()
@@ -111,7 +113,7 @@ def test_training_of_every_style(forked):
     assert [name for name in after if after[name] != before[name]] == ["torch", "numpy"]
     benchmark = [
         (following["number"], "cudnn_benchmark" in event["state"]["switches"])
-        for event, following in zip(events, events[1:], strict=False)
+        for event, following in pairwise(events)
         if event["event"] == "settings" and following["unit"] == "optimizer"
     ]
     assert benchmark == [(1, False), (4, True), (5, False)]
@@ -134,12 +136,14 @@ def test_calls_are_steps_without_an_optimizer(forked):
         for batch, shift in zip(torch.utils.data.DataLoader(Rows(), num_workers=1), (0, 0, 1)):
             model(batch, module=shift)
         nn.Linear(2, 2, device="meta")(torch.ones(2, device="meta"))
+        nn.Identity()("no tensor")
         thread = threading.Thread(target=nn.ReLU(), args=(batch,))
         thread.start(), thread.join()
     """
     _, [events] = traced(forked, body)
     steps = steps_of(events)
-    assert [(step["unit"], step["number"]) for step in steps] == [("call", n) for n in (1, 2, 3)]
+    assert [(step["unit"], step["number"]) for step in steps] == [("call", n) for n in (1, 2, 3, 4)]
+    assert "outputs" not in steps[3]
     assert steps[0]["outputs"] == steps[1]["outputs"] != steps[2]["outputs"]
     assert steps[0]["batch"] == steps[2]["batch"]
 
@@ -233,6 +237,21 @@ def test_without_a_supervisor_the_limit_ends_the_process(forked):
     assert len(steps_of(events)) == 3 and events[-1] == {"event": "end", "reason": "limit"}
     assert len(outcome.stdout.splitlines()) == 2
     assert not (outcome.root / "checkpoint").exists()
+
+
+def test_transforms_alone_do_not_reach_the_limit(forked):
+    body = """
+        for module in [nn.ReLU()] * 5 + [nn.Linear(8, 8)] * 5:
+            module(torch.ones(8))
+    """
+    _, [events] = traced(forked, body, steps=2)
+    assert len(steps_of(events)) == 6 and events[-1]["reason"] == "limit"
+
+
+def test_calls_do_not_stop_a_process_whose_optimizer_is_awaited(forked):
+    body = "for _ in range(3): nn.Linear(8, 8)(torch.ones(8))"
+    _, [events] = traced(forked, body, steps=1, unit="optimizer")
+    assert len(steps_of(events)) == 3 and events[-1]["reason"] == "exit"
 
 
 def test_at_the_limit_a_process_waits_and_runs_no_handler(project):

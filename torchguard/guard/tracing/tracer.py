@@ -34,6 +34,8 @@ _NOUNS: dict[Quantity, str] = {
     "gradients": "gradient",
     "parameters": "parameter",
 }
+_MOST_PREPARATION = 100
+"""How many times the limit the calls may go on for, while none has reached a model."""
 
 
 class StepObserver(Protocol):
@@ -74,6 +76,7 @@ class Tracer:
     def begin_process(self) -> None:
         self._file = TraceFile(self._recorder, self._plan)
         self._done = 0
+        self._has_called_model = False
         self._is_in_use = self._has_ended = self.has_compiled_step = False
         self._sums: dict[str, TensorSum] = {}
         self._indices: dict[int, int] = {}
@@ -101,17 +104,17 @@ class Tracer:
     def before_call(self, module: Module, arguments: object) -> None:
         self._settle_compiled_step()
         self._is_in_use = True
+        if self._unit == "call" and not self._has_called_model:
+            self._has_called_model = next(Module.parameters(module), None) is not None
         if self.observers and self._unit == "call" and id(module) not in self._called:
             self._called[id(module)] = module
             self._show("initial", list(Module.parameters(module)))
         self._sums.setdefault("batch", TensorSum()).add(tensors_in(arguments))
 
     def after_call(self, outputs: object) -> None:
-        # A call on meta tensors, or one that is being captured, has computed nothing.
-        if self._unit == "call" and self._take("outputs", list(tensors_in(outputs))).has_values:
-            self._finish_step(None)
-        else:
-            self._sums.pop("outputs", None)
+        if self._unit == "call":
+            tensors = list(tensors_in(outputs))
+            self._finish_step(self._take("outputs", tensors).has_values or not tensors)
 
     def before_backward(self, roots: object) -> None:
         self._settle_compiled_step()
@@ -133,8 +136,8 @@ class Tracer:
         parameters = parameters_of(optimizer)
         if has_closure:
             self._take("gradients", gradients_of(parameters))
-        self._take("parameters", parameters)
-        self._finish_step(self._indices.get(id(optimizer)))
+        is_real = self._take("parameters", parameters).has_values
+        self._finish_step(is_real, self._indices.get(id(optimizer)))
 
     def close(self, status: int = 0) -> None:
         self._settle_compiled_step(may_stop=False)
@@ -150,8 +153,8 @@ class Tracer:
             self.has_compiled_step = False
             if self._untrained and not self._done:
                 self._sums["initial"] = self._untrained
-            self._take("parameters", self._all_parameters())
-            self._finish_step(None, may_stop=may_stop, is_late=True)
+            is_real = self._take("parameters", self._all_parameters()).has_values
+            self._finish_step(is_real, may_stop=may_stop, is_late=True)
 
     def _all_parameters(self) -> list[Tensor]:
         return [
@@ -170,20 +173,33 @@ class Tracer:
             self._tell("result", quantity, named)
 
     def _finish_step(
-        self, optimizer: int | None, *, may_stop: bool = True, is_late: bool = False
+        self,
+        is_real: bool,
+        optimizer: int | None = None,
+        *,
+        may_stop: bool = True,
+        is_late: bool = False,
     ) -> None:
+        """Steps that are captured in a graph, or made on meta tensors, are not real."""
         sums = {name: group for name, group in self._sums.items() if group.has_values}
         self._sums = {}
-        # Steps that are captured in a graph, or made on meta tensors, have computed nothing.
-        if self._has_ended or not sums.keys() & {"outputs", "parameters"}:
+        if self._has_ended or not is_real or not all(group.can_be_read for group in sums.values()):
             return
         self._done += 1
         try:
             self._write_step(sums, optimizer, None if is_late else _users_line())
         finally:
-            if may_stop and self._done == self._plan.steps:
+            if may_stop and self._is_at_limit():
                 self._stop()
         self.announce()
+
+    def _is_at_limit(self) -> bool:
+        limit = self._plan.steps
+        if limit is None or (self._plan.unit == "optimizer" and self._unit == "call"):
+            return False
+        # A batch's transforms are modules too. To stop among them would compare no model at all.
+        is_preparing = self._unit == "call" and not self._has_called_model
+        return self._done >= limit * (_MOST_PREPARATION if is_preparing else 1)
 
     def _write_step(self, sums: dict[str, TensorSum], optimizer: int | None, at: At | None) -> None:
         self._is_in_use = True

@@ -149,3 +149,5 @@ def hide_from_dynamo(code: CodeType, *, with_callees: bool = True) -> None:
         skip = eval_frame._FrameAction.SKIP
         callees = skip if with_callees else eval_frame._FrameAction.DEFAULT
         eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, callees))
+    elif eval_frame is not None and not with_callees and hasattr(eval_frame, "skip_code"):
+        eval_frame.skip_code(code)

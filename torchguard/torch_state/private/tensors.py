@@ -45,6 +45,7 @@ def is_bare(tensor: Tensor) -> bool:
     """Whether its memory holds real values in order. It runs no operation, so needs no `Unseen`."""
     return (
         type(tensor) in _PLAIN
+        and bool(_BARE_KEYS)
         and not native._is_torch_function_mode_enabled()
         and native._dispatch_keys(tensor).raw_repr() in _BARE_KEYS
         and tensor.is_contiguous()
