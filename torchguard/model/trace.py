@@ -112,7 +112,7 @@ class Step(TypedDict):
     """A digest of the state of each global generator after the step."""
 
 
-class End(TypedDict):
+class TraceEnd(TypedDict):
     """The last line. A process that was killed has none."""
 
     event: Literal["end"]

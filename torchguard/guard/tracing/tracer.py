@@ -22,7 +22,7 @@ from torchguard.guard.tracing.contents import parameters_of, tensors_in
 from torchguard.guard.tracing.hooks import StepHooks
 from torchguard.guard.tracing.surroundings import SettingsWatch, generator_digests
 from torchguard.guard.tracing.trace_file import TraceFile
-from torchguard.model.trace import At, End, Plan, Quantity, Step, Unit
+from torchguard.model.trace import At, Plan, Quantity, Step, TraceEnd, Unit
 from torchguard.model.unpatched import time
 from torchguard.torch_state.private.tensors import gradients_of
 from torchguard.torch_state.tensor_sums import TensorSum, fingerprints
@@ -144,7 +144,7 @@ class Tracer:
         error = uncaught_error()
         # An error's own words may quote the data.
         message = f"exit status {status}" if error is None else type(error).__name__
-        crash: End = {"event": "end", "reason": "crash", "message": message}
+        crash: TraceEnd = {"event": "end", "reason": "crash", "message": message}
         self._end(crash if status or error is not None else {"event": "end", "reason": "exit"})
 
     def _settle_compiled_step(self, *, may_stop: bool = True) -> None:
@@ -228,7 +228,7 @@ class Tracer:
         finally:
             stopping.wait_to_be_killed(is_on_record=self._file.is_whole)
 
-    def _end(self, end: End) -> None:
+    def _end(self, end: TraceEnd) -> None:
         if not self._has_ended:
             self._has_ended = True
             self._tell("finish")
