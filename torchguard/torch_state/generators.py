@@ -13,6 +13,7 @@ import torch
 from torchguard.model.undo import Undo
 from torchguard.torch_state import private
 from torchguard.torch_state.private.devices import mark_queue
+from torchguard.torch_state.private.loaders import bit_generator
 
 # Unless someone chooses one, torch draws the CPU's seed from all 64-bit numbers.
 _CHOSEN_SEED_RANGE = 2**44
@@ -77,19 +78,27 @@ def positions() -> dict[str, Position]:
     return {device: now for device in devices if (now := position(device))}
 
 
+def checksum(value: Any) -> int | None:
+    """Of a generator's state, equal in every process. None if this is no generator."""
+    kind, numpy = type(value), sys.modules.get("numpy.random")
+    if issubclass(kind, torch.Generator):
+        return crc32(private.state_bytes(value))
+    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+        _, words, spare = random.Random.getstate(value)
+        return hash((words, spare or 0)) % 2**32
+    if numpy is None or not hasattr(numpy, "RandomState"):  # It may be half imported.
+        return None
+    if issubclass(kind, numpy.Generator | numpy.RandomState):
+        return checksum(bit_generator(value))
+    if kind is numpy.MT19937:  # Its `state` takes a hundred times as long.
+        return crc32(ctypes.string_at(value.ctypes.state_address, _TWISTER_BYTES))
+    return crc32(repr(value.state).encode()) if issubclass(kind, numpy.BitGenerator) else None
+
+
 def checksums() -> dict[str, int]:
-    """Of the state of each global generator that can be read now. Equal in every process."""
-    _, words, spare = random.getstate()
-    found = {
-        "torch": crc32(private.state_bytes(torch.default_generator)),
-        "random": hash((words, spare or 0)) % 2**32,
-    }
-    if numpy := sys.modules.get("numpy.random"):
-        bits = numpy.random.__self__._bit_generator
-        if type(bits).__name__ == "MT19937":  # Its `state` takes a hundred times as long.
-            found["numpy"] = crc32(ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES))
-        else:
-            found["numpy"] = crc32(repr(bits.state).encode())
+    """Of each global generator that can be read now."""
+    names = zip(("torch", "random", "numpy"), host_generators().values(), strict=False)
+    found = {name: checksum(generator) or 0 for name, generator in names}
     for index in range(len(_gpus())):
         if now := position(f"cuda:{index}"):
             found[f"cuda:{index}"] = crc32(repr(now).encode())

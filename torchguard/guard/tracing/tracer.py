@@ -22,6 +22,7 @@ from torchguard.guard.tracing.contents import parameters_of, tensors_in
 from torchguard.guard.tracing.hooks import StepHooks
 from torchguard.guard.tracing.surroundings import SettingsWatch, generator_digests
 from torchguard.guard.tracing.trace_file import TraceFile
+from torchguard.guard.tracing.watch.close_watch import CloseWatch
 from torchguard.model.trace import At, Plan, Quantity, Step, TraceEnd, Unit
 from torchguard.model.unpatched import time
 from torchguard.torch_state.private.tensors import gradients_of
@@ -52,6 +53,8 @@ class StepObserver(Protocol):
 def install(policy: Policy, patcher: Patcher, plan: Plan) -> None:
     tracer = Tracer(policy.recorder, plan)
     StepHooks(patcher, tracer).install()
+    if plan.detail:
+        tracer.observers.append(CloseWatch(policy.recorder, plan.detail))
     policy.recorder.after_fork(tracer.begin_process)
     policy.recorder.at_exit(tracer.close)
     on_exit_status(patcher.surviving_faults, tracer.close)

@@ -40,6 +40,12 @@ def own_parameter(module: object, name: str) -> Any:
     return vars(module).get("_parameters", {}).get(name)
 
 
+def own_tensor(module: object, name: str) -> Any:
+    """A parameter or a buffer, or None."""
+    found = own_parameter(module, name)
+    return vars(module).get("_buffers", {}).get(name) if found is None else found
+
+
 def is_further_parameter(module: Any, name: str) -> bool:
     return bool(module._parameters) and name not in module._parameters
 

@@ -1,0 +1,81 @@
+"""What the search follows, and what it finds."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Literal, NamedTuple, TypeAlias
+
+from torchguard.model.watch import Tag
+from torchguard.records.watches import Happening
+
+
+class Twins(NamedTuple):
+    """The same piece of work, in run A and in run B."""
+
+    a: Happening
+    b: Happening
+
+    @property
+    def parents(self) -> "Twins | None":
+        return Twins(self.a.parent, self.b.parent) if self.a.parent and self.b.parent else None
+
+
+Digests: TypeAlias = tuple[str | None, str | None]
+
+
+class Link(IntEnum):
+    """How well it is known that one value came from another. A path is as weak as its weakest."""
+
+    SEEN = 0
+    THROUGH_LIBRARY = 1
+    """It differs, and was handed to or made by library code that then gave the value."""
+    POSSIBLE = 2
+    """It was used, but whether it differs or matters could not be seen."""
+
+
+class Lead(NamedTuple):
+    twins: Twins
+    link: Link
+    wanted: Digests = (None, None)
+    """The value that is being traced, if it is known."""
+    until: Twins | None = None
+    """For a line: only what it did before these counts."""
+
+
+Reason: TypeAlias = Literal[
+    "unseeded", "made from entropy", "seeded from entropy", "set", "listing",
+    "clock", "entropy", "identity", "hash", "race", "operation",
+    "memory", "extra draw", "draw size", "seed", "lone seed", "lone line", "other operation",
+    "other files", "file", "input", "unexplained",
+]  # fmt: skip
+"""In order of precedence. The last ones are true of many harmless values too."""
+
+
+class Clue(NamedTuple):
+    """A place at which the search has ended."""
+
+    reason: Reason
+    event: Happening
+    link: Link
+    line: int = 0
+    """In a statement of several lines."""
+    beside: Happening | None = None
+    """Where it takes effect, or where the decision fell."""
+    subject: str = ""
+    side: str = ""
+    """The run, if it happens in only one."""
+
+
+Found: TypeAlias = Iterator[Lead | Clue]
+
+
+def differ(a: str | None, b: str | None) -> bool:
+    return a is not None and b is not None and a != b
+
+
+def are_equal(a: str | None, b: str | None) -> bool:
+    return a is not None and a == b and a[0] != Tag.PARTIAL
+
+
+def differ_in_order(a: str | None, b: str | None) -> bool:
+    members = str(a).partition(":")[0]
+    return differ(a, b) and members[0] == Tag.SET and str(b).startswith(f"{members}:")

@@ -1,0 +1,300 @@
+"""Walks both runs' graphs backwards in step, along the values that differ.
+
+The first operation that differs is often harmless. Only an ancestor of the result is looked at.
+"""
+
+from collections.abc import Iterator
+
+from torchguard.diff.origin.branches import fork_before, paired
+from torchguard.diff.origin.draws import DrawHistories
+from torchguard.diff.origin.leads import (
+    Clue,
+    Digests,
+    Found,
+    Lead,
+    Link,
+    Reason,
+    Twins,
+    are_equal,
+    differ,
+    differ_in_order,
+)
+from torchguard.model.watch import ARGUMENTS, LOOP, REST, RETURNED, STATE, Sign, Tag, Writer
+from torchguard.records.watches import Happening, WatchedProcess
+
+_SIGNS: tuple[Sign, ...] = (
+    *("set", "clock", "entropy", "identity", "hash", "race", "memory", "file", "input"),
+)
+_HANDED_OVER = 64
+"""Of all that a long line has been handed, the newest so many are followed, and the oldest."""
+_LEADS = 500_000
+
+
+class OriginSearch:
+    def __init__(self, ours: list[WatchedProcess], theirs: list[WatchedProcess]) -> None:
+        self._processes = ours, theirs
+        self._histories = DrawHistories()
+        self._handed: dict[Twins, list[tuple[Twins, Link]]] = {}
+
+    def clues(self, result: Twins) -> Iterator[list[Clue]]:
+        """Those behind a result that differs: first what is reached by the firmest links."""
+        waiting: dict[Link, list[Lead]] = {link: [] for link in Link}
+        found: dict[Link, list[Clue]] = {link: [] for link in Link}
+        waiting[Link.SEEN].append(Lead(result, Link.SEEN))
+        seen: set[tuple[object, ...]] = set()
+        for link in Link:
+            while waiting[link] and len(seen) < _LEADS:
+                lead = waiting[link].pop()
+                key = (
+                    (lead.twins, lead.wanted, lead.until) if _is_line(lead.twins) else (lead.twins,)
+                )
+                if key not in seen:
+                    seen.add(key)
+                    for each in self._follow(lead):
+                        each = each._replace(link=max(each.link, link))
+                        if isinstance(each, Lead):
+                            waiting[each.link].append(each)
+                        else:
+                            found[each.link].append(each)
+            yield found[link]
+
+    def _follow(self, lead: Lead) -> Found:
+        a, b = twins = lead.twins
+        if a.kind == "line":
+            yield from self._line(lead)
+        elif a.kind == "seed":
+            yield from self._by_value(lead.wanted, twins) or self._into_python(twins, lead.wanted)
+        elif a.kind == "lift":
+            yield from self._into_python(twins, (None, None))
+        else:
+            labels = [label for label in a.reads if differ(*_digests(twins, label))]
+            for label in labels:
+                if label == STATE:
+                    yield from self._histories.explain(twins, Link.SEEN)
+                elif label == ARGUMENTS:
+                    yield from self._into_python(twins, (None, None))
+                else:
+                    yield from self._origin_of(twins, label)
+            if a.reads.keys() != b.reads.keys():
+                yield from self._into_python(twins, (None, None))
+            elif not labels and a.kind == "operation":
+                inputs = (label for label in a.reads if not label.startswith(REST))
+                is_sure = all(are_equal(*_digests(twins, label)) for label in inputs)
+                is_sure &= "race" not in a.signs and "0" in a.writes
+                yield Clue("operation" if is_sure else "unexplained", a, Link.SEEN)
+            elif a.kind != "result":
+                yield Clue("unexplained", a, Link.SEEN)
+
+    def _origin_of(self, reader: Twins, label: str) -> Found:
+        """Of the value that both read under this name."""
+        digests = _digests(reader, label)
+        (_, ours, our_line), (_, theirs, their_line) = reader.a.reads[label], reader.b.reads[label]
+        if in_memory := list(_in_memory(reader, ours, theirs, digests)):
+            yield from in_memory
+            return
+        made = self._by_value(digests, reader)
+        lines = reader.a.written_by(our_line), reader.b.written_by(their_line)
+        if differ_in_order(*digests):
+            maker = made[0].twins.a if made else reader.a
+            maker = maker if "set" in maker.signs else reader.a
+            yield Clue("set", maker, Link.SEEN, maker.signs.get("set", 0), reader.a)
+        elif made:
+            yield from made
+        elif lines[0] and lines[1] and lines[0].key == lines[1].key:
+            yield Lead(Twins(lines[0], lines[1]), Link.SEEN, digests, reader)
+        elif any(lines) and reader.a.kind == "line":
+            yield from _other_ways(*lines, reader) if differ(*digests) else ()
+        elif reader.a.kind != "line" or (differ(*digests) and not reader.parents):
+            yield from self._into_python(reader, digests)
+
+    def _by_value(self, digests: Digests, reader: Twins) -> list[Lead]:
+        """The first code that gave just these two values, in any process."""
+        if not differ(*digests) or str(digests[0])[0] == Tag.COMMON:
+            return []
+        ours, theirs = (
+            [
+                event
+                for process in processes
+                if _are_kin(process, late.process)
+                for event in process.by_value.get(str(digest), ())[:_HANDED_OVER]
+                if event.kind != "empty" and (process is not late.process or _is_older(event, late))
+            ]
+            for processes, digest, late in zip(self._processes, digests, reader, strict=True)
+        )
+        makers = [twins for twins in paired(ours, theirs) if not _passes_on(twins, digests)]
+        # A line is numbered as it begins, and so before what it calls.
+        inner = [t for t in makers if not any(other.a.parent is t.a for other in makers)]
+        return [Lead(twins, Link.SEEN, digests) for twins in inner[:1]]
+
+    def _into_python(self, twins: Twins, wanted: Digests) -> Found:
+        """To the line that was running; in a worker, to the lines that start loaders."""
+        if (parents := twins.parents) and parents.a.key == parents.b.key:
+            yield Lead(parents, Link.SEEN, wanted, twins)
+        elif parents:
+            yield from _other_ways(*parents, twins)
+        elif twins.a.process.parent and twins.b.process.parent:
+            lines = (_loader_lines(event.process.parent) for event in twins)
+            yield from (Lead(line, Link.THROUGH_LIBRARY) for line in paired(*lines))
+        if twins.a.kind != "result":
+            yield Clue("unexplained", twins.a, Link.SEEN)
+
+    def _line(self, lead: Lead) -> Found:
+        a, b = twins = lead.twins
+        handed = self._handed_to(lead)
+        inputs = {label: _digests(twins, label) for label in a.reads if label in b.reads}
+        if differ(*lead.wanted):
+            # It only passed the value on.
+            passed = [child for child, _ in handed if lead.wanted in _outputs(child)]
+            labels = [label for label, digests in inputs.items() if digests == lead.wanted]
+            if passed or labels:
+                yield from self._origin_of(twins, labels[0]) if labels else ()
+                yield from (Lead(child, Link.SEEN, lead.wanted) for child in passed[:1])
+                return
+        is_explained = False
+        for child, link in handed:
+            if child.a.kind == "listing":
+                is_order = differ_in_order(*_outputs(child)[0])
+                if not (is_order and "sorts" in a.signs):
+                    reason: Reason = "listing" if is_order else "other files"
+                    yield Clue(reason, child.a, link)
+            elif child.a.kind == "line" or lead.link < Link.POSSIBLE or child.a.kind == "draw":
+                yield Lead(child, link, _outputs(child)[0] if _is_line(child) else (None, None))
+            is_explained |= link is Link.SEEN
+        # What a function of the user's has returned says which of its arguments mattered.
+        has_returned = any(_is_line(child) and link is Link.SEEN for child, link in handed)
+        for label, digests in inputs.items():
+            link = Link.SEEN if label == LOOP else _strength(digests, has_returned)
+            if link is not None:
+                is_explained |= link is Link.SEEN and label != LOOP
+                for each in self._origin_of(twins, label):
+                    yield each._replace(link=max(each.link, link))
+        for sign in _SIGNS:
+            if sign in a.signs:
+                link = Link.POSSIBLE if is_explained else Link.SEEN
+                yield Clue(sign, a, link, a.signs[sign])  # type: ignore[arg-type]
+        if not twins.parents and "indirect" in a.signs:
+            yield from self._into_python(twins, (None, None))
+        if any(differ(*digests) for digests in _outputs(twins)):
+            yield Clue("unexplained", a, Link.SEEN)
+
+    def _handed_to(self, lead: Lead) -> list[tuple[Twins, Link]]:
+        """The differing values that the line got from what it called."""
+        twins, until = lead.twins, lead.until
+        if twins not in self._handed:
+            children = ([each for each in line.children if _hands_over(each)] for line in twins)
+            self._handed[twins] = [
+                (child, Link.SEEN if _is_direct(child.a) else Link.THROUGH_LIBRARY)
+                for child in paired(*children)
+                if any(differ(*digests) for digests in _outputs(child))
+            ]
+        handed = self._handed[twins]
+        if until and until.a.process is twins.a.process:
+            handed = [each for each in handed if each[0].a.number < until.a.number]
+        return handed[:_HANDED_OVER] + handed[_HANDED_OVER:][-_HANDED_OVER:]
+
+
+def _in_memory(reader: Twins, ours: Writer, theirs: Writer, digests: Digests) -> Found:
+    """The last operations that wrote something different into a tensor's memory."""
+    while isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
+        a, b = reader.a.written_by(ours), reader.b.written_by(theirs)
+        if a is None or b is None or not differ(*digests):
+            return
+        written = a.writes.get(ours[1]), b.writes.get(theirs[1])
+        if a.kind == b.kind == "empty":
+            if differ(*written):
+                yield Clue("memory", a, Link.SEEN, beside=reader.a)
+            return
+        if differ(*written) or "race" in a.signs:
+            if a.name == b.name and (a.key == b.key or not _has_twin(a, b)):
+                yield Lead(Twins(a, b), Link.SEEN)
+            else:
+                yield from _other_ways(a, b, reader)
+            return
+        ours, theirs = (
+            e.reads.get(f"{REST}{w[1]}", (None, None))[1] for e, w in ((a, ours), (b, theirs))
+        )
+
+
+def _has_twin(a: Happening, b: Happening) -> bool:
+    """If neither has, they are one line that was edited."""
+    return a.key in b.process.by_key or b.key in a.process.by_key
+
+
+def _other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
+    """For a value that other code wrote in one run than in the other."""
+    forks = []
+    for event, other, side in ((a, reader.b, "A"), (b, reader.a, "B")):
+        if event and (fork := fork_before(event, other.process)):
+            forks.append(Twins(*(fork if side == "A" else fork[::-1])))
+            yield Clue("lone line", event, Link.SEEN, beside=fork[0], side=side)
+    yield from (Lead(fork, Link.SEEN) for fork in forks)
+    if forks:
+        return
+    if a and b and a.kind != "line" and a.site.text == b.site.text:
+        yield Clue("other operation", a, Link.SEEN, beside=b)
+        return
+    for event, other, side in ((b, reader.a, "B"), (a, reader.b, "A")):
+        if event and event.key not in other.process.by_key:
+            yield Clue("lone line", event, Link.SEEN, side=side)
+            return
+    yield Clue("unexplained", reader.a, Link.SEEN)
+
+
+def _strength(digests: Digests, has_returned: bool) -> Link | None:
+    if are_equal(*digests):
+        return None
+    if not differ(*digests) or has_returned or str(digests[0])[0] == Tag.PATH:
+        return Link.POSSIBLE
+    return Link.SEEN
+
+
+def _hands_over(event: Happening) -> bool:
+    if event.kind == "line":
+        return RETURNED in event.writes
+    if event.kind == "operation":
+        return not event.is_consumed and not event.signs.keys() & {"weights", "backward"}
+    return event.kind in ("draw", "listing")
+
+
+def _is_direct(event: Happening) -> bool:
+    is_own = not event.site.library and "indirect" not in event.signs
+    return is_own and (event.kind == "line" or bool(event.site.number))
+
+
+def _loader_lines(process: WatchedProcess | None) -> list[Happening]:
+    lines = (
+        event.parent
+        for event in (process.events if process else ())
+        if event.parent and any("DataLoaderIter" in name for *_, name in event.site.library)
+    )
+    return list(dict.fromkeys(lines))
+
+
+def _digests(twins: Twins, label: str) -> Digests:
+    a, b = (event.reads.get(label, (None,))[0] for event in twins)
+    return a, b
+
+
+def _outputs(twins: Twins) -> list[Digests]:
+    labels = sorted(twins.a.writes, key=lambda label: label != RETURNED)
+    return [(twins.a.writes[label], twins.b.writes.get(label)) for label in labels]
+
+
+def _passes_on(twins: Twins, digests: Digests) -> bool:
+    return any(_digests(twins, label) == digests for label in twins.a.reads)
+
+
+def _is_older(event: Happening, reader: Happening) -> bool:
+    """A line that is still running has not written anything yet."""
+    above: Happening | None = reader
+    while above and above is not event:
+        above = above.parent
+    return event.number < reader.number and above is None
+
+
+def _are_kin(a: WatchedProcess, b: WatchedProcess) -> bool:
+    return a is b or a.parent is b or b.parent is a
+
+
+def _is_line(twins: Twins) -> bool:
+    return twins.a.kind == "line"

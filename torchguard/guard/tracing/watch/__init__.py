@@ -1,0 +1,1 @@
+"""The close watch: records which line and which operation computed what from what."""

@@ -1,0 +1,86 @@
+"""The format of the close watch: a graph of which line or operation computed what from what.
+
+It is a JSON Lines file a process, beside the trace. Values stand in it only as digests.
+"""
+
+from enum import StrEnum
+from typing import Literal, NamedTuple, TypeAlias, TypedDict
+
+VERSION = 1
+SUFFIX = ".watch"
+STEPS = 3
+"""How many are watched closely, up to the chosen one: a batch is often fetched ahead."""
+
+
+class WatchHeader(TypedDict):
+    event: Literal["watch"]
+    version: int
+    host: str
+    pid: int
+    parent: int
+    inherits: int
+    """In a forked process, lower numbers than this stand for rows of the parent's file."""
+
+
+class Tag(StrEnum):
+    """The first letter of a digest. A value that could not be read has no digest."""
+
+    EXACT = "v"
+    COMMON = "c"
+    """A small number or the like, which two unrelated lines may well both compute."""
+    PARTIAL = "~"
+    """If two are equal, the values may still differ."""
+    PATH = "p"
+    """Often differs without consequence."""
+    GENERATOR = "g"
+    SET = "s"
+    """Its members, a colon, and their order."""
+
+
+class WatchedSite(NamedTuple):
+    """A row that begins with "site"."""
+
+    number: int
+    path: str
+    """Of the user's innermost line. Empty if there is none."""
+    line: int
+    function: str
+    text: str
+    library: list[tuple[str, int, str]]
+    """The frames of torch and installed code below that line: the most telling comes first."""
+
+
+Writer: TypeAlias = tuple[int, str] | int | None
+"""An operation and which of its outputs, or a line."""
+Read: TypeAlias = tuple[str | None, Writer, Writer]
+"""A digest, who wrote the memory or the generator, and which line last chose or changed it."""
+Sign: TypeAlias = Literal[
+    "backward", "branch", "clock", "entropy", "file", "hash", "identity", "indirect", "input",
+    "memory", "race", "set", "sorts", "weights",
+]  # fmt: skip
+EntryKind: TypeAlias = Literal[
+    "line", "operation", "empty", "lift", "draw", "seed", "start", "entropy", "listing", "result"
+]
+
+
+class WatchedEvent(NamedTuple):
+    """A row that begins with "event". One that begins with "wrote" adds a line's `writes`."""
+
+    number: int
+    kind: EntryKind
+    name: str
+    site: int | None
+    parent: int | None
+    """The line that was running."""
+    under: int | None
+    """The `if`, `for` or `while` that governs a line."""
+    reads: dict[str, Read]
+    writes: dict[str, str | None]
+    signs: dict[Sign, int]
+    """What else is known of it, each with a line number."""
+
+
+STATE, SEED, ARGUMENTS, REST, LOOP, RETURNED = (
+    f"<{name}>" for name in ("state", "seed", "arguments", "rest", "loop", "returned")
+)
+"""What is read and written beside variables and tensors. REST: what a partial write left."""

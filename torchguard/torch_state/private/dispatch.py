@@ -1,0 +1,115 @@
+"""The private names through which every tensor operation is seen."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from torchguard.torch_state.private import hide_from_dynamo, native
+
+_ALLOCATING = frozenset(
+    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided".split()
+)
+_OVERWRITING = frozenset(
+    """copy_ fill_ zero_ uniform_ normal_ bernoulli_ random_ exponential_ geometric_ cauchy_
+    log_normal_ _foreach_zero_ _foreach_copy_""".split()
+)
+_SHAPE_ONLY = frozenset(
+    """zeros_like ones_like full_like rand_like randn_like randint_like new_zeros new_ones
+    new_full""".split()
+)
+_MOVING_NO_DATA = frozenset("set_ resize_ resize_as_ _unsafe_view record_stream is_pinned".split())
+
+
+class OperatorFacts(NamedTuple):
+    name: str
+    is_view: bool
+    """Or it is bookkeeping. It computes nothing."""
+    allocates: bool
+    lifts: bool
+    """It brings in numbers from Python or numpy."""
+    draws: bool
+    communicates: bool
+    parameters: tuple[str, ...]
+    mutated: frozenset[str]
+    unread: frozenset[str]
+    """The parameters whose values do not matter."""
+
+
+def facts_of(operator: Any) -> OperatorFacts:
+    schema = getattr(operator, "_schema", None)
+    if schema is None:  # Such as `cond`, whose branches are hidden.
+        return OperatorFacts(
+            operator.name(), False, False, False, False, True, (), *[frozenset()] * 2
+        )
+    space, _, name = schema.name.partition("::")
+    arguments = schema.arguments
+    written = [each for each in arguments if each.alias_info and each.alias_info.is_write]
+    unread = {each.name for each in written if each.kwarg_only}
+    if name in _OVERWRITING | _SHAPE_ONLY | _ALLOCATING:
+        unread.add("self")
+    lifts = name.startswith("lift_fresh")
+    is_view = operator.is_view or torch.Tag.inplace_view in operator.tags or name in _MOVING_NO_DATA
+    return OperatorFacts(
+        f"{space}.{name}",
+        is_view=not lifts and (is_view or space in ("profiler", "prim")),
+        allocates=name in _ALLOCATING,
+        lifts=lifts,
+        draws=torch.Tag.nondeterministic_seeded in operator.tags,
+        communicates="c10d" in space,
+        parameters=tuple(each.name for each in arguments),
+        mutated=frozenset(each.name for each in written),
+        unread=frozenset(unread),
+    )
+
+
+def on_every_operation(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+    """For good, in this thread and its backward passes. `handle` must make the call."""
+
+    class Mode(TorchDispatchMode):
+        supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True  # Or compiled code would run eagerly.
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # torch's way of doing it imports dynamo.
+
+        def __torch_dispatch__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            return handle(func, args, kwargs or {})
+
+    hide_from_dynamo(Mode.__torch_dispatch__.__code__)
+    Mode().__enter__()  # type: ignore[no-untyped-call]
+
+
+def running_backward_node() -> int | None:
+    """Which of `graph_nodes_made` is being differentiated now, counted from 1."""
+    node = native._current_autograd_node()
+    return None if node is None else int(node._sequence_nr()) + 1
+
+
+def storage_of(tensor: Any) -> tuple[Any, tuple[Any, ...], bool] | None:
+    """Its storage, a key for the part that it shows and its version, and whether that is all."""
+    with native.DisableTorchFunction():
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            tensor = getattr(tensor, "__dict__", {}).get("_local_tensor", tensor)
+        if (
+            tensor.layout is not torch.strided
+            or tensor.is_nested
+            or not native._has_storage(tensor)
+        ):
+            return None
+        storage = tensor.untyped_storage()
+        version = None if tensor.is_inference() else tensor._version
+        part = tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype, version
+        return storage, part, tensor.nbytes >= storage.nbytes()
+
+
+def generator_identity(generator: Any) -> int:
+    """An operation gets a new Python object for the same generator each time."""
+    return int(generator._cdata)
