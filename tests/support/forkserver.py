@@ -1,9 +1,12 @@
 """Runs one program after another in forks of a process that has only imported torch.
 
+Its arguments name further modules to import.
+
 Each request on standard input is a folder and environment; the answer is the exit status.
 """
 
 import atexit
+import importlib
 import json
 import os
 import runpy
@@ -31,6 +34,9 @@ def run_main(request):
     sys.stdout.flush()
     os._exit(status)
 
+
+for name in sys.argv[1:]:
+    importlib.import_module(name)
 
 for line in sys.stdin:
     if (child := os.fork()) == 0:

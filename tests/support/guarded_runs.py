@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,14 +64,31 @@ class Outcome:
         return self
 
 
-@pytest.fixture(scope="session")
-def forkserver():
+@contextmanager
+def forking(*modules, **variables):
+    """Yields a function that runs a folder's main.py, forked after torch and `modules`."""
     script = Path(__file__).with_name("forkserver.py")
     env = {name: value for name, value in os.environ.items() if not name.startswith("TORCHGUARD_")}
     pipe = subprocess.PIPE
-    command = [sys.executable, str(script)]
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env) as server:
-        yield server
+    command = [sys.executable, str(script), *modules]
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, text=True, env=env | variables
+    ) as server:
+
+        def run(root, env):
+            logs = {name: str(root / f"{name}.txt") for name in ("stdout", "stderr")}
+            request = {"folder": str(root), "env": env, **logs}
+            print(json.dumps(request), file=server.stdin, flush=True)
+            status = int(server.stdout.readline())
+            return Outcome(root, status, *(Path(log).read_text() for log in logs.values()))
+
+        yield run
+
+
+@pytest.fixture(scope="session")
+def forkserver():
+    with forking() as run:
+        yield run
 
 
 @pytest.fixture
@@ -78,12 +96,7 @@ def forked(project, forkserver):
     """Run main.py with torch already imported, which takes a tenth of the time of `fresh`."""
 
     def run(main, files=None, env=None):
-        project.write({"main.py": main, **(files or {})})
-        logs = {name: str(project.root / f"{name}.txt") for name in ("stdout", "stderr")}
-        request = {"folder": str(project.root), "env": env or {}, **logs}
-        print(json.dumps(request), file=forkserver.stdin, flush=True)
-        status = int(forkserver.stdout.readline())
-        return Outcome(project.root, status, *(Path(log).read_text() for log in logs.values()))
+        return forkserver(project.write({"main.py": main, **(files or {})}).root, env or {})
 
     return run
 

@@ -9,9 +9,9 @@ from torchguard.records.watches import Happening, WatchedProcess
 def fork_before(event: Happening, other: WatchedProcess) -> tuple[Happening, Happening] | None:
     """The innermost branch around `event` that went another way in `other`, and its twin there."""
     for above in _enclosing(event):
-        if "branch" in above.signs and (twin := twin_in(other, above)):
-            if _governed(above) != _governed(twin):
-                return above, twin
+        twin = twin_in(other, above) if "branch" in above.signs else None
+        if twin and _governed(above) != _governed(twin):
+            return above, twin
     return None
 
 

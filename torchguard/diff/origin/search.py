@@ -163,8 +163,8 @@ class OriginSearch:
         # What a function of the user's has returned says which of its arguments mattered.
         has_returned = any(_is_line(child) and link is Link.SEEN for child, link in handed)
         for label, digests in inputs.items():
-            link = Link.SEEN if label == LOOP else _strength(digests, has_returned)
-            if link is not None:
+            if not are_equal(*digests):
+                link = Link.SEEN if label == LOOP else _strength(digests, has_returned)
                 is_explained |= link is Link.SEEN and label != LOOP
                 for each in self._origin_of(twins, label):
                     yield each._replace(link=max(each.link, link))
@@ -240,9 +240,7 @@ def _other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Foun
     yield Clue("unexplained", reader.a, Link.SEEN)
 
 
-def _strength(digests: Digests, has_returned: bool) -> Link | None:
-    if are_equal(*digests):
-        return None
+def _strength(digests: Digests, has_returned: bool) -> Link:
     if not differ(*digests) or has_returned or str(digests[0])[0] == Tag.PATH:
         return Link.POSSIBLE
     return Link.SEEN

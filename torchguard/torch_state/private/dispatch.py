@@ -1,5 +1,6 @@
 """The private names through which every tensor operation is seen."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,18 +9,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchguard.torch_state.private import hide_from_dynamo, native
 
-_ALLOCATING = frozenset(
-    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided".split()
+_ALLOCATING = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")
+_IGNORING_SELF = re.compile(
+    r"new_\w+|\w+_like|(_foreach_)?(copy|fill|zero)_"
+    r"|(uniform|(log_)?normal|bernoulli|random|exponential|geometric|cauchy)_"
 )
-_OVERWRITING = frozenset(
-    """copy_ fill_ zero_ uniform_ normal_ bernoulli_ random_ exponential_ geometric_ cauchy_
-    log_normal_ _foreach_zero_ _foreach_copy_""".split()
-)
-_SHAPE_ONLY = frozenset(
-    """zeros_like ones_like full_like rand_like randn_like randint_like new_zeros new_ones
-    new_full""".split()
-)
-_MOVING_NO_DATA = frozenset("set_ resize_ resize_as_ _unsafe_view record_stream is_pinned".split())
+_MOVING_NO_DATA = re.compile(r"set_|resize_(as_)?|_unsafe_view|record_stream|is_pinned")
 
 
 class OperatorFacts(NamedTuple):
@@ -47,14 +42,15 @@ def facts_of(operator: Any) -> OperatorFacts:
     arguments = schema.arguments
     written = [each for each in arguments if each.alias_info and each.alias_info.is_write]
     unread = {each.name for each in written if each.kwarg_only}
-    if name in _OVERWRITING | _SHAPE_ONLY | _ALLOCATING:
+    if _IGNORING_SELF.fullmatch(name):
         unread.add("self")
     lifts = name.startswith("lift_fresh")
-    is_view = operator.is_view or torch.Tag.inplace_view in operator.tags or name in _MOVING_NO_DATA
+    is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
+    is_view |= bool(_MOVING_NO_DATA.fullmatch(name))
     return OperatorFacts(
         f"{space}.{name}",
         is_view=not lifts and (is_view or space in ("profiler", "prim")),
-        allocates=name in _ALLOCATING,
+        allocates=bool(_ALLOCATING.fullmatch(name)),
         lifts=lifts,
         draws=torch.Tag.nondeterministic_seeded in operator.tags,
         communicates="c10d" in space,
@@ -67,7 +63,7 @@ def facts_of(operator: Any) -> OperatorFacts:
 def on_every_operation(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
     """For good, in this thread and its backward passes. `handle` must make the call."""
 
-    class Mode(TorchDispatchMode):
+    class Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         supports_higher_order_operators = True
 
         @classmethod

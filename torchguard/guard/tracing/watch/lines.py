@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -72,10 +73,7 @@ class LineWatch:
 
         private.hide_from_dynamo(called.__code__)
         private.hide_from_dynamo(FrameWatch.__call__.__code__)
-        running, frame = [], sys._getframe(1)
-        while frame.f_back is not None:
-            running.append(frame := frame.f_back)
-        for frame in reversed(running):
+        for frame, _ in reversed(list(walk_stack(sys._getframe()))):
             frame.f_trace = called(frame, "call", None)
         threading.settrace(called)
         sys.settrace(called)
@@ -176,7 +174,8 @@ class FrameWatch:
             running.line = allowance.last
             return
         allowance.runs -= 1
-        signs, reads = dict(statement.signs), {}
+        signs = dict(statement.signs)
+        reads: dict[str, Read] = {}
         if is_revisit:
             reads[LOOP] = None, None, self._heads.get(statement)
             signs = {"branch": statement.line}

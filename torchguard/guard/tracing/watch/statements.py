@@ -148,9 +148,9 @@ def _read(node: ast.stmt, parts: list[ast.AST], statement: Statement) -> None:
         visit(part)
     if isinstance(node, ast.AugAssign):
         mention(node.target, False)
-    elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-        if isinstance(node.value.func, ast.Attribute):
-            touch(node.value.func.value)
+    match node:
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=receiver))):
+            touch(receiver)
 
 
 def _makes_set(node: ast.AST) -> bool:

@@ -4,7 +4,7 @@ import random
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import update_wrapper
 from types import FrameType
 from typing import Any
 
@@ -134,7 +134,6 @@ class WatchedStreams:
                     self._calls += 1
                     self._moved(history, "draw", self._log.site(caller))
 
-        @wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
             if not torch.compiler.is_compiling() and (self._calls < _DRAWS_TOLD_APART or is_setter):
@@ -142,6 +141,8 @@ class WatchedStreams:
             return result
 
         is_setter = name == "seed" or name in _RESTORERS
+        update_wrapper(wrapper, function)
+        vars(wrapper)["__self__"] = history.generator
         wrapper.__module__, wrapper.__qualname__ = module.__name__, name  # For pickle.
         private.hide_from_dynamo(wrapper.__code__)
         return wrapper

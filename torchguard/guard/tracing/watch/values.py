@@ -1,4 +1,4 @@
-"""Digests of Python's values, equal in every process, at a bounded cost. It runs none of their code."""
+"""Digests of Python's values, equal in every process, at a bounded cost and without their code."""
 
 import marshal
 import sys
@@ -99,7 +99,7 @@ class Digester:
             size = 2 * dict.__len__(value)
             items: Any = chain.from_iterable(dict.items(value))
         elif base := next((each for each in _SEQUENCES if issubclass(kind, each)), None):
-            size, items = base.__len__(value), base.__iter__(value)  # type: ignore[arg-type]
+            size, items = base.__len__(value), base.__iter__(value)
         else:
             return None
         if size > _ITEMS_A_UNIT and self._afford(size // _ITEMS_A_UNIT):

@@ -31,7 +31,7 @@ _VOLATILE: dict[Sign, str] = {
     "input": """sys.argv os.environ os.getenv argparse.ArgumentParser.parse_args
         argparse.ArgumentParser.parse_known_args""",
 }
-"""What may give another result for the same arguments. They only explain a difference that is seen."""
+"""What may give other results for equal arguments. It only explains a difference that is seen."""
 
 _CODE = (ModuleType, type, FunctionType, BuiltinFunctionType, staticmethod, classmethod)
 _LIMIT = 500_000

@@ -1,0 +1,279 @@
+"""Programs whose two runs differ. The line to be named ends in "# KIND".
+
+Each goes between PRELUDE and a training loop over `batches`. `B` is true in the second run.
+"""
+
+PRELUDE = """\
+import torchguard.enforce
+import glob, os, random, time, uuid
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+B = "B" in os.environ
+WORDS = "ash birch cedar elm fir oak pine yew".split()
+started, run_name, unused = time.time(), uuid.uuid4().hex, np.random.default_rng().random()
+torch.set_num_threads(1)
+torch.manual_seed(0)
+net = nn.Linear(4, 1)
+data = torch.randn(16, 4)
+batches = data.split(4)
+def criterion(batch):
+    return net(batch).square().mean()
+def after(step):
+    pass
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+"""
+LOOP = """
+for step, batch in enumerate(batches):
+    loss = criterion(batch)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    after(step)
+"""
+LIBRARY = """\
+import os, random
+import numpy as np
+class Space:
+    rng = None
+    def sample(self):
+        self.rng = self.rng or np.random.default_rng()
+        return self.rng.random((4, 4))
+def split(count):
+    return np.random.mtrand._rand.permutation(count)
+def jitter(values):
+    return values + np.random.rand()
+def classes(folder):
+    return sorted(os.listdir(folder))
+def sensor():
+    return os.getpid() / 1e6
+class Vocabulary:
+    def __init__(self, words):
+        self.numbers = {word: place for place, word in enumerate(words)}
+    def encode(self, words):
+        return [float(self.numbers[word]) for word in words]
+"""
+FILES = """
+os.makedirs("d", exist_ok=True)
+for n in range(8):
+    open(f"d/{n}", "w").close()
+"""
+
+FOUND = {
+    "an unseeded shuffle": """
+        order = list(range(16))
+        random.shuffle(order)  # generator
+        batches = data[order].split(4)
+    """,
+    "a draw in a branch's test": """
+        def criterion(batch):
+            for _ in range(24):
+                if random.random() < 0.5:  # generator
+                    batch = batch.roll(1) + 0.1
+            return net(batch).square().mean()
+    """,
+    "an index for a view": """
+        data = torch.randn(5000, 4)
+        def criterion(batch):
+            start = np.random.randint(4990)  # generator
+            rows = data[start : start + 4]
+            return net(rows).square().mean()
+    """,
+    "a generator that is made and used at once": """
+        noise = np.random.default_rng().normal(size=(16, 4))  # generator
+        batches = (data + torch.from_numpy(noise).float()).split(4)
+    """,
+    "a private Random that is first used late": """
+        private = random.Random()  # generator
+        def criterion(batch):
+            scale = private.random() if step == 3 else 1.0
+            return scale * net(batch).square().mean()
+    """,
+    "a generator in a worker": """
+        class Noisy(Dataset):
+            def __len__(self):
+                return 16
+            def __getitem__(self, index):
+                rng = np.random.RandomState()  # generator
+                return {"x": data[index] + float(rng.rand()), "at": time.time()}
+        batches = (each["x"] for each in DataLoader(Noisy(), batch_size=4, num_workers=2))
+    """,
+    "a loader's generator, through its workers": """
+        generator = torch.Generator()
+        generator.seed()  # generator
+        batches = DataLoader(data, batch_size=4, shuffle=True, num_workers=1, generator=generator)
+    """,
+    "torch.seed": """
+        torch.seed()  # generator
+        batches = DataLoader(TensorDataset(data), batch_size=4, shuffle=True)
+        criterion = lambda batch: net(batch[0]).square().mean()
+    """,
+    "a seed from the clock, through a helper": """
+        def seed_everything(seed):
+            random.seed(seed)
+            torch.manual_seed(seed)
+        settings = {"name": run_name, "seed": time.time_ns() % 2**31}  # data
+        seed_everything(settings["seed"])
+        net = nn.Sequential(nn.Dropout(), net)
+    """,
+    "a seed from a hash": """
+        seed = hash("train") % 2**31  # data
+        rng = np.random.default_rng(seed)
+        batches = [torch.tensor(rng.random((4, 4))).float() for _ in range(4)]
+    """,
+    "another seed": """
+        torch.manual_seed(1 + B)  # generator
+        batches = torch.randn(16, 4).split(4)
+    """,
+    "the process id in a worker's seed": """
+        def start(worker):
+            np.random.seed(os.getpid())  # data
+        class Noisy(Dataset):
+            def __len__(self):
+                return 16
+            def __getitem__(self, index):
+                return np.random.rand(4).astype("float32")
+        batches = DataLoader(Noisy(), batch_size=4, num_workers=1, worker_init_fn=start)
+    """,
+    "entropy at a later step": """
+        def after(step):
+            if step == 1:
+                net.bias.data += int.from_bytes(os.urandom(4)) / 2**32  # generator
+    """,
+    "a learning rate": """
+        def after(step):
+            rate = random.uniform(0.01, 0.1)  # generator
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+    """,
+    "a set that is used later": """
+        known = set(WORDS)  # order
+        count = len(known)
+        numbers = {}
+        for word in known:
+            numbers[word] = len(numbers)
+        batches = [torch.tensor([[numbers[w] / count for w in WORDS]]).view(2, 4)] * 4
+    """,
+    "a set that is filled in a long loop": """
+        known = set()
+        for n in range(5000):
+            known.add(f"word{n}")
+        numbers = {word: place for place, word in enumerate(known)}  # order
+        batches = [torch.tensor([[numbers[f"word{n}"] / 5000 for n in range(4)]])] * 4
+    """,
+    "a set behind a library's object": """
+        import shelf
+        vocabulary = shelf.Vocabulary(list(set(WORDS)))  # order
+        encoded = vocabulary.encode(WORDS)
+        batches = [torch.tensor(encoded).view(2, 4)] * 4
+    """,
+    "a listing beside harmless ones": FILES.replace("\n", "\n        ")
+    + """
+        import shelf
+        np.random.seed(0)
+        tidy, count = sorted(os.listdir("d")), len(shelf.classes("d"))
+        names = glob.glob("d/*")  # order
+        np.random.shuffle(names)
+        batches = torch.tensor([[int(n[2:]) / count] * 4 for n in names]).split(2)
+    """,
+    "a library's own generator": """
+        import shelf
+        space = shelf.Space()
+        def criterion(batch):
+            action = space.sample()  # generator
+            return net(torch.tensor(action).float()).square().mean()
+    """,
+    "a library that draws past numpy's functions": """
+        import shelf
+        order = shelf.split(16)  # generator
+        batches = data[order].split(4)
+    """,
+    "an extra draw, long before it shows": """
+        batches = [*batches] * 3
+        def after(step):
+            if B and step == 2:
+                print(torch.rand(1))  # generator
+        def criterion(batch):
+            return net(batch + (torch.randn(4) if step > 9 else 0)).square().mean()
+    """,
+    "an extra draw from a private generator": """
+        rng = np.random.default_rng(0)
+        if B:
+            preview = rng.random(3)  # generator
+        def criterion(batch):
+            return net(batch + rng.random()).square().mean()
+    """,
+    "an extra draw beside a harmless one": """
+        net = nn.Sequential(nn.Dropout(), net)
+        def after(step):
+            with torch.random.fork_rng(devices=[]):
+                torch.seed(), torch.rand(2)
+            if not B:
+                nn.Linear(2, 2)  # generator
+    """,
+    "weights from before the seed, beside some that are drawn again": """
+        torch.seed()  # generator
+        redrawn, kept = nn.Linear(4, 4), nn.Linear(4, 1)
+        torch.manual_seed(0)
+        redrawn.reset_parameters()
+        net = nn.Sequential(redrawn, kept)
+        optimizer = torch.optim.Adam(net.parameters())
+    """,
+    "uninitialised memory": """
+        leftovers = [torch.full((4, 40), 1.0 + B) for _ in range(64)]
+        del leftovers
+        filled, half = torch.empty(4, 40), torch.empty(4, 40)  # data
+        filled[:], half[0] = 1, 1
+        batches = [(filled + half.nan_to_num().clamp(-9, 9))[:, 20:24]] * 4
+    """,
+    "a kernel's order, beside a recurrent layer's scratch space": """
+        torch.set_num_threads(1 + B)
+        recurrent, pixels = nn.LSTM(4, 4), torch.randn(300_000)
+        def criterion(batch):
+            hidden = recurrent(batch)[0]
+            totals = torch.stack([(pixels + n).sum() for n in range(8)])  # setting
+            return (net(hidden).mean() * totals.sin()).sum()
+    """,
+    "a kernel in the backward pass": """
+        @torch.library.custom_op("shelf::racy", mutates_args=())
+        def racy(x: torch.Tensor) -> torch.Tensor:
+            return x * (1 + B)
+        class Racy(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: x.clone())
+            backward = staticmethod(lambda context, gradient: racy(gradient))  # operation
+        def criterion(batch):
+            return Racy.apply(net(batch)).square().mean()
+    """,
+    "the forward line of a backward kernel": """
+        torch.set_num_threads(1 + B)
+        pixels, scale = torch.randn(300_000), nn.Parameter(torch.ones(()))
+        optimizer = torch.optim.SGD([scale], lr=1e-7)
+        def criterion(batch):
+            scaled = pixels * scale  # setting
+            scaled.register_hook(lambda gradient: pixels.flip(0).roll(step))
+            return scaled[0]
+    """,
+    "a draw in the backward pass": """
+        net.weight.register_hook(lambda gradient: gradient + np.random.rand())  # generator
+    """,
+    "a compiled model": """
+        compiled = torch.compile(net, backend="eager", fullgraph=True)
+        def criterion(batch):
+            batch = batch * random.random()  # generator
+            return compiled(batch).square().mean()
+    """,
+    "an array that shares a tensor's memory": """
+        array = data.numpy()
+        array += np.random.rand(16, 4)  # generator
+    """,
+}
+
+EARLIEST = {
+    "a source that nobody knows, beside a clock": """
+        import shelf
+        log = {"started": started, "folder": f"/runs/{run_name}"}
+        reading = shelf.sensor() if log["folder"] else 0  # data
+        batches = (data + reading).split(4)
+    """,
+}

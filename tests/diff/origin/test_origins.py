@@ -1,0 +1,71 @@
+import os
+import re
+import textwrap
+
+import pytest
+
+from tests.diff.origin.programs import EARLIEST, FOUND, LIBRARY, LOOP, PRELUDE
+from tests.support.guarded_runs import forking
+from torchguard.diff.compare import compare
+from torchguard.diff.result import Side
+from torchguard.model.trace import PLAN_VARIABLE, Plan
+from torchguard.records.runs import latest_run
+
+MARK = re.compile(r"  # (\w+)$")
+START = """\
+import sys
+sys.path.append("site-packages")
+from torchguard.guard.tracing import early
+early.prepare()
+"""
+
+
+@pytest.fixture(scope="module")
+def machines():
+    """Two interpreters, so that hashes and default seeds differ. Optimizers import dynamo."""
+    with (
+        forking("torch._dynamo", PYTHONHASHSEED="1") as a,
+        forking("torch._dynamo", PYTHONHASHSEED="2", B="1") as b,
+    ):
+        yield a, b
+
+
+def run_twice(project, machines, step):
+    sides = []
+    for name, run in zip("ab", machines, strict=True):
+        folder = project.root / f"{name}{step}"
+        plan = Plan(steps=None, detail=step, vary=("listing",) if name == "b" else ())
+        variables = {"TORCHGUARD_DIR": str(folder), "TORCHGUARD_MODE": "warn"}
+        outcome = run(project.root, {**variables, PLAN_VARIABLE: plan.to_text()})
+        assert outcome.status == 0 and "internal error" not in outcome.stderr, outcome.stderr
+        sides.append(Side(latest_run(str(folder))))
+    return compare(*sides)
+
+
+def cause_and_mark(project, machines, body):
+    source = START + PRELUDE + textwrap.dedent(body) + LOOP
+    project.write({"main.py": source, "site-packages/shelf.py": LIBRARY})
+    result = run_twice(project, machines, 1)
+    assert result.verdict == "different"
+    if result.first.step > 1:
+        result = run_twice(project, machines, result.first.step)
+    lines = enumerate(source.splitlines(), 1)
+    [mark] = [("main.py", n, found[1]) for n, line in lines if (found := MARK.search(line))]
+    assert result.cause
+    return result.cause, mark
+
+
+def named(cause):
+    return os.path.basename(cause.place.path), cause.place.line, cause.kind
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_the_origin_is_named(name, project, machines):
+    cause, mark = cause_and_mark(project, machines, FOUND[name])
+    assert (named(cause), cause.is_certain) == (mark, True), cause
+
+
+@pytest.mark.parametrize("name", EARLIEST)
+def test_without_an_origin_the_earliest_place_is_given_as_that(name, project, machines):
+    cause, mark = cause_and_mark(project, machines, EARLIEST[name])
+    assert (named(cause), cause.is_certain) == (mark, False), cause
