@@ -97,7 +97,17 @@ def main() -> None:
     expect(
         "Its output", run("python corrected/train.py --sweep", mode="off").stdout, guarded.stdout
     )
-    print("Every step went as described. The two programs are in examples/.")
+
+    heading("6. Two runs of a seeded program differ, and this line is why")
+    source = (HERE / "two_runs/drifting.py").read_text(encoding="utf-8")
+    line = source[: source.index("# the cause")].count("\n") + 1
+    result = run("torchguard repro -- python two_runs/drifting.py")
+    expect("The status", result.returncode, 1)
+    expect("The line is named", f"drifting.py:{line}:" in result.stdout, True)
+
+    heading("7. Its mended twin is the same in both")
+    expect("The status", run("torchguard repro -- python two_runs/mended.py").returncode, 0)
+    print("Every step went as described. The programs are in examples/.")
 
 
 if __name__ == "__main__":
