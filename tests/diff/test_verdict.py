@@ -208,17 +208,16 @@ def test_the_guilty_rank_comes_first_and_the_watch_is_asked(runs, monkeypatch):
     monkeypatch.setattr(comparing, "find_cause", lambda *given: asked.append(given) or cause)
     b = [changed(steps(4), 3, **{name: imprint("y")}) for name in ("gradients", "loss")]
     b.append(changed(steps(4), 4, loss=imprint("y")))
-    coarse, missed, watched = (
+    coarse, watched = (
         runs(ranks(*[steps(4)] * 3, detail=detail), ranks(*b, detail=detail))
-        for detail in (None, 4, 3)
+        for detail in (None, 3)
     )
-    assert (coarse.first.rank, coarse.cause, missed.cause) == (1, None, None)
+    assert (coarse.first.rank, coarse.cause) == (1, None)
     [(_, _, (guilty, other), _)] = asked
     assert guilty.b[1] == other.b[1] + 1 and guilty.step_a == guilty.step_b == 3
     assert with_cause(coarse, watched).cause is cause
     for again, said in (
         (runs(steps(3), steps(3)), "did not recur"),
-        (missed, "was not watched"),
         (replace(watched, cause=None), "did not see"),
         (unknown("it crashed", coarse.a, coarse.b), "it crashed"),
     ):

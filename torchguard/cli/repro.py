@@ -114,20 +114,22 @@ def _investigate(reruns: Reruns, steps: int) -> Comparison:
     if comparison.first is None:
         return comparison
     try:
-        return _watch_closely(reruns, comparison, (first, second))
+        return _watch_closely(reruns, comparison, (first, second), steps)
     except ToolError as error:
         return _noting(comparison, f"The close watch failed: {error}.")
 
 
 def _watch_closely(
-    reruns: Reruns, comparison: Comparison, earlier: tuple[Rerun, Rerun]
+    reruns: Reruns, comparison: Comparison, earlier: tuple[Rerun, Rerun], steps: int
 ) -> Comparison:
     assert comparison.first
     watched = []
+    # What happens by chance may come later this time.
+    further = min(3 * comparison.first.step_b, steps - comparison.first.step)
     for step, model in zip(
         (comparison.first.step_a, comparison.first.step_b), earlier, strict=True
     ):
-        rerun = reruns.next(Plan(step, step))
+        rerun = reruns.next(Plan(step + max(further, 0), step, unit=comparison.first.unit))
         name = f"run {reruns.count}"
         if rerun.has_failed:
             raise ToolError(f"{name} crashed or took no step; see {display_path(rerun.log)}")

@@ -6,7 +6,7 @@ from torchguard.diff.doubts import Doubt, pair_doubts, pair_notes, run_doubts
 from torchguard.diff.evidence import describe
 from torchguard.diff.origin import find_cause
 from torchguard.diff.pairing import pair_processes, turns
-from torchguard.diff.result import Comparison, Parting, Side, Suspect, Track, unknown
+from torchguard.diff.result import Comparison, Parting, Side, SuspectPair, Track, unknown
 from torchguard.diff.settings import differences
 from torchguard.diff.steps import ProcessPair
 from torchguard.model.trace import Unit
@@ -18,7 +18,7 @@ NOTED_DOUBTS = 5
 
 
 def compare(a: Side, b: Side) -> Comparison:
-    """With the cause, if both runs watched the step at which they part. Raises ToolError."""
+    """With the cause, if both runs had a close watch. Raises ToolError."""
     ours, theirs = read_traces(a.folder), read_traces(b.folder)
     if _identities(ours) & _identities(theirs):
         advice = "Run the command again, and compare the two."
@@ -69,10 +69,6 @@ def with_cause(comparison: Comparison, watched: Comparison) -> Comparison:
         note = f"The closely watched runs could not be compared: {watched.reason}."
     elif watched.first is None:
         note = "The difference did not recur under the close watch, so it may be a rare race."
-    elif not watched.was_watched:
-        note = (
-            f"The closely watched runs parted at step {watched.first.step}, which was not watched."
-        )
     else:
         note = "The difference recurred, but the close watch did not see where it began."
     return replace(comparison, notes=(*comparison.notes, note))
@@ -96,12 +92,18 @@ def _with_origin(
     result: Comparison, culprits: list[ProcessPair], partings: dict[ProcessPair, Parting]
 ) -> Comparison:
     suspects = [
-        Suspect((pair.a.host, pair.a.pid), (pair.b.host, pair.b.pid), *steps)
+        SuspectPair(
+            (pair.a.host, pair.a.pid),
+            (pair.b.host, pair.b.pid),
+            partings[pair].step_a,
+            partings[pair].step_b,
+        )
         for pair in culprits
-        if (pair.a.detail, pair.b.detail)
-        == (steps := (partings[pair].step_a, partings[pair].step_b))
+        if pair.a.detail and pair.b.detail
     ]
     if not suspects:
         return result
     cause = find_cause(result.a.folder, result.b.folder, suspects, result.differences)
-    return replace(result, cause=cause, was_watched=True)
+    # Away from the chosen step the watch sees less, so another try may find more.
+    is_chosen = culprits[0].a.detail == suspects[0].step_a
+    return replace(result, cause=cause, was_watched=is_chosen or cause is not None)

@@ -49,7 +49,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Suspect:
+class SuspectPair:
     """Two processes, each as (host, pid), that differ at the first step at which any do."""
 
     a: tuple[str, int]

@@ -8,8 +8,6 @@ from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 VERSION = 1
 SUFFIX = ".watch"
-STEPS = 3
-"""How many are watched closely, up to the chosen one: a batch is often fetched ahead."""
 
 
 class WatchHeader(TypedDict):
@@ -30,6 +28,7 @@ class Tag(StrEnum):
     """A small number or the like, which two unrelated lines may well both compute."""
     PARTIAL = "~"
     """If two are equal, the values may still differ."""
+    TEXT = "t"
     PATH = "p"
     """Often differs without consequence."""
     GENERATOR = "g"
@@ -56,7 +55,7 @@ Read: TypeAlias = tuple[str | None, Writer, Writer]
 """A digest, who wrote the memory or the generator, and which line last chose or changed it."""
 Sign: TypeAlias = Literal[
     "backward", "branch", "clock", "entropy", "file", "hash", "identity", "indirect", "input",
-    "memory", "race", "set", "sorts", "weights",
+    "memory", "race", "set", "sorts", "step", "weights",
 ]  # fmt: skip
 EntryKind: TypeAlias = Literal[
     "line", "operation", "empty", "lift", "draw", "seed", "start", "entropy", "listing", "result"
@@ -77,9 +76,11 @@ class WatchedEvent(NamedTuple):
     reads: dict[str, Read]
     writes: dict[str, str | None]
     signs: dict[Sign, int]
-    """What else is known of it, each with a line number."""
+    """What else is known of it, each with a line number; for "step", that of a result."""
 
 
+PROCESS = "process"
+"""The name of the line that holds all others."""
 STATE, SEED, ARGUMENTS, REST, LOOP, RETURNED = (
     f"<{name}>" for name in ("state", "seed", "arguments", "rest", "loop", "returned")
 )

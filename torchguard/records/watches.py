@@ -34,6 +34,8 @@ class Happening:
     writes: dict[str, str | None]
     signs: dict[Sign, int]
     children: list["Happening"] = field(default_factory=list)
+    turn: int = 0
+    """How often the same code had run before."""
     is_consumed: bool = False
     """An operation has read one of its tensors."""
 
@@ -59,6 +61,7 @@ class WatchedProcess:
         self._path = path
         self._sites: dict[int, WatchedSite] = {}
         self._own: dict[int, Happening] = {}
+        self._by_key: dict[Hashable, list[Happening]] = {}
 
     @computed_once
     def known(self) -> Mapping[int, Happening]:
@@ -83,12 +86,9 @@ class WatchedProcess:
     def events(self) -> list[Happening]:
         return list(self._own.values()) if self.known else []
 
-    @computed_once
+    @property
     def by_key(self) -> dict[Hashable, list[Happening]]:
-        found = defaultdict(list)
-        for event in self.events:
-            found[event.key].append(event)
-        return dict(found)
+        return self._by_key if self.known else {}
 
     @computed_once
     def by_value(self) -> dict[str, list[Happening]]:
@@ -105,6 +105,9 @@ class WatchedProcess:
         self._own[row.number] = event = Happening(
             self, row.number, row.kind, row.name, site, parent, under, *row[-3:]
         )
+        turns = self._by_key.setdefault(event.key, [])
+        event.turn = len(turns)
+        turns.append(event)
         if parent and parent.process is self:
             parent.children.append(event)
         for label, (_, writer, _) in row.reads.items() if row.kind != "line" else ():

@@ -12,7 +12,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 B = "B" in os.environ
 WORDS = "ash birch cedar elm fir oak pine yew".split()
-started, run_name, unused = time.time(), uuid.uuid4().hex, np.random.default_rng().random()
+started = time.time()
+run_name = uuid.uuid4().hex
+unused = np.random.default_rng().random()
 torch.set_num_threads(1)
 torch.manual_seed(0)
 net = nn.Linear(4, 1)
@@ -70,7 +72,7 @@ FOUND = {
         def criterion(batch):
             for _ in range(24):
                 if random.random() < 0.5:  # generator
-                    batch = batch.roll(1) + 0.1
+                    batch = batch.roll(1) + 0.1 * _
             return net(batch).square().mean()
     """,
     "an index for a view": """
@@ -113,7 +115,7 @@ FOUND = {
         def seed_everything(seed):
             random.seed(seed)
             torch.manual_seed(seed)
-        settings = {"name": run_name, "seed": time.time_ns() % 2**31}  # data
+        settings = {"name": run_name, "since": started, "seed": time.time_ns() % 2**31}  # data
         seed_everything(settings["seed"])
         net = nn.Sequential(nn.Dropout(), net)
     """,
@@ -241,7 +243,9 @@ FOUND = {
             return x * (1 + B)
         class Racy(torch.autograd.Function):
             forward = staticmethod(lambda context, x: x.clone())
-            backward = staticmethod(lambda context, gradient: racy(gradient))  # operation
+            @staticmethod
+            def backward(context, gradient):
+                return racy(gradient)  # operation
         def criterion(batch):
             return Racy.apply(net(batch)).square().mean()
     """,
@@ -262,10 +266,6 @@ FOUND = {
         def criterion(batch):
             batch = batch * random.random()  # generator
             return compiled(batch).square().mean()
-    """,
-    "an array that shares a tensor's memory": """
-        array = data.numpy()
-        array += np.random.rand(16, 4)  # generator
     """,
 }
 

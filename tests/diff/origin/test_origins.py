@@ -30,11 +30,11 @@ def machines():
         yield a, b
 
 
-def run_twice(project, machines, step):
+def run_twice(project, machines):
     sides = []
     for name, run in zip("ab", machines, strict=True):
-        folder = project.root / f"{name}{step}"
-        plan = Plan(steps=None, detail=step, vary=("listing",) if name == "b" else ())
+        folder = project.root / name
+        plan = Plan(steps=None, detail=1, vary=("listing",) if name == "b" else ())
         variables = {"TORCHGUARD_DIR": str(folder), "TORCHGUARD_MODE": "warn"}
         outcome = run(project.root, {**variables, PLAN_VARIABLE: plan.to_text()})
         assert outcome.status == 0 and "internal error" not in outcome.stderr, outcome.stderr
@@ -45,10 +45,8 @@ def run_twice(project, machines, step):
 def cause_and_mark(project, machines, body):
     source = START + PRELUDE + textwrap.dedent(body) + LOOP
     project.write({"main.py": source, "site-packages/shelf.py": LIBRARY})
-    result = run_twice(project, machines, 1)
+    result = run_twice(project, machines)
     assert result.verdict == "different"
-    if result.first.step > 1:
-        result = run_twice(project, machines, result.first.step)
     lines = enumerate(source.splitlines(), 1)
     [mark] = [("main.py", n, found[1]) for n, line in lines if (found := MARK.search(line))]
     assert result.cause

@@ -8,7 +8,7 @@ from torchguard.diff.origin.branches import paired
 from torchguard.diff.origin.leads import Clue, Link, Reason, Twins, differ
 from torchguard.diff.origin.search import OriginSearch
 from torchguard.diff.origin.wording import describe, users_site
-from torchguard.diff.result import Cause, Difference, Suspect
+from torchguard.diff.result import Cause, Difference, SuspectPair
 from torchguard.model.findings import Place
 from torchguard.records.watches import WatchedProcess, read_watches
 
@@ -20,7 +20,7 @@ _RESULTS = ("loss", "outputs", "initial", "gradients", "parameters")
 
 
 def find_cause(
-    a_folder: str, b_folder: str, suspects: list[Suspect], differences: Sequence[Difference]
+    a_folder: str, b_folder: str, suspects: list[SuspectPair], differences: Sequence[Difference]
 ) -> Cause | None:
     """None if the close watch saw no difference, or left no record."""
     ours, theirs = read_watches(a_folder), read_watches(b_folder)
@@ -29,7 +29,7 @@ def find_cause(
         if suspect.a not in ours or suspect.b not in theirs:
             continue
         is_resume = suspect.step_a != suspect.step_b
-        for result in _results(ours[suspect.a], theirs[suspect.b], is_resume):
+        for result in _results(ours[suspect.a], theirs[suspect.b], suspect):
             search = OriginSearch(list(ours.values()), list(theirs.values()))
             clues, is_certain = _choose(search.clues(result))
             causes = [
@@ -45,13 +45,14 @@ def find_cause(
     return earliest
 
 
-def _results(a: WatchedProcess, b: WatchedProcess, is_resume: bool) -> Iterator[Twins]:
-    """The first of each quantity that differs."""
+def _results(a: WatchedProcess, b: WatchedProcess, suspect: SuspectPair) -> Iterator[Twins]:
+    """The first of each quantity that differs in the step."""
     for quantity in _RESULTS:
         ours, theirs = (
-            [e for e in p.events if (e.kind, e.name) == ("result", quantity)] for p in (a, b)
+            [e for e in process.events if e.name == quantity and e.signs.get("step") == step]
+            for process, step in ((a, suspect.step_a), (b, suspect.step_b))
         )
-        for twins in () if is_resume and quantity == "initial" else paired(ours, theirs):
+        for twins in paired(ours, theirs):
             reads = twins.b.reads
             if any(differ(v[0], reads[k][0]) for k, v in twins.a.reads.items() if k in reads):
                 yield twins

@@ -17,8 +17,8 @@ def fork_before(event: Happening, other: WatchedProcess) -> tuple[Happening, Hap
 
 def twin_in(other: WatchedProcess, event: Happening) -> Happening | None:
     """The nth time that this code ran is matched with the nth."""
-    place = event.process.by_key[event.key].index(event)
-    return next(iter(other.by_key.get(event.key, [])[place:]), None)
+    turns = other.by_key.get(event.key, [])
+    return turns[event.turn] if event.turn < len(turns) else None
 
 
 def paired(ours: list[Happening], theirs: list[Happening]) -> Iterator[Twins]:
@@ -31,7 +31,7 @@ def paired(ours: list[Happening], theirs: list[Happening]) -> Iterator[Twins]:
 
 
 def callers(event: Happening) -> Iterator[Happening]:
-    while event.parent:
+    while event.parent and event.parent.parent:
         yield (event := event.parent)
 
 

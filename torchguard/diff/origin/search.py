@@ -19,7 +19,17 @@ from torchguard.diff.origin.leads import (
     differ,
     differ_in_order,
 )
-from torchguard.model.watch import ARGUMENTS, LOOP, REST, RETURNED, STATE, Sign, Tag, Writer
+from torchguard.model.watch import (
+    ARGUMENTS,
+    LOOP,
+    PROCESS,
+    REST,
+    RETURNED,
+    STATE,
+    Sign,
+    Tag,
+    Writer,
+)
 from torchguard.records.watches import Happening, WatchedProcess
 
 _SIGNS: tuple[Sign, ...] = (
@@ -103,8 +113,12 @@ class OriginSearch:
         elif lines[0] and lines[1] and lines[0].key == lines[1].key:
             yield Lead(Twins(lines[0], lines[1]), Link.SEEN, digests, reader)
         elif any(lines) and reader.a.kind == "line":
-            yield from _other_ways(*lines, reader) if differ(*digests) else ()
-        elif reader.a.kind != "line" or (differ(*digests) and not reader.parents):
+            for each in _other_ways(*lines, reader) if differ(*digests) else ():
+                is_draw = str(digests[0])[0] == Tag.GENERATOR
+                if is_draw and isinstance(each, Clue) and each.reason == "lone line":
+                    each = each._replace(reason="extra draw", subject=label, beside=reader.a)
+                yield each
+        elif reader.a.kind != "line":
             yield from self._into_python(reader, digests)
 
     def _by_value(self, digests: Digests, reader: Twins) -> list[Lead]:
@@ -121,20 +135,23 @@ class OriginSearch:
             ]
             for processes, digest, late in zip(self._processes, digests, reader, strict=True)
         )
-        makers = [twins for twins in paired(ours, theirs) if not _passes_on(twins, digests)]
+        makers = [
+            twins
+            for twins in paired(ours, theirs)
+            if digests in _outputs(twins) and not _passes_on(twins, digests)
+        ]
         # A line is numbered as it begins, and so before what it calls.
         inner = [t for t in makers if not any(other.a.parent is t.a for other in makers)]
+        # A line that is handed a value by a library or another process seems to make it.
+        inner.sort(key=lambda each: (_is_line(each), each.a.process is reader.a.process))
         return [Lead(twins, Link.SEEN, digests) for twins in inner[:1]]
 
     def _into_python(self, twins: Twins, wanted: Digests) -> Found:
-        """To the line that was running; in a worker, to the lines that start loaders."""
+        """To the line that was running."""
         if (parents := twins.parents) and parents.a.key == parents.b.key:
             yield Lead(parents, Link.SEEN, wanted, twins)
         elif parents:
             yield from _other_ways(*parents, twins)
-        elif twins.a.process.parent and twins.b.process.parent:
-            lines = (_loader_lines(event.process.parent) for event in twins)
-            yield from (Lead(line, Link.THROUGH_LIBRARY) for line in paired(*lines))
         if twins.a.kind != "result":
             yield Clue("unexplained", twins.a, Link.SEEN)
 
@@ -150,6 +167,13 @@ class OriginSearch:
                 yield from self._origin_of(twins, labels[0]) if labels else ()
                 yield from (Lead(child, Link.SEEN, lead.wanted) for child in passed[:1])
                 return
+        if differ(*lead.wanted) and lead.wanted in (outputs := _outputs(twins)):
+            # What it merely stored beside the value has nothing to do with it.
+            inputs = {
+                label: digests
+                for label, digests in inputs.items()
+                if digests not in outputs or not differ(*digests)
+            }
         is_explained = False
         for child, link in handed:
             if child.a.kind == "listing":
@@ -172,8 +196,13 @@ class OriginSearch:
             if sign in a.signs:
                 link = Link.POSSIBLE if is_explained else Link.SEEN
                 yield Clue(sign, a, link, a.signs[sign])  # type: ignore[arg-type]
-        if not twins.parents and "indirect" in a.signs:
-            yield from self._into_python(twins, (None, None))
+        if a.name == PROCESS and not handed:
+            # A worker's seeds and indices come from the line that started its loader.
+            lines = (_loader_lines(event.process.parent) for event in twins)
+            yield from (Lead(line, Link.THROUGH_LIBRARY) for line in paired(*lines))
+        if a.under and b.under and a.under.turn != b.under.turn:
+            # They are from different turns of a loop.
+            yield from (each for each in _forks(a, b, twins) if isinstance(each, Lead))
         if any(differ(*digests) for digests in _outputs(twins)):
             yield Clue("unexplained", a, Link.SEEN)
 
@@ -189,7 +218,13 @@ class OriginSearch:
             ]
         handed = self._handed[twins]
         if until and until.a.process is twins.a.process:
-            handed = [each for each in handed if each[0].a.number < until.a.number]
+            # A draw that no hook saw is noticed only afterwards.
+            handed = [
+                (child, link)
+                for child, link in handed
+                if child.a.number < until.a.number
+                or (child.a.kind == "draw" and not child.a.site.library)
+            ]
         return handed[:_HANDED_OVER] + handed[_HANDED_OVER:][-_HANDED_OVER:]
 
 
@@ -220,15 +255,17 @@ def _has_twin(a: Happening, b: Happening) -> bool:
     return a.key in b.process.by_key or b.key in a.process.by_key
 
 
-def _other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
-    """For a value that other code wrote in one run than in the other."""
-    forks = []
+def _forks(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
     for event, other, side in ((a, reader.b, "A"), (b, reader.a, "B")):
         if event and (fork := fork_before(event, other.process)):
-            forks.append(Twins(*(fork if side == "A" else fork[::-1])))
             yield Clue("lone line", event, Link.SEEN, beside=fork[0], side=side)
-    yield from (Lead(fork, Link.SEEN) for fork in forks)
-    if forks:
+            yield Lead(Twins(*(fork if side == "A" else fork[::-1])), Link.SEEN)
+
+
+def _other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
+    """For a value that other code wrote in one run than in the other."""
+    if forks := list(_forks(a, b, reader)):
+        yield from forks
         return
     if a and b and a.kind != "line" and a.site.text == b.site.text:
         yield Clue("other operation", a, Link.SEEN, beside=b)
@@ -243,7 +280,8 @@ def _other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Foun
 def _strength(digests: Digests, has_returned: bool) -> Link:
     if not differ(*digests) or has_returned or str(digests[0])[0] == Tag.PATH:
         return Link.POSSIBLE
-    return Link.SEEN
+    # Names of runs and the like differ, and are passed around a lot.
+    return Link.THROUGH_LIBRARY if str(digests[0])[0] == Tag.TEXT else Link.SEEN
 
 
 def _hands_over(event: Happening) -> bool:

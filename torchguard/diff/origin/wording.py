@@ -131,7 +131,15 @@ _SETTING = _Words(
     "Give both runs the same settings.",
 )
 _SEEDERS = {"numpy": "np.random.seed(seed)", "random module": "random.seed(seed)"}
-_DOES_NOT_COMPUTE = ("arguments", "command", "seed", "PYTHONHASHSEED", "python", "torchguard")
+_DOES_NOT_COMPUTE = (
+    "arguments",
+    "command",
+    "seed",
+    "varied",
+    "PYTHONHASHSEED",
+    "python",
+    "torchguard",
+)
 
 
 def describe(

@@ -53,6 +53,7 @@ class StepObserver(Protocol):
 def install(policy: Policy, patcher: Patcher, plan: Plan) -> None:
     tracer = Tracer(policy.recorder, plan)
     StepHooks(patcher, tracer).install()
+    patcher.surround("torch.nn.Module.load_state_dict", after=tracer.weights_loaded)
     if plan.detail:
         tracer.observers.append(CloseWatch(policy.recorder, plan.detail))
     policy.recorder.after_fork(tracer.begin_process)
@@ -74,6 +75,7 @@ class Tracer:
         self._optimizers: weakref.WeakValueDictionary[int, Optimizer]
         self._optimizers = weakref.WeakValueDictionary()
         self._serials = count()
+        self._is_resumed = self._has_loaded = False
         self.begin_process()
 
     def begin_process(self) -> None:
@@ -104,6 +106,9 @@ class Tracer:
                 self._settings.forget()
                 self.announce()
 
+    def weights_loaded(self, *call: object, **options: object) -> None:
+        self._has_loaded = True
+
     def before_call(self, module: Module, arguments: object) -> None:
         self._settle_compiled_step()
         self._is_in_use = True
@@ -131,6 +136,7 @@ class Tracer:
         if id(optimizer) not in self._indices:
             self._indices[id(optimizer)] = next(self._next_index)
             self._take("initial", parameters)
+            self._is_resumed = any(optimizer.state.values())
         # Where it can be, they are read first: some optimizers overwrite them.
         if not has_closure:
             self._take("gradients", gradients_of(parameters))
@@ -215,6 +221,8 @@ class Tracer:
         }
         if optimizer is not None:
             step["optimizer"] = optimizer
+        if "initial" in sums:
+            step["resumed"], step["loaded"] = self._is_resumed, self._has_loaded
         if at:
             step["at"] = at
         step.update(zip(sums, fingerprints(list(sums.values())), strict=True))  # type: ignore[typeddict-item]

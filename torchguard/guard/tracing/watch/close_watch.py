@@ -11,10 +11,12 @@ from torchguard.guard.tracing.watch.log import WatchLog
 from torchguard.guard.tracing.watch.memory import TensorMemory
 from torchguard.guard.tracing.watch.operations import OperationWatch
 from torchguard.guard.tracing.watch.streams import WatchedStreams
-from torchguard.guard.tracing.watch.variables import Variables
-from torchguard.model import watch
+from torchguard.guard.tracing.watch.variables import LastWriters
 from torchguard.model.trace import Quantity
 
+_STEPS = 3
+"""How many are watched closely, up to the chosen one: a batch is often fetched ahead."""
+_CHEAP_EVENTS = 20_000
 _OPERATIONS = 300_000
 _CLOSE = {"runs": 2000, "work": 300_000}
 _DISTANT = {"runs": 4, "work": 2000}
@@ -23,7 +25,7 @@ _DISTANT = {"runs": 4, "work": 2000}
 
 class CloseWatch:
     def __init__(self, recorder: Recorder, step: int) -> None:
-        barrier, variables = recorder.surviving_faults, Variables()
+        barrier, variables = recorder.surviving_faults, LastWriters()
         self._chosen = step
         self._step = 0
         self._log = log = WatchLog(recorder.run_folder, recorder.start["host"])
@@ -40,17 +42,20 @@ class CloseWatch:
 
     def step_begins(self, number: int) -> None:
         self._step = number
-        self._look(closely=number == 1 or 0 <= self._chosen - number < watch.STEPS)
+        is_near = number == 1 or 0 <= self._chosen - number < _STEPS
+        # What happens by chance may part these runs at another step than it did the first two.
+        self._look(closely=is_near or self._log.count < _CHEAP_EVENTS)
 
     def result(self, quantity: Quantity, tensors: Sequence[tuple[str, Tensor]]) -> None:
-        if self._step == self._chosen or quantity == "initial":
+        if self._is_close or quantity in ("loss", "outputs"):
             reads = {name: self._memory.read(tensor) for name, tensor in tensors}
-            self._log.add("result", quantity, None, reads, {})
+            self._log.add("result", quantity, None, reads, {}, {"step": self._step})
 
     def finish(self) -> None:
         self._look(closely=False)
 
     def _look(self, *, closely: bool) -> None:
+        self._is_close = closely
         self._lines.allow(**(_CLOSE if closely else _DISTANT))
         self._operations.allow(_OPERATIONS if closely else 0)
 

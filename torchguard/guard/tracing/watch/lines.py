@@ -20,8 +20,8 @@ from torchguard.guard.tracing.watch.log import WatchLog
 from torchguard.guard.tracing.watch.memory import TensorMemory
 from torchguard.guard.tracing.watch.statements import Statement, statements_by_line
 from torchguard.guard.tracing.watch.streams import WatchedStreams
-from torchguard.guard.tracing.watch.values import Digester, plain_digest
-from torchguard.guard.tracing.watch.variables import Variables, is_data
+from torchguard.guard.tracing.watch.values import Digester, plain_digest, plain_parts
+from torchguard.guard.tracing.watch.variables import LastWriters, is_data
 from torchguard.model.watch import LOOP, RETURNED, Read, Tag
 from torchguard.torch_state import private
 
@@ -46,7 +46,7 @@ class LineWatch:
         self,
         log: WatchLog,
         memory: TensorMemory,
-        variables: Variables,
+        variables: LastWriters,
         streams: WatchedStreams,
         barrier: FaultBarrier,
     ) -> None:
@@ -119,7 +119,7 @@ class FrameWatch:
 
     def __init__(self, lines: LineWatch, statements: dict[int, Statement]) -> None:
         self._lines, self._statements = lines, statements
-        self._caller = lines.log.running.line
+        self._caller: int | None = None
         self._is_called_back = False
         self._writers: dict[str, int] = {}
         self._heads: dict[Statement | None, int | None] = {}
@@ -219,6 +219,7 @@ class FrameWatch:
             variables.assigned(chain, frame, names, self._writers, number)
             value = variables.look_up(chain, frame, names, self._writers).value
             writes[label] = lines.digest(value, allowance)
+            writes |= {label + part: digest for part, digest in plain_parts(value).items()}
         lines.log.running.line = number
         lines.streams.poll(lines.log.site(frame, statement.line), reseeds=statement.reseeds)
         lines.notice_schedulers(number)

@@ -19,14 +19,16 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class _Running(threading.local):
-    line: int | None = None
+    def __init__(self, line: int | None) -> None:
+        self.line = line
 
 
 class WatchLog:
     """Each row goes to the disk at once, since the process will be killed."""
 
     def __init__(self, folder: str, host: str) -> None:
-        self.running = _Running()
+        self.count = 0
+        self.running = _Running(None)
         self.origins: dict[str, Origin] = {}
         self._folder, self._host = folder, host
         self._numbers = count(1)
@@ -34,9 +36,16 @@ class WatchLog:
         self._codes: list[CodeType] = []
         self._descriptor: int | None = None
         self._inherits = 0
+        self._begin_process()
 
     def forked(self) -> None:
-        self._descriptor, self._inherits, self.running.line = None, next(self._numbers), None
+        self._descriptor, self._inherits = None, next(self._numbers)
+        self._begin_process()
+
+    def _begin_process(self) -> None:
+        """What runs outside any line of the user's belongs to one that stands for the process."""
+        self.running.line = None
+        self.running = _Running(self.add("line", watch.PROCESS, None, {}, {}))
 
     def add(
         self,
@@ -48,7 +57,8 @@ class WatchLog:
         signs: dict[Sign, int] | None = None,
         under: int | None = None,
     ) -> int:
-        number, parent = next(self._numbers), self.running.line
+        number = self.count = next(self._numbers)
+        parent = self.running.line
         self._write(("event", number, kind, name, site, parent, under, reads, writes, signs or {}))
         return number
 

@@ -134,12 +134,20 @@ class OperationWatch:
         """An operation of the backward pass is put down to the line of its forward one."""
         if (node := dispatch.running_backward_node()) is not None:
             signs["backward"] = 0
-            if node in self._forward_sites and not self._log.is_users_own(caller):
+            if node in self._forward_sites and not self._is_users_backward(caller):
                 return self._forward_sites[node]
         site = self._log.site(caller)
         if (made := graph_nodes_made()) != self._nodes_made:
             self._forward_sites[made] = site
         return site
+
+    def _is_users_backward(self, frame: FrameType | None) -> bool:
+        """As in a hook or a custom function, whose own line says more."""
+        while frame is not None and frame.f_code.co_filename != torch.autograd.graph.__file__:
+            if self._log.is_users_own(frame):
+                return True
+            frame = frame.f_back
+        return False
 
 
 def _outputs(targets: list[Tensor], result: Any) -> Iterator[Tensor]:

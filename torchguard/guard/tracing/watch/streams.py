@@ -15,7 +15,7 @@ from torchguard.guard.attribution.origins import Origin
 from torchguard.guard.faults import FaultBarrier
 from torchguard.guard.tracing.watch.log import WatchLog
 from torchguard.guard.tracing.watch.values import generator_state, plain_digest
-from torchguard.guard.tracing.watch.variables import Variables
+from torchguard.guard.tracing.watch.variables import LastWriters
 from torchguard.guard.unseeded.entropy import EntropyHooks, sequence_of
 from torchguard.model.watch import SEED, STATE, EntryKind, Read, Sign
 from torchguard.torch_state import private
@@ -40,7 +40,7 @@ class History:
 
 
 class WatchedStreams:
-    def __init__(self, log: WatchLog, variables: Variables, barrier: FaultBarrier) -> None:
+    def __init__(self, log: WatchLog, variables: LastWriters, barrier: FaultBarrier) -> None:
         self._log, self._variables, self._barrier = log, variables, barrier
         self._global: list[History] = []
         self._private: list[History] = []

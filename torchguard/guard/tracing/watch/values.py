@@ -23,6 +23,7 @@ _BY_NAME = (torch.dtype, torch.device, torch.Size)
 _SEQUENCES = (list, tuple, deque)
 _COMMON = 100_000
 _DEPTH = 8
+_PARTS = 32
 _BYTES_A_UNIT, _ITEMS_A_UNIT = 2048, 16
 """A unit of work takes about a microsecond."""
 
@@ -116,11 +117,26 @@ class Digester:
         return number
 
 
+def plain_parts(value: Any) -> dict[str, str]:
+    """Of the numbers and strings in a small container or object, such as a run's settings."""
+    kind = type(value)
+    parts = (
+        value
+        if kind in (list, tuple)
+        else (value if kind is dict else own_attributes(value)).values()
+    )
+    if len(parts) > _PARTS or issubclass(kind, torch.nn.Module | type):
+        return {}
+    return {f"<{n}>": plain_digest(v) for n, v in enumerate(parts) if type(v) in (int, float, str)}
+
+
 def plain_digest(value: Any) -> str:
     kind = type(value)
     tag = Tag.EXACT
     if issubclass(kind, PurePath) or (kind is str and len(value) < 256 and os.sep in value):
         tag = Tag.PATH
+    elif kind is str:
+        tag = Tag.TEXT
     elif value is None or (kind in (int, bool) and abs(value) < _COMMON):
         tag = Tag.COMMON
     return f"{tag}{crc32(_text(value)):x}"

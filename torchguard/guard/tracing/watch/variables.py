@@ -46,7 +46,7 @@ class Reached(NamedTuple):
     writer: int | None
 
 
-class Variables:
+class LastWriters:
     def __init__(self) -> None:
         self._writers: dict[Hashable, int] = {}
         self._signs: dict[int, Sign] = {}
