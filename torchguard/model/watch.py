@@ -55,7 +55,7 @@ Read: TypeAlias = tuple[str | None, Writer, Writer]
 """A digest, who wrote the memory or the generator, and which line last chose or changed it."""
 Sign: TypeAlias = Literal[
     "backward", "branch", "clock", "entropy", "file", "hash", "identity", "indirect", "input",
-    "memory", "race", "set", "sorts", "step", "weights",
+    "listing", "memory", "race", "set", "sorts", "step", "weights",
 ]  # fmt: skip
 EntryKind: TypeAlias = Literal[
     "line", "operation", "empty", "lift", "draw", "seed", "start", "entropy", "listing", "result"

@@ -179,6 +179,25 @@ FOUND = {
         np.random.shuffle(names)
         batches = torch.tensor([[int(n[2:]) / count] * 4 for n in names]).split(2)
     """,
+    "a split from before the seed": """
+        torch.seed()  # generator
+        train, _ = torch.utils.data.random_split(TensorDataset(data), [12, 4])
+        torch.manual_seed(0)
+        batches = (each for [each] in DataLoader(train, batch_size=4, shuffle=True))
+    """,
+    "results in the order of finishing": """
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+        def load(number):
+            time.sleep(0.1 * (number ^ B))
+            return data[number]
+        with ThreadPoolExecutor() as pool:
+            jobs = [pool.submit(load, number) for number in range(2)]
+            batches = [job.result() for job in as_completed(jobs)]  # order
+    """,
+    "a line that only one run has": """
+        if B:
+            batches = [batch.bfloat16().float() for batch in batches]  # operation
+    """,
     "a library's own generator": """
         import shelf
         space = shelf.Space()

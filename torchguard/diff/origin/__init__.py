@@ -31,7 +31,10 @@ def find_cause(
         is_resume = suspect.step_a != suspect.step_b
         for result in _results(ours[suspect.a], theirs[suspect.b], suspect):
             search = OriginSearch(list(ours.values()), list(theirs.values()))
-            clues, is_certain = _choose(search.clues(result))
+            levels = search.clues(result)
+            if not any(each.what in ("command", "arguments") for each in differences):
+                levels = ([clue for clue in found if clue.reason != "input"] for found in levels)
+            clues, is_certain = _choose(levels)
             causes = [
                 describe(clue, differences, is_certain=is_certain, is_resume=is_resume)
                 for clue in clues

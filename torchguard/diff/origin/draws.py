@@ -95,8 +95,9 @@ def _extra_draw(
             if _state(twins.a) == _state(twins.b) and not is_last:
                 continue
             if not is_last:
-                yield Clue("draw size", twins.a, link, beside=draw.a, subject=name)
-                yield Lead(twins, link)
+                if twins.a.site.number:
+                    yield Clue("draw size", twins.a, link, beside=draw.a, subject=name)
+                    yield Lead(twins, link)
                 return
         side = lacks.index(True) if lacks.count(True) == 1 else int(len(theirs) > len(ours))
         clue = Clue("extra draw", twins[side], link, 0, draw[side], name, "AB"[side])
@@ -105,7 +106,8 @@ def _extra_draw(
 
 
 def _in_one_run(clue: Clue, other: Happening) -> Found:
-    yield clue
+    # Where no hook saw it, only the line that was running is known.
+    yield clue if clue.event.site.number else clue._replace(reason="unexplained")
     if fork := fork_before(clue.event, other.process):
         yield Lead(Twins(*(fork if clue.side == "A" else fork[::-1])), clue.link)
 

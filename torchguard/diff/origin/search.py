@@ -33,11 +33,12 @@ from torchguard.model.watch import (
 from torchguard.records.watches import Happening, WatchedProcess
 
 _SIGNS: tuple[Sign, ...] = (
-    *("set", "clock", "entropy", "identity", "hash", "race", "memory", "file", "input"),
+    *("set", "listing", "clock", "entropy", "identity", "hash", "race", "memory", "file", "input"),
 )
 _HANDED_OVER = 64
 """Of all that a long line has been handed, the newest so many are followed, and the oldest."""
 _LEADS = 500_000
+_INDICES = ("aten.randperm", "aten.randint", "aten.multinomial", "aten._local_scalar_dense")
 
 
 class OriginSearch:
@@ -181,7 +182,7 @@ class OriginSearch:
                 if not (is_order and "sorts" in a.signs):
                     reason: Reason = "listing" if is_order else "other files"
                     yield Clue(reason, child.a, link)
-            elif child.a.kind == "line" or lead.link < Link.POSSIBLE or child.a.kind == "draw":
+            elif lead.link < Link.POSSIBLE or _is_for_python(child.a):
                 yield Lead(child, link, _outputs(child)[0] if _is_line(child) else (None, None))
             is_explained |= link is Link.SEEN
         # What a function of the user's has returned says which of its arguments mattered.
@@ -193,7 +194,7 @@ class OriginSearch:
                 for each in self._origin_of(twins, label):
                     yield each._replace(link=max(each.link, link))
         for sign in _SIGNS:
-            if sign in a.signs:
+            if sign in a.signs and not (sign == "listing" and "sorts" in a.signs):
                 link = Link.POSSIBLE if is_explained else Link.SEEN
                 yield Clue(sign, a, link, a.signs[sign])  # type: ignore[arg-type]
         if a.name == PROCESS and not handed:
@@ -290,6 +291,11 @@ def _hands_over(event: Happening) -> bool:
     if event.kind == "operation":
         return not event.is_consumed and not event.signs.keys() & {"weights", "backward"}
     return event.kind in ("draw", "listing")
+
+
+def _is_for_python(event: Happening) -> bool:
+    """Other unused tensors are mostly weights that were drawn and then loaded over."""
+    return event.kind != "operation" or event.name in _INDICES
 
 
 def _is_direct(event: Happening) -> bool:

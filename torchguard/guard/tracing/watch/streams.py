@@ -35,6 +35,7 @@ class History:
     state: str | None = None
     last: int | None = None
     by_state: dict[str | None, int] = field(default_factory=dict)
+    seed: str | None = None
     sequence: Any = None
     """For one of numpy's that was made from entropy: its SeedSequence."""
 
@@ -51,6 +52,7 @@ class WatchedStreams:
     def start(self) -> None:
         self._cpu = self._torch_history(torch.default_generator, "torch's global generator")
         self._moved(self._cpu, "start", None)
+        self._cpu.seed = plain_digest(torch.initial_seed())
         self._wrap(random, "the random module")
         wrapt.register_post_import_hook(
             lambda module: self._wrap(module, "numpy's global generator"), "numpy.random"
@@ -83,7 +85,8 @@ class WatchedStreams:
                 with self._barrier:
                     seed = torch.initial_seed()
                     self._set(self._cpu, name, None if name == "seed" else seed, frame.f_back)
-                    self._seeded_torch[plain_digest(seed)] = self._cpu.last or 0
+                    self._cpu.seed = plain_digest(seed)
+                    self._seeded_torch[self._cpu.seed] = self._cpu.last or 0
             return returned
 
         private.hide_from_dynamo(returned.__code__)
@@ -101,8 +104,15 @@ class WatchedStreams:
         if (state := generator_state(generator)) != history.state:
             # A generator's own methods cannot be hooked, and a GPU gets its seed when it starts.
             seed = plain_digest(generator.initial_seed())
-            writer = self._variables.changer(generator) or self._seeded_torch.get(seed)
-            self._moved(history, "seed", None, {SEED: (seed, None, writer)}, state=state)
+            setter = max(self._variables.changer(generator) or 0, self._seeded_torch.get(seed, 0))
+            if seed != history.seed or setter > (history.last or 0):
+                reads: dict[str, Read] = {SEED: (seed, None, setter or None)}
+                self._moved(history, "seed", None, reads, state=state)
+            elif state in history.by_state:
+                self.drawn(history, state, history.by_state[state])
+            else:
+                self._moved(history, "draw", None, state=state)  # As by another thread.
+            history.seed = seed
         return history
 
     def drawn(self, history: History, state: str | None, operation: int) -> None:

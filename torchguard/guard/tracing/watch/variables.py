@@ -26,6 +26,7 @@ _VOLATILE: dict[Sign, str] = {
     "identity": "os.getpid os.getppid threading.get_ident builtins.id socket.gethostname",
     "hash": "builtins.hash",
     "race": """concurrent.futures.as_completed multiprocessing.pool.Pool.imap_unordered""",
+    "listing": "os.listdir.__wrapped__ os.scandir.__wrapped__",  # Bound before our own hook.
     "memory": "numpy.empty numpy.empty_like",
     "file": "torch.load numpy.load numpy.loadtxt pickle.load json.load safetensors.torch.load_file",
     "input": """sys.argv os.environ os.getenv argparse.ArgumentParser.parse_args
