@@ -15,7 +15,7 @@ from torchguard.records.watches import WatchedProcess, read_watches
 _REASONS: tuple[Reason, ...] = get_args(Reason)
 _RANDOM_IN_THEMSELVES = _REASONS[: _REASONS.index("clock")]
 _CAN_BE_INDIRECT = (*_RANDOM_IN_THEMSELVES, "extra draw", "draw size", "seed", "lone seed")
-_READINGS = ("clock", "entropy", "identity", "hash")
+_READINGS = ("clock", "entropy", "identity", "hash", "race")
 _RESULTS = ("loss", "outputs", "initial", "gradients", "parameters")
 
 

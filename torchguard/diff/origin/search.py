@@ -113,6 +113,12 @@ class OriginSearch:
             yield from made
         elif lines[0] and lines[1] and lines[0].key == lines[1].key:
             yield Lead(Twins(lines[0], lines[1]), Link.SEEN, digests, reader)
+            if reader.a.kind != "line":
+                # Both runs may have made both views, and chosen between them later.
+                yield from (
+                    e._replace(link=Link.THROUGH_LIBRARY)
+                    for e in self._into_python(reader, digests)
+                )
         elif any(lines) and reader.a.kind == "line":
             for each in _other_ways(*lines, reader) if differ(*digests) else ():
                 is_draw = str(digests[0])[0] == Tag.GENERATOR
@@ -139,7 +145,12 @@ class OriginSearch:
         makers = [
             twins
             for twins in paired(ours, theirs)
-            if digests in _outputs(twins) and not _passes_on(twins, digests)
+            if digests in _outputs(twins)
+            and not _passes_on(twins, digests)
+            # If each run made both values, what matters is who chose between them.
+            and not (
+                digests[0] in twins.b.process.by_value and digests[1] in twins.a.process.by_value
+            )
         ]
         # A line is numbered as it begins, and so before what it calls.
         inner = [t for t in makers if not any(other.a.parent is t.a for other in makers)]
