@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from torchguard.cli import main
-from torchguard.model import record, trace
+from torchguard.model import record, trace, watch
 from torchguard.records import baseline
 from torchguard.torch_state import saved_streams
 
@@ -76,3 +76,11 @@ def test_traces_part_where_they_did(version, capsys, monkeypatch):
     first = then["first_difference"]
     del then["notes"], first["message"], first["fix"], first["commands"], first["distance"]
     assert holds(json.loads(capsys.readouterr().out), then)
+
+
+@pytest.mark.parametrize("version", range(1, watch.VERSION + 1))
+def test_a_close_watch_names_the_line_that_it_did(version, capsys, monkeypatch):
+    monkeypatch.chdir(Path(__file__).with_name(f"watch-{version}"))
+    assert main(["diff", "a", "b", "--format", "json"]) == 1
+    first = json.loads(capsys.readouterr().out)["first_difference"]
+    assert holds(first, {"path": "/project/main.py", "line": 4, "kind": "order", "certain": True})

@@ -248,6 +248,19 @@ def test_transforms_alone_do_not_reach_the_limit(forked):
     assert len(steps_of(events)) == 6 and events[-1]["reason"] == "limit"
 
 
+def test_an_evaluation_before_the_optimizer_does_not_reach_the_limit(forked):
+    body = """
+        model = nn.Linear(8, 8)
+        for _ in range(5):
+            model(torch.ones(8))
+        optimizer = torch.optim.SGD(model.parameters())
+        while True:
+            optimizer.step()
+    """
+    _, [events] = traced(forked, body, steps=2)
+    assert [step["unit"] for step in steps_of(events)] == ["call"] * 5 + ["optimizer"] * 2
+
+
 def test_calls_do_not_stop_a_process_whose_optimizer_is_awaited(forked):
     body = "for _ in range(3): nn.Linear(8, 8)(torch.ones(8))"
     _, [events] = traced(forked, body, steps=1, unit="optimizer")

@@ -1,9 +1,13 @@
 """Turns what the hooks see into the steps of a trace."""
 
+import dis
+import re
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import count
+from types import CodeType, FrameType
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -28,6 +32,7 @@ from torchguard.model.unpatched import time
 from torchguard.torch_state.private.tensors import gradients_of
 from torchguard.torch_state.tensor_sums import TensorSum, fingerprints
 
+_TRAINING = re.compile(r"optim|(?<!pre)train|^(fit|learn|adamw?|sgd)$", re.IGNORECASE)
 _NOUNS: dict[Quantity, str] = {
     "initial": "parameter",
     "outputs": "output",
@@ -207,8 +212,11 @@ class Tracer:
         if limit is None or (self._plan.unit == "optimizer" and self._unit == "call"):
             return False
         # A batch's transforms are modules too. To stop among them would compare no model at all.
-        is_preparing = self._unit == "call" and not self._has_called_model
-        return self._done >= limit * (_MOST_PREPARATION if is_preparing else 1)
+        # Nor would it compare any training to stop in an evaluation that comes first.
+        if self._done < limit or self._unit == "optimizer":
+            return self._done >= limit
+        is_preparing = not self._has_called_model or _will_train()
+        return not is_preparing or self._done >= limit * _MOST_PREPARATION
 
     def _write_step(self, sums: dict[str, TensorSum], optimizer: int | None, at: At | None) -> None:
         self._is_in_use = True
@@ -252,8 +260,22 @@ class Tracer:
                 getattr(observer, method)(*arguments)
 
 
+def _users_frames() -> Iterator[FrameType]:
+    frames = program_frames(sys._getframe())
+    return (frame for frame in frames if origin_of(frame.f_code.co_filename) is Origin.USER)
+
+
 def _users_line() -> At | None:
-    for frame in program_frames(sys._getframe()):
-        if origin_of(frame.f_code.co_filename) is Origin.USER:
-            return {"path": path_of(frame.f_code.co_filename), "line": frame.f_lineno}
-    return None
+    frame = next(_users_frames(), None)
+    return frame and {"path": path_of(frame.f_code.co_filename), "line": frame.f_lineno}
+
+
+def _will_train() -> bool:
+    return any(_goes_on_to_train(frame.f_code, frame.f_lasti) for frame in _users_frames())
+
+
+@cache
+def _goes_on_to_train(code: CodeType, offset: int) -> bool:
+    """By the names in the rest of a running function. A wrong yes only costs time."""
+    later = (each for each in dis.get_instructions(code) if each.offset > offset)
+    return any(_TRAINING.search(each.argval) for each in later if each.opcode in dis.hasname)
