@@ -62,9 +62,8 @@ def _surroundings(state: EndState) -> dict[str, object]:
 
 
 def _setters(ours: list[HeldValue], theirs: list[HeldValue]) -> tuple[Place, ...]:
-    return tuple(
-        Place(held.place.path, held.place.line, f"set in run {run}")
-        for run, values in (("A", ours), ("B", theirs))
-        for held in values
-        if held.place.path
-    )
+    runs: dict[tuple[str, int], str] = {}
+    for run, values in (("run A", ours), ("run B", theirs)):
+        for line in {(held.place.path, held.place.line) for held in values if held.place.path}:
+            runs[line] = "both runs" if line in runs else run
+    return tuple(Place(*line, f"set in {run}") for line, run in runs.items())

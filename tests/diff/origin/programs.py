@@ -198,6 +198,13 @@ FOUND = {
         if B:
             batches = [batch.bfloat16().float() for batch in batches]  # operation
     """,
+    "layers that are made in a set's order": """
+        heads = nn.ModuleDict()
+        for word in set(WORDS):  # order
+            heads[word] = nn.Linear(4, 1)
+        def criterion(batch):
+            return net(batch).mean() * sum(n * heads[w](batch).mean() for n, w in enumerate(WORDS))
+    """,
     "a library's own generator": """
         import shelf
         space = shelf.Space()

@@ -67,3 +67,32 @@ def test_the_origin_is_named(name, project, machines):
 def test_without_an_origin_the_earliest_place_is_given_as_that(name, project, machines):
     cause, mark = cause_and_mark(project, machines, EARLIEST[name])
     assert (named(cause), cause.is_certain) == (mark, False), cause
+
+
+RESUMING = """
+optimizer = torch.optim.Adam(net.parameters())
+schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step))
+parts = {"net": net, "optimizer": optimizer, "schedule": schedule}
+if B:
+    saved = torch.load("last.pt")
+    for name in parts.keys() - {FORGOTTEN}:
+        parts[name].load_state_dict(saved[name])
+    if FORGOTTEN != "generator":
+        torch.set_rng_state(saved["generator"])
+for step in range(2 * B, 5):
+    loss = criterion(torch.randn(4, 4))  # generator
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()  # optimizer
+    schedule.step()  # schedule
+    if step == 1:
+        saved = {name: part.state_dict() for name, part in parts.items()}
+        torch.save({**saved, "generator": torch.get_rng_state()}, "last.pt")
+"""
+
+
+@pytest.mark.parametrize("forgotten", ["generator", "optimizer", "schedule"])
+def test_what_a_resume_forgot_is_named(forgotten, project, machines):
+    source = f"{START}{PRELUDE}FORGOTTEN = {forgotten!r}{RESUMING}"
+    cause = run_twice(project.write({"main.py": source}), machines).cause
+    assert cause.source.endswith(f"# {forgotten}") and "after the resume" in cause.message

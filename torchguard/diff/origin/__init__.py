@@ -30,7 +30,7 @@ def find_cause(
             continue
         is_resume = suspect.step_a != suspect.step_b
         for result in _results(ours[suspect.a], theirs[suspect.b], suspect):
-            search = OriginSearch(list(ours.values()), list(theirs.values()))
+            search = OriginSearch(list(ours.values()), list(theirs.values()), is_resume=is_resume)
             levels = search.clues(result)
             if not any(each.what in ("command", "arguments") for each in differences):
                 levels = ([clue for clue in found if clue.reason != "input"] for found in levels)

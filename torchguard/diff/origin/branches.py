@@ -2,8 +2,43 @@
 
 from collections.abc import Hashable, Iterator
 
-from torchguard.diff.origin.leads import Twins
+from torchguard.diff.origin.leads import Clue, Found, Lead, Link, Twins
+from torchguard.model.watch import LOOP
 from torchguard.records.watches import Happening, WatchedProcess
+
+
+def _forks(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
+    for event, other, side in ((a, reader.b, "A"), (b, reader.a, "B")):
+        if event and (fork := fork_before(event, other.process)):
+            yield Clue("lone line", event, Link.SEEN, beside=fork[0], side=side)
+            yield Lead(Twins(*(fork if side == "A" else fork[::-1])), Link.SEEN)
+
+
+def other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
+    """For a value that other code wrote in one run than in the other."""
+    if forks := list(_forks(a, b, reader)):
+        yield from forks
+        return
+    if a and b and a.kind != "line" and a.site.text == b.site.text:
+        yield Clue("other operation", a, Link.SEEN, beside=b)
+        return
+    for event, other, side in ((b, reader.a, "B"), (a, reader.b, "A")):
+        if event and event.key not in other.process.by_key:
+            yield Clue("lone line", event, Link.SEEN, side=side)
+            return
+    yield Clue("unexplained", reader.a, Link.SEEN)
+
+
+def other_turns(twins: Twins) -> Found:
+    """For the same code at different turns: to the loop or the branch that set them apart."""
+    a, b = twins
+    yield from (each for each in _forks(a, b, twins) if isinstance(each, Lead))
+    for ours, theirs in zip(_enclosing(a), _enclosing(b), strict=False):
+        if ours.key != theirs.key or ours.turn == theirs.turn:
+            return
+        if LOOP in ours.reads or LOOP in theirs.reads:
+            yield Lead(Twins(ours, theirs), Link.SEEN)
+            return
 
 
 def fork_before(event: Happening, other: WatchedProcess) -> tuple[Happening, Happening] | None:

@@ -5,7 +5,7 @@ The first operation that differs is often harmless. Only an ancestor of the resu
 
 from collections.abc import Iterator
 
-from torchguard.diff.origin.branches import fork_before, paired
+from torchguard.diff.origin.branches import other_turns, other_ways, paired
 from torchguard.diff.origin.draws import DrawHistories
 from torchguard.diff.origin.leads import (
     Clue,
@@ -19,6 +19,7 @@ from torchguard.diff.origin.leads import (
     differ,
     differ_in_order,
 )
+from torchguard.diff.origin.tensors import in_memory_of
 from torchguard.model.watch import (
     ARGUMENTS,
     LOOP,
@@ -28,7 +29,6 @@ from torchguard.model.watch import (
     STATE,
     Sign,
     Tag,
-    Writer,
 )
 from torchguard.records.watches import Happening, WatchedProcess
 
@@ -42,7 +42,10 @@ _INDICES = ("aten.randperm", "aten.randint", "aten.multinomial", "aten._local_sc
 
 
 class OriginSearch:
-    def __init__(self, ours: list[WatchedProcess], theirs: list[WatchedProcess]) -> None:
+    def __init__(
+        self, ours: list[WatchedProcess], theirs: list[WatchedProcess], *, is_resume: bool
+    ) -> None:
+        self._is_resume = is_resume
         self._processes = ours, theirs
         self._histories = DrawHistories()
         self._handed: dict[Twins, list[tuple[Twins, Link]]] = {}
@@ -82,6 +85,9 @@ class OriginSearch:
             for label in labels:
                 if label == STATE:
                     yield from self._histories.explain(twins, Link.SEEN)
+                    if a.turn != b.turn and not self._is_resume:
+                        # Both runs may have made both draws, and used them in another order.
+                        yield from other_turns(twins)
                 elif label == ARGUMENTS:
                     yield from self._into_python(twins, (None, None))
                 else:
@@ -100,7 +106,7 @@ class OriginSearch:
         """Of the value that both read under this name."""
         digests = _digests(reader, label)
         (_, ours, our_line), (_, theirs, their_line) = reader.a.reads[label], reader.b.reads[label]
-        if in_memory := list(_in_memory(reader, ours, theirs, digests)):
+        if in_memory := list(in_memory_of(reader, ours, theirs, digests)):
             yield from in_memory
             return
         made = self._by_value(digests, reader)
@@ -120,7 +126,7 @@ class OriginSearch:
                     for e in self._into_python(reader, digests)
                 )
         elif any(lines) and reader.a.kind == "line":
-            for each in _other_ways(*lines, reader) if differ(*digests) else ():
+            for each in other_ways(*lines, reader) if differ(*digests) else ():
                 is_draw = str(digests[0])[0] == Tag.GENERATOR
                 if is_draw and isinstance(each, Clue) and each.reason == "lone line":
                     each = each._replace(reason="extra draw", subject=label, beside=reader.a)
@@ -163,7 +169,7 @@ class OriginSearch:
         if (parents := twins.parents) and parents.a.key == parents.b.key:
             yield Lead(parents, Link.SEEN, wanted, twins)
         elif parents:
-            yield from _other_ways(*parents, twins)
+            yield from other_ways(*parents, twins)
         if twins.a.kind != "result":
             yield Clue("unexplained", twins.a, Link.SEEN)
 
@@ -198,6 +204,10 @@ class OriginSearch:
             is_explained |= link is Link.SEEN
         # What a function of the user's has returned says which of its arguments mattered.
         has_returned = any(_is_line(child) and link is Link.SEEN for child, link in handed)
+        if LOOP in a.reads.keys() ^ b.reads.keys():
+            # Only one is at its loop's first turn. The first turn reads what is looped over.
+            first = (_first_turn(each) for each in twins)
+            yield Lead(Twins(*first), Link.SEEN)
         for label, digests in inputs.items():
             if not are_equal(*digests):
                 link = Link.SEEN if label == LOOP else _strength(digests, has_returned)
@@ -212,9 +222,8 @@ class OriginSearch:
             # A worker's seeds and indices come from the line that started its loader.
             lines = (_loader_lines(event.process.parent) for event in twins)
             yield from (Lead(line, Link.THROUGH_LIBRARY) for line in paired(*lines))
-        if a.under and b.under and a.under.turn != b.under.turn:
-            # They are from different turns of a loop.
-            yield from (each for each in _forks(a, b, twins) if isinstance(each, Lead))
+        if a.turn != b.turn and not self._is_resume:
+            yield from other_turns(twins)
         if any(differ(*digests) for digests in _outputs(twins)):
             yield Clue("unexplained", a, Link.SEEN)
 
@@ -240,53 +249,10 @@ class OriginSearch:
         return handed[:_HANDED_OVER] + handed[_HANDED_OVER:][-_HANDED_OVER:]
 
 
-def _in_memory(reader: Twins, ours: Writer, theirs: Writer, digests: Digests) -> Found:
-    """The last operations that wrote something different into a tensor's memory."""
-    while isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
-        a, b = reader.a.written_by(ours), reader.b.written_by(theirs)
-        if a is None or b is None or not differ(*digests):
-            return
-        written = a.writes.get(ours[1]), b.writes.get(theirs[1])
-        if a.kind == b.kind == "empty":
-            if differ(*written):
-                yield Clue("memory", a, Link.SEEN, beside=reader.a)
-            return
-        if differ(*written) or "race" in a.signs:
-            if a.name == b.name and (a.key == b.key or not _has_twin(a, b)):
-                yield Lead(Twins(a, b), Link.SEEN)
-            else:
-                yield from _other_ways(a, b, reader)
-            return
-        ours, theirs = (
-            e.reads.get(f"{REST}{w[1]}", (None, None))[1] for e, w in ((a, ours), (b, theirs))
-        )
-
-
-def _has_twin(a: Happening, b: Happening) -> bool:
-    """If neither has, they are one line that was edited."""
-    return a.key in b.process.by_key or b.key in a.process.by_key
-
-
-def _forks(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
-    for event, other, side in ((a, reader.b, "A"), (b, reader.a, "B")):
-        if event and (fork := fork_before(event, other.process)):
-            yield Clue("lone line", event, Link.SEEN, beside=fork[0], side=side)
-            yield Lead(Twins(*(fork if side == "A" else fork[::-1])), Link.SEEN)
-
-
-def _other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
-    """For a value that other code wrote in one run than in the other."""
-    if forks := list(_forks(a, b, reader)):
-        yield from forks
-        return
-    if a and b and a.kind != "line" and a.site.text == b.site.text:
-        yield Clue("other operation", a, Link.SEEN, beside=b)
-        return
-    for event, other, side in ((b, reader.a, "B"), (a, reader.b, "A")):
-        if event and event.key not in other.process.by_key:
-            yield Clue("lone line", event, Link.SEEN, side=side)
-            return
-    yield Clue("unexplained", reader.a, Link.SEEN)
+def _first_turn(loop: Happening) -> Happening:
+    while LOOP in loop.reads and (before := loop.written_by(loop.reads[LOOP][2])):
+        loop = before
+    return loop
 
 
 def _strength(digests: Digests, has_returned: bool) -> Link:

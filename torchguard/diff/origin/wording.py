@@ -1,5 +1,6 @@
 """Puts a clue into words."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,7 +47,11 @@ _WORDS: dict[Reason, _Words] = {
         "the folder is listed in another order in each run, and the result depends on it",
         "Wrap the listing in sorted(...).",
     ),
-    "clock": _Words("data", "this reads the clock, and the result depends on it", _SEED_FIRST),
+    "clock": _Words(
+        "data",
+        "this reads the clock, and the result depends on it",
+        "Use a fixed seed, or a count of steps, in its place.",
+    ),
     "entropy": _Words(
         "generator", "this takes the system's entropy, and the result depends on it", _SEED_FIRST
     ),
@@ -117,7 +122,12 @@ _AFTER_RESUME: dict[Reason, _Words] = {
     "extra draw": _Words(
         "generator",
         "this draws other numbers after the resume, since {subject} was not restored",
-        "Save torchguard.rng_state() in the checkpoint, and pass it to load_rng_state() last.",
+        "Save {state} in the checkpoint, and put it back last of all.",
+    ),
+    "unexplained": _Words(
+        "data",
+        "{operation} has another value after the resume",
+        "If it depends on state, such as a scheduler's or a loader's, save and load that too.",
     ),
     "other operation": _Words(
         "weights",
@@ -130,6 +140,7 @@ _SETTING = _Words(
     "{operation} gave other outputs for equal inputs, and the runs differ in {settings}",
     "Give both runs the same settings.",
 )
+_GLOBAL = re.compile("global|module")
 _SEEDERS = {"numpy": "np.random.seed(seed)", "random module": "random.seed(seed)"}
 _DOES_NOT_COMPUTE = (
     "arguments",
@@ -162,6 +173,7 @@ def describe(
     blanks = {
         "subject": clue.subject,
         "side": clue.side,
+        "state": "torchguard.rng_state()" if _GLOBAL.search(clue.subject) else "its state",
         "operation": _operation(event),
         "other": beside and _operation(beside),
         "settings": ", ".join(each.what for each in settings),
@@ -174,7 +186,7 @@ def describe(
     related += [Place(path, line, f"inside {name}") for path, line, name in event.site.library[:1]]
     if beside and words.beside:
         related.append(_place(users_site(beside), words.beside))
-    if clue.reason != "unexplained":
+    if clue.reason != "unexplained" and "backward" not in event.signs:
         related += [_place(each.site, "called from here") for each in list(callers(event))[:3]]
     others = {(p.path, p.line): p for p in reversed(related) if p.path}
     others.pop((place.path, place.line), None)

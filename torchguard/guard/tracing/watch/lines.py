@@ -93,11 +93,11 @@ class LineWatch:
         allowance.work -= work - digester.work
         return digest
 
-    def notice_schedulers(self, line: int) -> None:
+    def notice_schedulers(self, line: int, writes: dict[str, str | None]) -> None:
         """They change an optimizer that their line does not name."""
         for optimizer, before in list(self._optimizers.items()):
             if (now := _settings_of(optimizer)) != before:
-                self._optimizers[optimizer] = now
+                self._optimizers[optimizer] = writes["<optimizer>"] = now
                 self.variables.changed(optimizer, line)
 
     def _follow(self, frame: FrameType) -> "FrameWatch | None":
@@ -222,7 +222,7 @@ class FrameWatch:
             writes |= {label + part: digest for part, digest in plain_parts(value).items()}
         lines.log.running.line = number
         lines.streams.poll(lines.log.site(frame, statement.line), reseeds=statement.reseeds)
-        lines.notice_schedulers(number)
+        lines.notice_schedulers(number, writes)
         if writes:
             lines.log.wrote(number, writes)
 

@@ -59,8 +59,11 @@ class LastWriters:
         value = last = _named(name, frame, names)
         key = _shared_key(name, frame, names)
         writer = own.get(name) if key is None else self._writers.get(key)
+        is_foreign = False
         for step in chain[1:]:
             if isinstance(step, Item):
+                if is_foreign:
+                    break  # As a whole it can be found in the process that made it.
                 index = _named(step.variable, frame, names) if step.variable else step.key
                 last, key = _item(value, index), None
             else:
@@ -68,7 +71,7 @@ class LastWriters:
             if last is MISSING or _is_behaviour(last, value):
                 break
             writer = self._writers.get(key) or max(writer or 0, self.changer(value) or 0)
-            value = last
+            value, is_foreign = last, key is not None and key not in self._writers
         if type(value) is MethodType:
             value = value.__self__
         return Reached(value, last, max(writer or 0, self.changer(value) or 0) or None)
