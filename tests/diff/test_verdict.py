@@ -229,12 +229,12 @@ def test_the_guilty_rank_comes_first_and_the_watch_is_asked(runs, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "kind", "said"),
     [
-        ({"gradients": imprint("y", 1 + 3e-6)}, "operation", "rounding (relative 3e-06)"),
+        ({"gradients": imprint("y", 1 + 3e-6)}, "operation", "relative 3e-06, as rounding"),
         ({"loss": imprint("y", 1.001), "gradients": imprint("y", -1)}, "operation", "unrelated"),
         ({"loss": imprint("y", 1.001)}, "operation", "at /job/train.py:9. Its"),
         ({"loss": {"digest": "y"}}, "operation", "one run has NaN"),
         ({"loss": imprint("y"), "batch": imprint("y")}, "data", "Its batch differs"),
-        ({"loss": imprint("y"), "generators": {"torch": "y"}}, "generator", "torch generator"),
+        ({"loss": imprint("y"), "generators": {"torch": "y"}}, "generator", "generator of torch"),
     ],
 )
 def test_the_coarse_evidence(runs, changes, kind, said):

@@ -87,6 +87,7 @@ def run(options: argparse.Namespace) -> int:
         a, b = (Side("", tuple(each)) for each in commands)
         comparison = result.unknown(str(error), a, b)
     except Interrupted as interruption:
+        complain("interrupted; every process of the command has been stopped")
         return end_like(-interruption.number)
     return publish_comparison(comparison, options)
 
@@ -138,7 +139,22 @@ def _watch_closely(
         if files := [file for file in rerun.resumed_from(model) if file.path not in meant]:
             raise ToolError(f"{name} resumed from {_named(files)}, which an earlier run wrote")
         watched.append(rerun.side)
-    return with_cause(comparison, compare(*watched))
+    again = compare(*watched)
+    first, second = earlier
+    if again.verdict == "same" and second.reads and first.side.command == second.side.command:
+        return replace(comparison, advice=_first_run_advice(second), was_watched=True)
+    return with_cause(comparison, again)
+
+
+def _first_run_advice(second: Rerun) -> str:
+    command = shlex.join(second.side.command)
+    paths = shlex.join(dict.fromkeys(display_path(file.path) for file in second.reads))
+    anew = shlex.join(["sh", "-c", f"rm -f {paths}; {command}"])
+    return (
+        f"Runs that find {_named(second.reads)} agree, so a first run does work that later ones"
+        f" skip. If it may be deleted, this finds the line: torchguard repro --against"
+        f" {shlex.quote(command)} -- {anew}"
+    )
 
 
 def _named(files: list[FileRead]) -> str:

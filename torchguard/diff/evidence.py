@@ -26,8 +26,7 @@ def describe(pair: ProcessPair, row: Row) -> Parting:
     if quantities[0] == "initial":
         clues["weights"] = ""
     if names := differing_generators(row, drawn_from(pair.rows)):
-        generators = " and of ".join(f"the {name} generator" for name in names)
-        clues["generator"] = f"The state of {generators} differs after it."
+        clues["generator"] = f"The global generator of {' and of '.join(names)} differs after it."
     if differs(x, y, "batch"):
         clues["data"] = "Its batch differs."
     if any(found.what != "seed" for found in state_differences(row)):
@@ -52,7 +51,9 @@ def describe(pair: ProcessPair, row: Row) -> Parting:
 def _size(row: Row) -> float | None:
     sizes = {name: size for name in differing(*row) if (size := distance(*row, name))}
     # The losses of unrelated batches are often close. Their gradients are not.
-    if sizes.keys() == {"loss"} and _LOSS_ROUNDING < sizes["loss"] <= ROUNDING:
+    # Nor does any one update, however wrong, move the parameters far.
+    is_misleading = sizes.keys() in ({"loss"}, {"parameters"})
+    if is_misleading and _LOSS_ROUNDING < max(sizes.values()) <= ROUNDING:
         return None
     return max(sizes.values(), default=None)
 

@@ -45,6 +45,12 @@ class Happening:
         site = self.site
         return self.kind, self.name, site.function, site.text, *(name for *_, name in site.library)
 
+    def callers(self) -> Iterator["Happening"]:
+        """The lines that were running, innermost first."""
+        event = self
+        while event.parent and event.parent.parent:
+            yield (event := event.parent)
+
     def written_by(self, writer: Writer) -> "Happening | None":
         number = writer if isinstance(writer, int | None) else writer[0]
         return self.process.known.get(number or 0)

@@ -37,6 +37,8 @@ for step, batch in enumerate(batches):
 LIBRARY = """\
 import os, random
 import numpy as np
+_serial = random.Random()
+FIRST_NAME = _serial.random()
 class Space:
     rng = None
     def sample(self):
@@ -48,6 +50,8 @@ def jitter(values):
     return values + np.random.rand()
 def classes(folder):
     return sorted(os.listdir(folder))
+def count():
+    return 2 + ("B" in os.environ)
 def sensor():
     return os.getpid() / 1e6
 class Vocabulary:
@@ -205,6 +209,33 @@ FOUND = {
         def criterion(batch):
             return net(batch).mean() * sum(n * heads[w](batch).mean() for n, w in enumerate(WORDS))
     """,
+    "an order that changes how much is drawn": """
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+        random.seed(0)
+        def load(number):
+            time.sleep(0.1 * (number ^ B))
+            return WORDS[: 2 + number]
+        rows = []
+        with ThreadPoolExecutor() as pool:
+            jobs = [pool.submit(load, number) for number in range(2)]
+            for job in as_completed(jobs):  # order
+                rows.append(job.result())
+        def criterion(batch):
+            kept = sum([random.random() for word in rows[0]])
+            return net(batch * kept * random.random()).mean()
+    """,
+    "a switch that picks another kernel": """
+        torch.backends.cuda.enable_flash_sdp(not B)  # setting
+        def criterion(batch):
+            heads = torch.randn(1, 40, 2, 64).transpose(1, 2)
+            mixed = nn.functional.scaled_dot_product_attention(heads, heads.flip(2), heads)
+            return net(mixed.transpose(1, 2).contiguous().view(-1, 4)).square().sum()
+    """,
+    "a draw that only a first run makes": """
+        if not os.path.exists("probe.pt"):
+            torch.save(torch.randn(4), "probe.pt")  # generator
+        batches = torch.randn(16, 4).split(4)
+    """,
     "a library's own generator": """
         import shelf
         space = shelf.Space()
@@ -296,6 +327,14 @@ FOUND = {
 }
 
 EARLIEST = {
+    "an unknown source that changes how much is drawn": """
+        def measure():
+            import shelf
+            return shelf.count()  # data
+        size = measure()
+        noise = torch.rand(size)
+        batches = torch.randn(16, 4).split(4)
+    """,
     "a source that nobody knows, beside a clock": """
         import shelf
         log = {"started": started, "folder": f"/runs/{run_name}"}

@@ -40,7 +40,7 @@ def scale(size: float | None) -> str | None:
 def evidence(first: Parting) -> str:
     """What differs in the step, by how much, and what else does."""
     sizes = {
-        "rounding": f", by as little as rounding (relative {first.size or 0:.0e})",
+        "rounding": f", by a relative {first.size or 0:.0e}, as rounding could",
         "unrelated": ": unrelated values",
         "not finite": ": one run has NaN or infinity",
     }

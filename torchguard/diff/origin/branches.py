@@ -1,8 +1,9 @@
 """Where the runs took different ways through the code."""
 
 from collections.abc import Hashable, Iterator
+from itertools import starmap
 
-from torchguard.diff.origin.leads import Clue, Found, Lead, Link, Twins
+from torchguard.diff.origin.leads import Clue, Found, Lead, Link, Twins, differ
 from torchguard.model.watch import LOOP
 from torchguard.records.watches import Happening, WatchedProcess
 
@@ -10,8 +11,15 @@ from torchguard.records.watches import Happening, WatchedProcess
 def _forks(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
     for event, other, side in ((a, reader.b, "A"), (b, reader.a, "B")):
         if event and (fork := fork_before(event, other.process)):
-            yield Clue("lone line", event, Link.SEEN, beside=fork[0], side=side)
-            yield Lead(Twins(*(fork if side == "A" else fork[::-1])), Link.SEEN)
+            clue = Clue("lone line", event, Link.SEEN, beside=fork[0], side=side)
+            yield from decided_by(fork, clue)
+
+
+def decided_by(fork: tuple[Happening, Happening], clue: Clue) -> Found:
+    ours, theirs = fork
+    inputs = ((read[0], theirs.reads.get(name, read)[0]) for name, read in ours.reads.items())
+    yield clue._replace(is_own_decision=not (LOOP in ours.reads or any(starmap(differ, inputs))))
+    yield Lead(Twins(*(fork if clue.side == "A" else fork[::-1])), clue.link)
 
 
 def other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
@@ -23,7 +31,8 @@ def other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Found
         yield Clue("other operation", a, Link.SEEN, beside=b)
         return
     for event, other, side in ((b, reader.a, "B"), (a, reader.b, "A")):
-        if event and event.key not in other.process.by_key:
+        line = event.parent if event and event.kind != "line" else event
+        if event and line and line.key not in other.process.by_key:
             yield Clue("lone line", event, Link.SEEN, side=side)
             return
     yield Clue("unexplained", reader.a, Link.SEEN)
@@ -32,6 +41,8 @@ def other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Found
 def other_turns(twins: Twins) -> Found:
     """For the same code at different turns: to the loop or the branch that set them apart."""
     a, b = twins
+    if a.turn == b.turn and (a.under and a.under.turn) == (b.under and b.under.turn):
+        return
     yield from (each for each in _forks(a, b, twins) if isinstance(each, Lead))
     for ours, theirs in zip(_enclosing(a), _enclosing(b), strict=False):
         if ours.key != theirs.key or ours.turn == theirs.turn:
@@ -63,11 +74,6 @@ def paired(ours: list[Happening], theirs: list[Happening]) -> Iterator[Twins]:
     for event in ours:
         if waiting.get(event.key):
             yield Twins(event, waiting[event.key].pop())
-
-
-def callers(event: Happening) -> Iterator[Happening]:
-    while event.parent and event.parent.parent:
-        yield (event := event.parent)
 
 
 def _enclosing(event: Happening) -> Iterator[Happening]:

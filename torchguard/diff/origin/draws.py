@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from torchguard.diff.origin.branches import callers, fork_before
+from torchguard.diff.origin.branches import decided_by, fork_before
 from torchguard.diff.origin.leads import Clue, Found, Lead, Link, Twins
 from torchguard.model.watch import SEED, STATE
 from torchguard.records.watches import Happening
@@ -106,11 +106,11 @@ def _extra_draw(
 
 
 def _in_one_run(clue: Clue, other: Happening) -> Found:
-    # Where no hook saw it, only the line that was running is known.
-    yield clue if clue.event.site.number else clue._replace(reason="unexplained")
-    if fork := fork_before(clue.event, other.process):
-        yield Lead(Twins(*(fork if clue.side == "A" else fork[::-1])), clue.link)
+    if not clue.event.site.number:  # No hook saw it, so only the line that was running is known.
+        clue = clue._replace(reason="unexplained")
+    fork = fork_before(clue.event, other.process)
+    yield from decided_by(fork, clue) if fork else (clue,)
 
 
 def _with_callers(event: Happening) -> Hashable:
-    return event.key, *(caller.key for caller in callers(event))
+    return event.key, *(caller.key for caller in event.callers())

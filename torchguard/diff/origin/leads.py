@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Literal, NamedTuple, TypeAlias
 
-from torchguard.model.watch import Tag
+from torchguard.model.watch import Tag, WatchedSite
 from torchguard.records.watches import Happening
 
 
@@ -42,8 +42,8 @@ class Lead(NamedTuple):
 
 
 Reason: TypeAlias = Literal[
-    "unseeded", "made from entropy", "seeded from entropy", "set", "listing",
-    "clock", "entropy", "identity", "hash", "race", "operation",
+    "unseeded", "made from entropy", "seeded from entropy", "set", "listing", "race",
+    "clock", "entropy", "identity", "hash", "operation",
     "memory", "extra draw", "draw size", "seed", "lone seed", "lone line", "other operation",
     "other files", "file", "input", "unexplained",
 ]  # fmt: skip
@@ -63,6 +63,8 @@ class Clue(NamedTuple):
     subject: str = ""
     side: str = ""
     """The run, if it happens in only one."""
+    is_own_decision: bool = False
+    """It, or the branch that led to it, read the same in both runs and yet came out otherwise."""
 
 
 Found: TypeAlias = Iterator[Lead | Clue]
@@ -79,3 +81,12 @@ def are_equal(a: str | None, b: str | None) -> bool:
 def differ_in_order(a: str | None, b: str | None) -> bool:
     members = str(a).partition(":")[0]
     return differ(a, b) and members[0] == Tag.SET and str(b).startswith(f"{members}:")
+
+
+def users_site(event: Happening) -> WatchedSite:
+    """Where a library has no line of the user's above it, its own frame has to do."""
+    found = next((e.site for e in (event, *event.callers()) if e.site.path), event.site)
+    if not found.path and found.library:
+        path, line, function = found.library[0]
+        return found._replace(path=path, line=line, function=function)
+    return found

@@ -4,6 +4,7 @@ The first operation that differs is often harmless. Only an ancestor of the resu
 """
 
 from collections.abc import Iterator
+from typing import Final
 
 from torchguard.diff.origin.branches import other_turns, other_ways, paired
 from torchguard.diff.origin.draws import DrawHistories
@@ -27,14 +28,13 @@ from torchguard.model.watch import (
     REST,
     RETURNED,
     STATE,
-    Sign,
     Tag,
 )
 from torchguard.records.watches import Happening, WatchedProcess
 
-_SIGNS: tuple[Sign, ...] = (
-    *("set", "listing", "clock", "entropy", "identity", "hash", "race", "memory", "file", "input"),
-)
+_SIGNS: Final = (
+    "set", "listing", "clock", "entropy", "identity", "hash", "race", "memory", "file", "input",
+)  # fmt: skip
 _HANDED_OVER = 64
 """Of all that a long line has been handed, the newest so many are followed, and the oldest."""
 _LEADS = 500_000
@@ -85,7 +85,7 @@ class OriginSearch:
             for label in labels:
                 if label == STATE:
                     yield from self._histories.explain(twins, Link.SEEN)
-                    if a.turn != b.turn and not self._is_resume:
+                    if not self._is_resume:
                         # Both runs may have made both draws, and used them in another order.
                         yield from other_turns(twins)
                 elif label == ARGUMENTS:
@@ -214,17 +214,19 @@ class OriginSearch:
                 is_explained |= link is Link.SEEN and label != LOOP
                 for each in self._origin_of(twins, label):
                     yield each._replace(link=max(each.link, link))
+        gave_another = any(differ(*digests) for digests in _outputs(twins))
         for sign in _SIGNS:
             if sign in a.signs and not (sign == "listing" and "sorts" in a.signs):
                 link = Link.POSSIBLE if is_explained else Link.SEEN
-                yield Clue(sign, a, link, a.signs[sign])  # type: ignore[arg-type]
+                has_decided = gave_another or "branch" in a.signs
+                yield Clue(sign, a, link, a.signs[sign], is_own_decision=has_decided)
         if a.name == PROCESS and not handed:
             # A worker's seeds and indices come from the line that started its loader.
             lines = (_loader_lines(event.process.parent) for event in twins)
             yield from (Lead(line, Link.THROUGH_LIBRARY) for line in paired(*lines))
-        if a.turn != b.turn and not self._is_resume:
+        if not self._is_resume:
             yield from other_turns(twins)
-        if any(differ(*digests) for digests in _outputs(twins)):
+        if gave_another:
             yield Clue("unexplained", a, Link.SEEN)
 
     def _handed_to(self, lead: Lead) -> list[tuple[Twins, Link]]:

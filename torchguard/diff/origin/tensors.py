@@ -17,6 +17,11 @@ def in_memory_of(reader: Twins, ours: Writer, theirs: Writer, digests: Digests) 
             if differ(*written):
                 yield Clue("memory", a, Link.SEEN, beside=reader.a)
             return
+        sources = _before_copy(a, ours), _before_copy(b, theirs)
+        if a.key != b.key and sources != (ours, theirs):
+            # One run has merely copied it, as `contiguous` does for some layouts.
+            ours, theirs = sources
+            continue
         if differ(*written) or "race" in a.signs:
             if a.name == b.name and (a.key == b.key or not _has_twin(a, b)):
                 yield Lead(Twins(a, b), Link.SEEN)
@@ -26,6 +31,11 @@ def in_memory_of(reader: Twins, ours: Writer, theirs: Writer, digests: Digests) 
         ours, theirs = (
             e.reads.get(f"{REST}{w[1]}", (None, None))[1] for e, w in ((a, ours), (b, theirs))
         )
+
+
+def _before_copy(operation: Happening, output: Writer) -> Writer:
+    digest, writer, _ = operation.reads.get("self", (None, None, None))
+    return writer if digest and digest == operation.writes.get("0") else output
 
 
 def _has_twin(a: Happening, b: Happening) -> bool:

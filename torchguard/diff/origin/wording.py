@@ -1,11 +1,11 @@
 """Puts a clue into words."""
 
-import re
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
-from torchguard.diff.origin.branches import callers
-from torchguard.diff.origin.leads import Clue, Reason
+from torchguard.diff.origin.leads import Clue, Reason, users_site
 from torchguard.diff.result import Cause, Difference, Kind
 from torchguard.model.findings import Place
 from torchguard.model.watch import WatchedSite
@@ -50,7 +50,7 @@ _WORDS: dict[Reason, _Words] = {
     "clock": _Words(
         "data",
         "this reads the clock, and the result depends on it",
-        "Use a fixed seed, or a count of steps, in its place.",
+        "Use a fixed value, or a count of steps, in its place.",
     ),
     "entropy": _Words(
         "generator", "this takes the system's entropy, and the result depends on it", _SEED_FIRST
@@ -131,87 +131,73 @@ _AFTER_RESUME: dict[Reason, _Words] = {
     ),
     "other operation": _Words(
         "weights",
-        "the state that this updates starts afresh after the resume",
+        "{holder} starts afresh after the resume",
         "Save it in the checkpoint and load it, as with optimizer.load_state_dict(...).",
     ),
 }
-_SETTING = _Words(
-    "setting",
-    "{operation} gave other outputs for equal inputs, and the runs differ in {settings}",
-    "Give both runs the same settings.",
-)
-_GLOBAL = re.compile("global|module")
-_SEEDERS = {"numpy": "np.random.seed(seed)", "random module": "random.seed(seed)"}
-_DOES_NOT_COMPUTE = (
-    "arguments",
-    "command",
-    "seed",
-    "varied",
-    "PYTHONHASHSEED",
-    "python",
-    "torchguard",
-)
+_WITH_SETTINGS: dict[Reason, str] = {
+    "operation": "{operation} gave other outputs for equal inputs",
+    "other operation": "run A uses {operation}, and run B {other}",
+}
+_SEEDERS = {"numpy": "np.random.seed", "random module": "random.seed", "": "torch.manual_seed"}
+NOT_CHOSEN = ("seed", "varied", "PYTHONHASHSEED")
+"""These differ between runs that were started alike."""
+_NO_SETTINGS = (*NOT_CHOSEN, "arguments", "command", "python version", "torchguard version")
 
 
 def describe(
     clue: Clue, differences: Sequence[Difference], *, is_certain: bool, is_resume: bool
 ) -> Cause:
     words, event, beside = _WORDS[clue.reason], clue.event, clue.beside
-    settings = [each for each in differences if not any(w in each.what for w in _DOES_NOT_COMPUTE)]
-    related: list[Place] = []
+    settings = [each for each in differences if each.what not in _NO_SETTINGS]
     if is_resume and clue.reason in _AFTER_RESUME:
         words = _AFTER_RESUME[clue.reason]
         event = beside if beside and clue.reason == "extra draw" else event
-    elif settings and clue.reason in ("operation", "other operation"):
-        words = _SETTING if clue.reason == "operation" else words._replace(kind="setting")
-        related += [place for each in settings for place in each.places]
+    elif settings and clue.reason in _WITH_SETTINGS:
+        message = f"{_WITH_SETTINGS[clue.reason]}, and the runs differ in {{settings}}"
+        words = _Words("setting", message, "Give both runs the same settings.")
     elif "weights" in event.signs and clue.reason == "unseeded":
-        words = words._replace(
-            kind="weights", message=words.message.replace("this draws", _WEIGHTS)
-        )
+        message = words.message.replace("this draws", "these weights are drawn")
+        words = words._replace(kind="weights", message=message)
+    blanks = _blanks(clue._replace(event=event), settings)
+    message, fix = words.message.format(**blanks), words.fix.format(**blanks)
     site = users_site(event)
-    blanks = {
-        "subject": clue.subject,
-        "side": clue.side,
-        "state": "torchguard.rng_state()" if _GLOBAL.search(clue.subject) else "its state",
-        "operation": _operation(event),
-        "other": beside and _operation(beside),
-        "settings": ", ".join(each.what for each in settings),
-        "seeder": next((s for name, s in _SEEDERS.items() if name in clue.subject), _TORCH_SEEDER),
-        "maker": "np.random.default_rng(seed)"
-        if "numpy" in clue.subject
-        else "random.Random(seed)",
-    }
     place = Place(site.path, clue.line or site.line)
-    related += [Place(path, line, f"inside {name}") for path, line, name in event.site.library[:1]]
+    related = [Place(path, line, f"inside {name}") for path, line, name in event.site.library[:1]]
     if beside and words.beside:
         related.append(_place(users_site(beside), words.beside))
+    if words.kind == "setting" and settings:
+        setters = [place for each in settings for place in each.places]
+        if all(each.places for each in settings) and len({(p.path, p.line) for p in setters}) == 1:
+            related.insert(0, replace(place, message=message.rpartition(", and")[0]))
+            message = f"this makes the runs differ in {blanks['settings']}, which changes a result"
+            place = replace(setters[0], message="")
+        related += setters
     if clue.reason != "unexplained" and "backward" not in event.signs:
-        related += [_place(each.site, "called from here") for each in list(callers(event))[:3]]
-    others = {(p.path, p.line): p for p in reversed(related) if p.path}
-    others.pop((place.path, place.line), None)
-    return Cause(
-        words.kind,
-        place,
-        words.message.format(**blanks),
-        words.fix.format(**blanks),
-        is_certain,
-        site.text if place.line == site.line else "",
-        tuple(p for p in related if others.get((p.path, p.line)) is p),
-    )
+        related += [_place(each.site, "called from here") for each in islice(event.callers(), 3)]
+    distinct = {(place.path, place.line): place}
+    for each in related:
+        distinct.setdefault((each.path, each.line), each)
+    source = site.text if (place.path, place.line) == (site.path, site.line) else ""
+    others = tuple(each for each in distinct.values() if each.path and each is not place)
+    return Cause(words.kind, place, message, fix, is_certain, source, others)
 
 
-_WEIGHTS = "these weights are drawn"
-_TORCH_SEEDER = "torch.manual_seed(seed)"
-
-
-def users_site(event: Happening) -> WatchedSite:
-    """Where a library has no line of the user's above it, its own frame has to do."""
-    found = next((e.site for e in (event, *callers(event)) if e.site.path), event.site)
-    if not found.path and found.library:
-        path, line, function = found.library[0]
-        return found._replace(path=path, line=line, function=function)
-    return found
+def _blanks(clue: Clue, settings: list[Difference]) -> dict[str, object]:
+    subject = clue.subject
+    is_global = "global" in subject or "module" in subject
+    in_optimizer = any("optim" in path for path, *_ in clue.event.site.library)
+    return {
+        "subject": subject,
+        "side": clue.side,
+        "state": "torchguard.rng_state()" if is_global else "its state",
+        "holder": "the optimizer's state" if in_optimizer else "the state that this updates",
+        "operation": _operation(clue.event),
+        "other": clue.beside and _operation(clue.beside),
+        "settings": ", ".join(each.what for each in settings),
+        "seeder": next(f"{call}(seed)" for name, call in _SEEDERS.items() if name in subject),
+        "maker": "np.random.default_rng(seed)" if "numpy" in subject else "random.Random(seed)",
+    }
 
 
 def _operation(event: Happening) -> str:

@@ -10,7 +10,7 @@ from itertools import count
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.nn import Module
 from torch.optim import Optimizer
 
@@ -122,7 +122,8 @@ class Tracer:
         if self.observers and self._unit == "call" and id(module) not in self._called:
             self._called[id(module)] = module
             self._show("initial", list(Module.parameters(module)))
-        self._sums.setdefault("batch", TensorSum()).add(tensors_in(arguments))
+        if self._unit == "call" or is_grad_enabled():  # An evaluation is no part of the step.
+            self._sums.setdefault("batch", TensorSum()).add(tensors_in(arguments))
 
     def after_call(self, outputs: object) -> None:
         if self._unit == "call":

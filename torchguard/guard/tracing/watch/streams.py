@@ -36,6 +36,8 @@ class History:
     last: int | None = None
     by_state: dict[str | None, int] = field(default_factory=dict)
     seed: str | None = None
+    is_from_import: bool = False
+    """What a library draws as it is imported goes into names and the like, not into results."""
     sequence: Any = None
     """For one of numpy's that was made from entropy: its SeedSequence."""
 
@@ -70,6 +72,8 @@ class WatchedStreams:
             if sequence and sequence_of(generator) is not sequence:
                 self._private.remove(history)  # It was given a seed after all.
                 continue
+            if history.is_from_import:
+                history.state, history.is_from_import = generator_state(generator), False
             if history.state is None:  # It was still being made. A twin starts as it did.
                 history.state = generator_state(type(generator)(sequence))
             if (state := generator_state(generator)) != history.state:
@@ -178,6 +182,7 @@ class WatchedStreams:
         if generator is not None:
             history = History(name, generator, last=number, sequence=sequence)
             history.state = None if sequence else generator_state(generator)
+            history.is_from_import = _is_in_library_import(self._log, caller)
             self._private = [*self._private[-_PRIVATE_GENERATORS:], history]
 
     def _moved(
@@ -200,3 +205,11 @@ def _is_standard_librarys(log: WatchLog, frame: FrameType | None) -> bool:
     while frame is not None and frame.f_globals.get("__name__") in ("random", None):
         frame = frame.f_back
     return frame is None or log.origin(frame) is Origin.STANDARD_LIBRARY
+
+
+def _is_in_library_import(log: WatchLog, frame: FrameType | None) -> bool:
+    while frame is not None and not log.is_users_own(frame):
+        if frame.f_code.co_name == "<module>":
+            return True
+        frame = frame.f_back
+    return False
