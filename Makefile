@@ -21,7 +21,7 @@ test-oldest-mypy: $(READY) $(OLDEST_MYPY)
 	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/python -m pytest -n 2 tests/analysis tests/mypy_plugin tests/check \
 		--deselect tests/analysis/test_rules.py::test_the_findings_are_the_same_with_torch
 
-# Downloads three builds of torch. For its options: make matrix ARGS=--help
+# Downloads three builds of torch; needs micromamba, mamba or conda. For its options: make matrix ARGS=--help
 matrix: $(READY)
 	$(BIN)/python -m tools.matrix $(ARGS)
 

@@ -1,6 +1,7 @@
 """Virtual environments for the tools that try torchguard outside the development one."""
 
 import os
+import shutil
 import subprocess
 from collections.abc import Container
 from dataclasses import dataclass
@@ -41,6 +42,16 @@ class Environment:
     @property
     def python(self) -> Path:
         return self.home / "bin" / "python"
+
+    def create_from_conda_forge(self, *packages: str) -> None:
+        installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+        if installer is None:
+            raise Failure(
+                f"Installing {', '.join(packages)} from conda-forge needs micromamba, mamba or "
+                "conda, and none of them is on PATH."
+            )
+        channel = ("--override-channels", "--channel", "conda-forge")
+        run(installer, "create", "--yes", "--quiet", "--prefix", self.home, *channel, *packages)
 
     def evaluate(self, module: str, expression: str) -> str:
         code = f"import {module}; print({expression})"

@@ -1,5 +1,6 @@
-"""Runs the tests on each supported version of Python, torch and mypy: every value once.
+"""Runs the tests on the oldest supported Python, torch and mypy, on the newest, and between.
 
+It builds the environments itself, with micromamba, mamba or conda, and pip.
 Arguments after -- go to pytest, and take the place of the whole suite.
 """
 
@@ -21,32 +22,49 @@ class Row(NamedTuple):
     python: str
     torch: str
     mypy: str
+    # PyPI has only CUDA builds for Linux, of several gigabytes each.
+    cpu_build_from_conda: bool
 
 
 ROWS = {
     row.python: row
     for row in (
-        Row("3.11", "torch==2.13.0", "mypy==1.15.*"),
-        Row("3.12", "torch==2.11.0", "mypy==1.19.*"),
-        Row("3.13", "torch==2.14.1", "mypy"),
+        Row("3.11", "2.5.1", "mypy==1.15.*", cpu_build_from_conda=True),
+        Row("3.12", "2.9.1", "mypy==1.19.*", cpu_build_from_conda=True),
+        Row("3.14", "2.14.1", "mypy", cpu_build_from_conda=False),
     )
 }
 WHOLE_SUITE = ["-n", "2", "--ignore", "tests/frameworks"]
 
 
-def find_interpreter(version: str, offered: list[str]) -> str:
+def find_interpreter(version: str, offered: list[str]) -> str | None:
     for candidate in filter(None, map(shutil.which, (*offered, f"python{version}"))):
         # A pyenv shim is on PATH even for a version that it refuses to run.
         if run(candidate, "--version", statuses=range(256)).startswith(f"Python {version}."):
             return candidate
-    raise Failure(f"No python{version} on PATH. Name one with --python.")
+    return None
+
+
+def create(row: Row, environment: Environment, offered: list[str]) -> None:
+    python = f"python={row.python}"
+    if row.cpu_build_from_conda:
+        environment.create_from_conda_forge(python, "pip", f"pytorch={row.torch}=cpu_generic*")
+    elif interpreter := find_interpreter(row.python, offered):
+        run(interpreter, "-m", "venv", environment.home)
+    else:
+        environment.create_from_conda_forge(python, "pip")
 
 
 def prepare(row: Row, folder: Path, offered: list[str]) -> Environment:
-    environment = Environment(folder / f"py{row.python}")
-    if not environment.python.exists():
-        run(find_interpreter(row.python, offered), "-m", "venv", environment.home)
-    environment.pip("install", "--upgrade", "--editable", f"{ROOT}[test]", row.torch, row.mypy)
+    environment = Environment(folder / f"py{row.python}-torch{row.torch}")
+    created = environment.home / "created"
+    if not created.exists():
+        shutil.rmtree(environment.home, ignore_errors=True)  # What an interrupted run left.
+        create(row, environment, offered)
+        created.touch()
+    torch = [] if row.cpu_build_from_conda else [f"torch=={row.torch}"]
+    # Every time, so that the environment follows the checkout that runs this.
+    environment.pip("install", "--upgrade", "--editable", f"{ROOT}[test]", *torch, row.mypy)
     return environment
 
 
@@ -91,14 +109,15 @@ def main() -> int:
 
     table, outcomes = Table("Python", "torch", "mypy", "tests"), []
     for row in (ROWS[name] for name in options.row or ROWS):
-        print(f"Python {row.python}, {row.torch}, {row.mypy}", flush=True)
+        print(f"Python {row.python}, torch {row.torch}, {row.mypy}", flush=True)
         try:
             environment = prepare(row, options.environments.resolve(), options.python)
             found = versions(environment)
             passed, outcome = run_tests(environment, options.pytest_arguments or WHOLE_SUITE)
         except Failure as failure:
             print(failure, file=sys.stderr)
-            found, passed, outcome = list(row), False, "not run: the set-up failed"
+            found = [row.python, row.torch, row.mypy]
+            passed, outcome = False, "not run: the set-up failed"
         table.add_row(*found, outcome)
         outcomes.append(passed)
     Console().print(table)
