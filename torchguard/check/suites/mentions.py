@@ -111,9 +111,3 @@ class Mentions:
         else:
             for file in self.files_with(name):
                 yield from ((file, n) for n in file.words[name] if isinstance(n, ast.Attribute))
-
-
-def last_word(node: ast.AST) -> str:
-    """``c`` for ``a.b.c`` and ``a.b.c()``."""
-    node = node.func if isinstance(node, ast.Call) else node
-    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")

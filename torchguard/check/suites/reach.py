@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Mapping
 
 from torchguard.check.suites import values
-from torchguard.check.suites.mentions import Function, Mentions, ParsedFile, last_word
+from torchguard.check.suites.mentions import Function, Mentions, ParsedFile
 from torchguard.model.idioms import is_conftest
+from torchguard.model.spelling import last_word
 
 _RUN_BY_PYTEST = re.compile(
     r"test.*|runTest|(async)?(setup|teardown)(_?(module|class|method|function))?", re.IGNORECASE

@@ -12,6 +12,8 @@ from itertools import islice
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from torchguard.guard.attribution.live import own_attributes
+
 _OBJECTS_SEARCHED = 4000
 _ITEMS_SEARCHED = 32
 _STANDARD_LIBRARY = sys.stdlib_module_names
@@ -37,7 +39,7 @@ def leads_to_torch(work: object) -> bool:
 def _home(thing: Any) -> str:
     kind = type(thing)
     if issubclass(kind, ModuleType):
-        return str(_attributes(thing).get("__name__"))
+        return str(own_attributes(thing).get("__name__"))
     is_named = kind in (FunctionType, BuiltinFunctionType) or issubclass(kind, type)
     return str((thing if is_named else kind).__module__)
 
@@ -53,14 +55,14 @@ def _parts(thing: Any, *, follow_code: bool) -> Iterator[object]:
     elif kind in (staticmethod, classmethod):
         yield thing.__func__
     elif kind is FunctionType:
-        yield from (_attributes(thing), thing.__defaults__)
+        yield from (own_attributes(thing).copy(), thing.__defaults__)
         if follow_code:
             yield from _named_by(thing)
     elif issubclass(kind, type):
         if follow_code:
             yield from (*thing.__bases__, *vars(thing).values())
     elif not issubclass(kind, ModuleType):
-        yield from (kind, _attributes(thing))
+        yield from (kind, own_attributes(thing).copy())
 
 
 def _named_by(function: FunctionType) -> Iterator[object]:
@@ -69,7 +71,7 @@ def _named_by(function: FunctionType) -> Iterator[object]:
         value = function.__globals__.get(name, sys.modules.get(name))
         yield value
         if issubclass(type(value), ModuleType):
-            members = _attributes(value)
+            members = own_attributes(value)
             yield from (members[member] for member in names if member in members)
 
 
@@ -78,10 +80,3 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
-
-
-def _attributes(thing: object) -> dict[str, Any]:
-    try:
-        return dict(object.__getattribute__(thing, "__dict__"))
-    except (AttributeError, TypeError):
-        return {}

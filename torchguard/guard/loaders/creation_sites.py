@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import torch
 
 from torchguard.guard.attribution.authors import Author, nearest_author
-from torchguard.guard.loaders.dataset_search import attributes
+from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.events import frames, stamp
 from torchguard.model import record
@@ -115,7 +115,7 @@ class CreationSites:
         made = creation_at(frame, type(loader).__name__, type(loader))
         if made is None:
             return
-        fields = attributes(loader)
+        fields = own_attributes(loader)
         if not made.is_direct:
             made = self._original(fields.get("dataset")) or made
         self._creations.put(loader, made)
@@ -127,6 +127,6 @@ class CreationSites:
         """That of the user's own loader, which a framework is rebuilding."""
         for other, made in reversed(self._creations.items()[-_RECENT:]):
             is_loader = issubclass(type(other), torch.utils.data.DataLoader)
-            if is_loader and made.is_direct and attributes(other).get("dataset") is dataset:
+            if is_loader and made.is_direct and own_attributes(other).get("dataset") is dataset:
                 return made
         return None

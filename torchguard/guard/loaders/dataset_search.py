@@ -9,7 +9,6 @@ from itertools import islice
 from types import (
     BuiltinMethodType,
     FunctionType,
-    GetSetDescriptorType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -18,6 +17,7 @@ from typing import Any
 
 import torch
 
+from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.torch_state.fingerprints import digest
 
@@ -25,15 +25,6 @@ _OBJECT_LIMIT = 2000
 _ITEM_LIMIT = 32
 _ATTRIBUTE_LIMIT = 128
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, range})
-
-
-def attributes(holder: object) -> dict[str, Any]:
-    """The instance's own dictionary, where no property stands in for it."""
-    for kind in type(holder).__mro__:
-        if (slot := vars(kind).get("__dict__")) is not None:
-            found = slot.__get__(holder) if type(slot) is GetSetDescriptorType else None
-            return found if type(found) is dict else {}
-    return {}
 
 
 def reachable(roots: dict[str, object], *, through_code: bool) -> Iterator[tuple[str, Any]]:
@@ -75,7 +66,7 @@ def _held(name: str, value: Any) -> Iterator[tuple[str, object]]:
             size = sequence.__len__(value)
             for index in range(0, size, size // _ITEM_LIMIT + 1):
                 yield f"{name}[{index}]", sequence.__getitem__(value, index)
-    for key, item in islice(attributes(value).items(), _ATTRIBUTE_LIMIT):
+    for key, item in islice(own_attributes(value).items(), _ATTRIBUTE_LIMIT):
         if type(key) is str:
             yield f"{name}.{key}", item
     for base in kind.__mro__:
@@ -119,7 +110,7 @@ def _is_users(kind: type) -> bool:
     module = vars(kind).get("__module__")
     if type(module) is not str:
         return False
-    file = attributes(sys.modules.get(module)).get("__file__")
+    file = own_attributes(sys.modules.get(module)).get("__file__")
     return origin_of(file) is Origin.USER if type(file) is str else module == "__main__"
 
 

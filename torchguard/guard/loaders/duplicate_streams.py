@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.judges.trials import Models
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites
-from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.guard.loaders.draws import global_streams
 from torchguard.guard.loaders.epoch_progress import Pass, route
 from torchguard.guard.loaders.first_batches import FetchWatch
@@ -78,7 +78,7 @@ class StreamJudge:
         if made is None:
             return None
         epoch = os.urandom(8).hex()
-        fields = attributes(loader)
+        fields = own_attributes(loader)
         # torch's own seeds differ, unless the generator that it takes them from is rewound.
         with_globals = fields.get("worker_init_fn") is not None or (
             fields.get("generator") is not None and len(self._history(made, loader).starts) > 0
@@ -131,13 +131,13 @@ class StreamJudge:
         return made
 
     def _history(self, made: CreationSite, loader: object) -> _WatchedEpochs:
-        key = made.place, id(attributes(loader).get("dataset"))
+        key = made.place, id(own_attributes(loader).get("dataset"))
         return self._histories.get(key) or _WatchedEpochs()
 
     def _record(
         self, made: CreationSite, loader: object, epoch: str, seed: int | None, frame: FrameType
     ) -> Tallied:
-        fields, shuffles = attributes(loader), _shuffles(loader)
+        fields, shuffles = own_attributes(loader), _shuffles(loader)
         history = self._history(made, loader)
         key = made.place, id(fields.get("dataset"))
         start = _Start(seed, route(frame), next(iter(global_streams().values())).mark())
@@ -170,11 +170,11 @@ def _ticket_key() -> str:
 
 
 def _shuffles(loader: object) -> bool:
-    fields = attributes(loader)
-    sampler = attributes(fields.get("batch_sampler")).get("sampler", fields.get("sampler"))
+    fields = own_attributes(loader)
+    sampler = own_attributes(fields.get("batch_sampler")).get("sampler", fields.get("sampler"))
     kinds = type(sampler).__mro__
     if data.DistributedSampler in kinds:
-        return attributes(sampler).get("shuffle") is True
+        return own_attributes(sampler).get("shuffle") is True
     return any(
         kind in kinds
         for kind in (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)

@@ -10,8 +10,9 @@ from types import FrameType
 import torch
 from torch.utils.data import BatchSampler
 
+from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, Notes
-from torchguard.guard.loaders.dataset_search import attributes, sample_digest
+from torchguard.guard.loaders.dataset_search import sample_digest
 from torchguard.guard.loaders.epoch_progress import route
 from torchguard.guard.loaders.order_watch import OrderWatch
 from torchguard.guard.loaders.shufflers import epochs_of, has_epochs, samplers_of, shuffler_in
@@ -89,7 +90,7 @@ class OrderJudge:
         loop = self._loops.setdefault((made.place, route(frame)), [])
         if len(loop) >= _PASSES_A_LOOP:
             return
-        fields, dataset = attributes(loader), None
+        fields, dataset = own_attributes(loader), None
         try:
             reference = weakref.ref(shuffler)
         except TypeError:

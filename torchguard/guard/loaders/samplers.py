@@ -9,10 +9,10 @@ from types import FrameType
 import torch
 from torch.utils.data import DistributedSampler
 
+from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.judges.trials import Moment
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, Notes
-from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.guard.loaders.epoch_progress import Pass, route
 from torchguard.guard.loaders.repeated_orders import OrderJudge
 from torchguard.guard.policy import Policy
@@ -73,15 +73,18 @@ class SamplerJudge:
         self._batch_sizes: Notes[int] = Notes()
 
     def loader_made(self, loader: object) -> None:
-        fields = attributes(loader)
-        batches = attributes(fields.get("batch_sampler")) or fields
+        fields = own_attributes(loader)
+        batches = own_attributes(fields.get("batch_sampler")) or fields
         sampler, size = batches.get("sampler"), batches.get("batch_size")
         if DistributedSampler in type(sampler).__mro__ and type(size) is int:
             self._batch_sizes.put(sampler, size)
 
     def shuffling(self, sampler: object, frame: FrameType) -> None:
         # Judged at the draw, since a loader may well be made before the seed is set.
-        if attributes(sampler).get("generator", False) is None and not self._seeds.cpu_is_seeded():
+        if (
+            own_attributes(sampler).get("generator", False) is None
+            and not self._seeds.cpu_is_seeded()
+        ):
             made = self._creations.of(sampler, frame)
             if made:
                 words = partial(advice.missing_generator, made.name)
@@ -95,7 +98,7 @@ class SamplerJudge:
     def distributing(
         self, sampler: object, indices: object, workers: Pass | None, frame: FrameType
     ) -> None:
-        fields = attributes(sampler)
+        fields = own_attributes(sampler)
         settings = tuple(fields.get(name) for name in ("epoch", "seed", "rank", "total_size"))
         # A subclass that iterates in its own way may shuffle again, and evaluation needs no order.
         if not (

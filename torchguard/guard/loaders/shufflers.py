@@ -6,7 +6,7 @@ from types import CodeType, FunctionType
 
 from torch.utils import data
 
-from torchguard.guard.loaders.dataset_search import attributes
+from torchguard.guard.attribution.live import own_attributes
 
 _CHAIN_LIMIT = 16
 _RANDOM_KINDS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
@@ -16,12 +16,12 @@ _SEEDS = frozenset({"manual_seed", "seed", "Random", "RandomState", "default_rng
 
 def samplers_of(loader: object) -> list[object]:
     """The one that gives the loader its indices, then those that it wraps."""
-    fields = attributes(loader)
+    fields = own_attributes(loader)
     batches = fields.get("batch_sampler")
     chain = [fields.get("sampler") if batches is None else batches]
     for sampler in islice(chain, _CHAIN_LIMIT):
-        for name, held in attributes(sampler).items():
-            is_named_so = "sampler" in str(name) and bool(attributes(held))
+        for name, held in own_attributes(sampler).items():
+            is_named_so = "sampler" in str(name) and bool(own_attributes(held))
             is_sampler = is_named_so or data.Sampler in type(held).__mro__
             if is_sampler and not any(held is known for known in chain):
                 chain.append(held)
@@ -42,20 +42,20 @@ def epochs_of(samplers: list[object]) -> list[int]:
     return [
         value
         for sampler in filter(has_epochs, samplers)
-        for name, value in attributes(sampler).items()
+        for name, value in own_attributes(sampler).items()
         if type(value) is int and str(name).strip("_") in ("epoch", "current_epoch")
     ]
 
 
 def _shuffles(sampler: object) -> bool:
     kinds = type(sampler).__mro__
-    for name, value in attributes(sampler).items():
+    for name, value in own_attributes(sampler).items():
         if value is False and ("shuffle" in str(name) or "random" in str(name)):
             return False
     if any(kind in kinds for kind in _RANDOM_KINDS):
         return True
     if next((kind for kind in kinds if "__iter__" in vars(kind)), None) is data.DistributedSampler:
-        return bool(attributes(sampler).get("shuffle"))
+        return bool(own_attributes(sampler).get("shuffle"))
     names = {
         name
         for kind in kinds

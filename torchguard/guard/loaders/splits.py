@@ -6,9 +6,10 @@ from types import FrameType
 
 import torch
 
+from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.loaders.creation_sites import CreationSite, creation_at
-from torchguard.guard.loaders.dataset_search import attributes, sample_digest
+from torchguard.guard.loaders.dataset_search import sample_digest
 from torchguard.guard.policy import Policy
 from torchguard.model import record
 from torchguard.model.findings import Place
@@ -46,7 +47,7 @@ class SplitJudge:
 
     def sharded(self, made: CreationSite, sampler: object) -> None:
         """Each rank of a DistributedSampler takes its share of what must be one permutation."""
-        fields = attributes(sampler)
+        fields = own_attributes(sampler)
         seed, replicas = fields.get("seed"), fields.get("num_replicas")
         is_shared = type(seed) is int and type(replicas) is int and replicas > 1
         if not (is_shared and fields.get("shuffle") is True) or peer_rank() is None:

@@ -2,9 +2,9 @@
 
 from itertools import count
 
+from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.judges.trials import Models
 from torchguard.guard.loaders.creation_sites import Notes
-from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.torch_state.private import loaders as private
 
 
@@ -17,14 +17,14 @@ class WeightUpdates:
 
     def group_added(self, optimizer: object) -> None:
         """A fused optimizer leaves no trace on the parameters, so its own steps are counted."""
-        groups = attributes(optimizer).get("param_groups", ())
+        groups = own_attributes(optimizer).get("param_groups", ())
         if not self._fused.get(optimizer) and any(group.get("fused") is True for group in groups):
             self._fused.put(optimizer, next(self._numbers))
 
     def now(self) -> dict[int, int]:
         updates = self._models.updates()
         for optimizer, number in self._fused.items():
-            updates[number] = private.steps_taken(attributes(optimizer).get("state", {}))
+            updates[number] = private.steps_taken(own_attributes(optimizer).get("state", {}))
         return updates
 
 

@@ -8,10 +8,10 @@ from itertools import islice, pairwise
 
 from torchguard.guard.attribution.authors import Author
 from torchguard.guard.attribution.cells import path_of
+from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.attribution.sites import CodeSite
 from torchguard.guard.attribution.source.files import ParsedSource, source_in
-from torchguard.guard.loaders.dataset_search import attributes
 from torchguard.guard.unseeded.flow import Flow
 from torchguard.guard.unseeded.variables import called_name
 from torchguard.model.findings import Place
@@ -131,6 +131,6 @@ class UserCode:
 
 def _user_files() -> Iterator[str]:
     for module in list(sys.modules.values()):
-        file = attributes(module).get("__file__")
+        file = own_attributes(module).get("__file__")
         if type(file) is str and file.endswith(".py") and origin_of(file) is Origin.USER:
             yield file

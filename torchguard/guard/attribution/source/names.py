@@ -20,16 +20,11 @@ from torchguard.guard.attribution.source.locations import (
     statements,
 )
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE
+from torchguard.model.spelling import last_word
 from torchguard.torch_state import access
 
 _ALIAS_DEPTH = 4
 _SELF_NAMES = ("self", "cls")
-
-
-def last_name(node: ast.AST) -> str:
-    """The ``c`` of ``a.b.c``, ``c`` or ``a.c(...)``."""
-    node = node.func if isinstance(node, ast.Call) else node
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
 def qualify(node: ast.AST, where: Location, depth: int = _ALIAS_DEPTH) -> str | None:
@@ -98,7 +93,7 @@ def _is_module(node: ast.AST, where: Location) -> bool:
 
 
 def _is_self(node: ast.AST) -> bool:
-    return last_name(node) in (*_SELF_NAMES, "super") and not isinstance(node, ast.Attribute)
+    return last_word(node) in (*_SELF_NAMES, "super") and not isinstance(node, ast.Attribute)
 
 
 def _source_of(value: Any) -> Iterator[Location]:

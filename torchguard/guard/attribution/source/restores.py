@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from torchguard.guard.attribution.source.effects import Search
 from torchguard.guard.attribution.source.locations import Location, nodes_of, own_nodes
-from torchguard.guard.attribution.source.names import last_name, methods, qualify
+from torchguard.guard.attribution.source.names import methods, qualify
 from torchguard.guard.attribution.source.values import Vague, arguments
 from torchguard.model import idioms
+from torchguard.model.spelling import last_word
 from torchguard.model.verdict import Verdict, strongest
 
 _TRY = ast.Try | ast.TryStar
@@ -60,7 +61,7 @@ def _is_cleaning_up(where: Location) -> bool:
 
 def _yields_a_scope(where: Location) -> bool:
     decorators = getattr(where.function, "decorator_list", ())
-    names = (qualify(getattr(d, "func", d), where) or last_name(d) for d in decorators)
+    names = (qualify(getattr(d, "func", d), where) or last_word(d) for d in decorators)
     return any(name.rpartition(".")[2] in idioms.YIELD_SCOPES for name in names)
 
 
@@ -123,14 +124,14 @@ def _registered_cleanups(where: Location, search: Search) -> Iterator[Verdict]:
     nodes = nodes_of(where.body)
     # An ExitStack does nothing for code outside its own block.
     blocks = [node for node in nodes if isinstance(node, ast.With) and node not in where.chain]
-    stacks = [b for b in blocks if any("ExitStack" in last_name(i.context_expr) for i in b.items)]
+    stacks = [b for b in blocks if any("ExitStack" in last_word(i.context_expr) for i in b.items)]
     elsewhere = set(own_nodes(stacks))
     for node in nodes:
         if not isinstance(node, ast.Call) or node in elsewhere:
             continue
-        if last_name(node) in idioms.CONTEXT_STACKERS:
+        if last_word(node) in idioms.CONTEXT_STACKERS:
             yield from (search.leaving(argument, where) for argument in node.args)
-        elif last_name(node) in idioms.CLEANUP_REGISTRARS and node.args:
+        elif last_word(node) in idioms.CLEANUP_REGISTRARS and node.args:
             functions, *given = arguments(node, where)[0] or [[Vague.ANYTHING]]
             yield from (search.calling(function, given, {}, where) for function in functions)
             yield search.running(node.args, where)

@@ -11,8 +11,9 @@ from torchguard.guard.attribution.source import values as known
 from torchguard.guard.attribution.source.effects import Search
 from torchguard.guard.attribution.source.files import Function
 from torchguard.guard.attribution.source.locations import Location, nodes_of
-from torchguard.guard.attribution.source.names import last_name, name_of, qualify
+from torchguard.guard.attribution.source.names import name_of, qualify
 from torchguard.guard.attribution.source.spellings import Spellings
+from torchguard.model.spelling import last_word
 from torchguard.model.verdict import Verdict
 
 _ONLY_LOOKS = ast.JoinedStr | ast.BinOp | ast.If | ast.While | ast.Assert
@@ -107,7 +108,7 @@ def _reads(node: ast.AST, where: Location, search: Search, depth: int) -> bool:
         return False
     if qualify(node.func, where) in spellings.getters or _gets_indirectly(node, where, spellings):
         return True
-    if last_name(node) == "getattr" and len(node.args) > 1:
+    if last_word(node) == "getattr" and len(node.args) > 1:
         store = ast.Call(ast.Name("setattr"), node.args[:2], [])
         return search.running_each([store], where) is not Verdict.BARE
     if not depth or node in where.chain or node.lineno > where.line > 0:
@@ -122,12 +123,12 @@ def _gets_indirectly(call: ast.Call, where: Location, spellings: Spellings) -> b
     """By a name in a string, or by a getter that a variable or a table holds."""
     if not call.args:
         return any(map(spellings.is_getter, known.values(call.func, where)))
-    if last_name(call) not in ("getattr", "attrgetter", "methodcaller"):
+    if last_word(call) not in ("getattr", "attrgetter", "methodcaller"):
         return False
     given = (value for argument in call.args for value in known.values(argument, where))
     names = {value.rpartition(".")[2] for value in given if type(value) is str}
     # `getattr` names the holder too, so an attribute that it reads is judged more exactly.
-    attributes = spellings.attributes if last_name(call) == "attrgetter" else ()
+    attributes = spellings.attributes if last_word(call) == "attrgetter" else ()
     return any(dotted.rpartition(".")[2] in names for dotted in (*spellings.getters, *attributes))
 
 

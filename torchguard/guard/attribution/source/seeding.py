@@ -7,8 +7,9 @@ from functools import lru_cache
 
 from torchguard.guard.attribution.source.files import Function
 from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
-from torchguard.guard.attribution.source.names import definitions, last_name, qualify
+from torchguard.guard.attribution.source.names import definitions, qualify
 from torchguard.model.pytorch.names import GLOBAL_SEEDERS
+from torchguard.model.spelling import last_word
 
 _SEEDERS = GLOBAL_SEEDERS | {
     "torchguard.seed",
@@ -43,7 +44,7 @@ def seeds_everything(where: Location) -> bool:
 
 def is_drawn(where: Location) -> bool:
     """A seed drawn on the spot is set twice to give an image and its mask the same transform."""
-    return any(isinstance(n, ast.Call) and _DRAWS.search(last_name(n)) for n in _sources(where))
+    return any(isinstance(n, ast.Call) and _DRAWS.search(last_word(n)) for n in _sources(where))
 
 
 def is_varying(where: Location) -> bool:
@@ -51,7 +52,7 @@ def is_varying(where: Location) -> bool:
     for node in _sources(where):
         computes = isinstance(node, ast.BinOp | ast.Call | ast.Subscript)
         names = (part.id for part in _names_in(node))
-        if (computes and not all(map(str.isupper, names))) or _PROGRESS.search(last_name(node)):
+        if (computes and not all(map(str.isupper, names))) or _PROGRESS.search(last_word(node)):
             return True
     return False
 

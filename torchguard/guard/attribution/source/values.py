@@ -16,7 +16,8 @@ from torchguard.guard.attribution.live import MISSING, is_a
 from torchguard.guard.attribution.origins import is_program_file
 from torchguard.guard.attribution.source.files import Function
 from torchguard.guard.attribution.source.locations import Location, locate_function, nodes_of
-from torchguard.guard.attribution.source.names import every_binding, last_name, qualify
+from torchguard.guard.attribution.source.names import every_binding, qualify
+from torchguard.model.spelling import last_word
 
 _DEPTH = 6
 _WIDTH = 32
@@ -192,7 +193,7 @@ def arguments(
 
 
 def _results(call: ast.Call, where: Location, depth: int) -> Iterator[Any]:
-    if last_name(call) == "super" and (definition := where.enclosing_class):
+    if last_word(call) == "super" and (definition := where.enclosing_class):
         bases = [v for base in definition.bases for v in values(base, where, depth)]
         yield from (Instance(b) if is_a(b, type) else Vague.ANYTHING for b in bases or [object])
         return
