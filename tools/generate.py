@@ -36,6 +36,10 @@ def table(header: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
+def bullets(items: list[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
 def listing(example: Example) -> str:
     return "\n\n".join(f"```python\n# {name}\n{source}```" for name, source in example.items())
 
@@ -49,7 +53,8 @@ def rule_page(rule: Rule) -> str:
         f"## What it catches\n\n{text.what}",
         f"## Why it matters\n\n{text.why}",
         "## What it leaves alone",
-        "\n".join(f"- {item}" for item in text.leaves_alone),
+        bullets(text.leaves_alone),
+        *(["## Limits", bullets(text.limits)] if text.limits else []),
         f"## Wrong\n\n{listing(text.bad)}",
         f"## Right\n\n{listing(text.good)}",
         "## Making an exception",
@@ -85,7 +90,9 @@ def rule_pages() -> Files:
     index = page(
         "Rules",
         "A rule has the same id and configuration under mypy, at run time and in reports."
-        " `torchguard explain RULE` prints its page.",
+        " `torchguard explain RULE` prints its page. One mistake gets one finding: `frozen-flag`"
+        " and `partial-seed` come before `import-side-effect`, which comes before `unscoped-flag`"
+        " and `global-reseed`; `flags-disables-backend` comes before `flags-resets-others`.",
         table(["rule", "what it catches", "under mypy", "at run time"], rows),
     )
     yield "docs/rules/README.md", index
@@ -95,25 +102,28 @@ def rule_pages() -> Files:
 
 def switch_row(switch: Switch) -> list[str]:
     choices = ", ".join(f"`{switch.as_code(choice)}`" for choice in switch.choices)
+    values = choices or {"count": "a whole number", "device": "a device or its name"}[switch.kind]
+    default = "by build" if switch.default is None else f"`{switch.as_code(switch.default)}`"
     return [
-        f"`{switch.name}`",
+        f"`{switch.name}`{'*' if switch.freezable else ''}",
         f"`{switch.spelling}`",
         switch.effect,
-        choices or {"count": "a whole number", "device": "a device or its name"}[switch.kind],
-        "by build" if switch.default is None else f"`{switch.as_code(switch.default)}`",
-        "yes" if switch.freezable else "",
+        default if set(switch.choices) == {False, True} else f"{default} ({values})",
     ]
 
 
 def switch_page() -> Files:
-    header = ["keyword", "in torch", "changes", "values", "default", "freezable"]
     text = page(
         "Switches",
         "The process-wide settings of torch that torchguard knows. The keyword is what"
         " `torchguard.flags`, `torchguard.set_flags` and the `flags` table of the"
-        " [configuration](configuration.md) take. Assigning a freezable switch raises after"
+        " [configuration](configuration.md) take. A switch is a boolean unless its values are"
+        " listed. A star marks it as freezable: assigning it raises after"
         " `torch.backends.disable_global_flags()`.",
-        table(header, map(switch_row, SWITCHES.values())),
+        table(
+            ["keyword", "in torch", "changes", "default (values)"],
+            map(switch_row, SWITCHES.values()),
+        ),
     )
     yield "docs/switches.md", text
 

@@ -36,10 +36,13 @@ def _page(rule: Rule) -> str:
         "What it catches": _fill(text.what),
         "Why it matters": _fill(text.why),
         "What it leaves alone": "\n".join(_fill(item, "- ") for item in text.leaves_alone),
+        "Limits": "\n".join(_fill(item, "- ") for item in text.limits),
         "Wrong": _listing(text.bad),
         "Right": _listing(text.good),
     }
-    body = (f"\n{title}\n{textwrap.indent(part, '  ')}\n" for title, part in sections.items())
+    body = (
+        f"\n{title}\n{textwrap.indent(part, '  ')}\n" for title, part in sections.items() if part
+    )
     return f"{rule.id}: {rule.summary}\n{where_found(rule)}\n{''.join(body)}"
 
 

@@ -1,7 +1,7 @@
 """The text of each rule, for `torchguard explain`, the reports and the docs."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TypeAlias
@@ -27,6 +27,7 @@ class Explanation:
     leaves_alone: list[str]
     bad: Example
     good: Example
+    limits: list[str] = field(default_factory=list)
     static: str | None = None
     runtime: str | None = None
     caller: str = ""
