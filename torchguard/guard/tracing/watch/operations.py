@@ -1,5 +1,6 @@
 """Records each tensor operation, with digests of what went in and what came out."""
 
+import ctypes
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -22,6 +23,14 @@ from torchguard.torch_state.private.loaders import graph_nodes_made
 _SCALARS = (bool, int, float, complex, str, torch.dtype)
 _CHOOSING = ("aten.select", "aten.slice", "aten.narrow", "aten.as_strided", "aten.alias")
 _CPU = torch.device("cpu")
+
+# Tracing would slow our own code down threefold. From Python 3.12 on, each `sys.settrace` has
+# all running code instrumented anew.
+_this_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+_pause_tracing, _resume_tracing = (
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"PyThreadState_{name}Tracing", ctypes.pythonapi))
+    for name in ("Enter", "Leave")
+)
 
 
 class OperationWatch:
@@ -46,9 +55,7 @@ class OperationWatch:
         facts = self._facts.get(operator)
         if facts and not (self.allowance or facts.draws):
             return operator(*args, **kwargs)
-        # Tracing would slow our own code down threefold.
-        tracing = sys.gettrace()
-        sys.settrace(None)
+        _pause_tracing(thread := _this_thread())
         try:
             before = None
             with self._barrier:
@@ -64,7 +71,7 @@ class OperationWatch:
                 self._nodes_made = graph_nodes_made()
             return result
         finally:
-            sys.settrace(tracing)
+            _resume_tracing(thread)
 
     def _before(
         self, facts: OperatorFacts, args: Any, kwargs: dict[str, Any]

@@ -39,7 +39,7 @@ class Digester:
     def digest(self, value: Any, *, ordered: bool = True) -> str | None:
         kind = type(value)
         if kind in _PLAIN or issubclass(kind, PurePath):
-            return plain_digest(value)
+            return plain_digest(value) if self._afford(_cost_of_text(value)) else None
         if (state := generator_state(value)) is not None:
             return state
         if issubclass(kind, torch.Tensor):
@@ -73,9 +73,9 @@ class Digester:
         """0 for a value that says nothing."""
         kind, numpy = type(value), sys.modules.get("numpy")
         if kind in _PLAIN or issubclass(kind, (*_BY_NAME, PurePath)):
-            self._afford(0)
-            return crc32(_text(value))
-        if issubclass(kind, torch.Tensor):
+            if self._afford(_cost_of_text(value)):
+                return crc32(_text(value))
+        elif issubclass(kind, torch.Tensor):
             if digest := self._tensor(value):
                 return crc32(digest.encode())
         elif numpy and issubclass(kind, numpy.ndarray | numpy.generic):
@@ -127,7 +127,11 @@ def plain_parts(value: Any) -> dict[str, str]:
     )
     if len(parts) > _PARTS or issubclass(kind, torch.nn.Module | type):
         return {}
-    return {f"<{n}>": plain_digest(v) for n, v in enumerate(parts) if type(v) in (int, float, str)}
+    return {
+        f"<{n}>": plain_digest(v)
+        for n, v in enumerate(parts)
+        if type(v) in (int, float, str) and not _cost_of_text(v)
+    }
 
 
 def plain_digest(value: Any) -> str:
@@ -140,6 +144,10 @@ def plain_digest(value: Any) -> str:
     elif value is None or (kind in (int, bool) and abs(value) < _COMMON):
         tag = Tag.COMMON
     return f"{tag}{crc32(_text(value)):x}"
+
+
+def _cost_of_text(value: Any) -> int:
+    return len(value) // _BYTES_A_UNIT if type(value) in (str, bytes) else 0
 
 
 def _text(value: Any) -> bytes:
