@@ -2,13 +2,18 @@
 
 import torch
 
-from torchguard.model.launch import launcher_rank, launcher_world
+from torchguard.model.launch import launcher_rank, launcher_seat, launcher_world
 from torchguard.model.unpatched import os
 
 
 def rank() -> int | None:
     """This process's global rank, if it is one of several."""
     return torch.distributed.get_rank() if _is_in_group() else launcher_rank()
+
+
+def rank_offset() -> int:
+    """What sets this rank's seeds apart from every other's."""
+    return torch.distributed.get_rank() if _is_in_group() else launcher_seat()
 
 
 def world() -> int | None:

@@ -16,7 +16,7 @@ from torchguard.torch_state.named_generators import NAMED
 from torchguard.torch_state.open_scopes import Layers, exclusively
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.provenance import PROVENANCE, calling_line
-from torchguard.torch_state.ranks import rank
+from torchguard.torch_state.ranks import rank_offset
 
 _SEED_LIMIT = 2**64
 _scopes = Layers()
@@ -80,7 +80,7 @@ def generator(
     if not isinstance(name, str):
         raise TypeError(f"a generator's name must be a string, not {name!r}")
     base = torch.initial_seed() if CHOICES.seed is None else CHOICES.seed
-    text = f"{base}:{(rank() or 0) if per_rank else ''}:{name}"
+    text = f"{base}:{rank_offset() if per_rank else ''}:{name}"
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
     made = torch.Generator(device).manual_seed(int.from_bytes(digest[:8], "little"))
     return NAMED.enrol(name, made)
@@ -110,7 +110,7 @@ handover.hand_down(_for_child)
 def _prepare(number: int, per_rank: bool) -> int:
     if CHOICES.listener:
         CHOICES.listener.about_to_set()
-    return (number + (rank() or 0)) % _SEED_LIMIT if per_rank else number
+    return (number + rank_offset()) % _SEED_LIMIT if per_rank else number
 
 
 def _seed(number: int, used: int) -> None:
