@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 
 PATIENCE = 1.0
 _REDRAW = 0.1
@@ -12,7 +13,7 @@ _REDRAW = 0.1
 @contextmanager
 def progress_bar(label: str, unit: str = "") -> Iterator[Callable[[int, int], None] | None]:
     """Yields a function to call with the work done and the total, or None if nobody is watching."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    if sys.stderr is None or not sys.stderr.isatty() or not find_spec("rich"):
         yield None
         return
     next_drawing = time.monotonic() + PATIENCE

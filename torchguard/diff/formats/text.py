@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from rich.text import Text
-
 from torchguard.diff.formats import words
 from torchguard.diff.result import Cause, Comparison
-from torchguard.report.formats.styled import joined, source_lines, styled
+from torchguard.report.formats.styled import Text, joined, source_lines, styled
 
 _TONES = {"found": "bold red", "unsure": "bold yellow", "clean": "bold green"}
 

@@ -2,27 +2,33 @@
 
 import io
 from collections.abc import Iterable, Iterator
-
-from rich.console import Console
-from rich.text import Text
+from importlib.util import find_spec
+from typing import TypeAlias
 
 from torchguard.report.printable import printable
 
+Text: TypeAlias = tuple[tuple[str, str], ...]
+"""A line's parts, each with its style."""
+
 
 def joined(lines: Iterable[Text], *, colour: bool) -> str:
-    if not colour:
-        return "".join(f"{line.plain}\n" for line in lines)
+    # A bare checkout may lack rich.
+    if not (colour and find_spec("rich")):
+        return "".join("".join(part for part, _ in line) + "\n" for line in lines)
+    from rich import text
+    from rich.console import Console
+
     output = io.StringIO()
     # Lines are never wrapped, so that a place or a fix can be copied.
     console = Console(file=output, force_terminal=True, color_system="standard", soft_wrap=True)
-    console.print(Text("\n").join(lines))
+    console.print(text.Text("\n").join(text.Text.assemble(*line) for line in lines))
     return output.getvalue()
 
 
 def styled(*parts: str | tuple[str, str]) -> Text:
     """Parts, or (part, style) pairs. Every word of the report passes here, and none is markup."""
-    return Text.assemble(
-        *(printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts)
+    return tuple(
+        (printable(p), "") if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts
     )
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.text import Text
-
 from torchguard.model.findings import Finding, Occurrence, Place
 from torchguard.records.timeline import EndState, HeldValue
 from torchguard.report.counts import counted, ranges
 from torchguard.report.formats import words
-from torchguard.report.formats.styled import joined, source_lines, styled
+from torchguard.report.formats.styled import Text, joined, source_lines, styled
 from torchguard.report.result import Report, Run, was_blocked
 
 CALLERS = 3
