@@ -3,6 +3,7 @@
 If the variable SARIF_SCHEMA names the SARIF 2.1.0 schema, each SARIF file is validated against it.
 """
 
+import gzip
 import json
 import os
 import re
@@ -19,13 +20,15 @@ from tests.support.records import escaped, found, lines, process, start
 from torchguard.cli import main
 from torchguard.model.findings import Finding, Occurrence, Place
 from torchguard.model.rules.registry import RULES
-from torchguard.report.formats import render
+from torchguard.report.formats import render, sarif
+from torchguard.report.formats.line_hashes import LineHashes
 from torchguard.report.result import Report
 
 HEAD = "from torch.backends import cudnn\n\ndef tune():\n"
 WRITE = "    cudnn.benchmark = True\n"
 RECORD = ".torchguard/run/1.jsonl"
 SCHEMA = os.environ.get("SARIF_SCHEMA") and os.path.abspath(os.environ["SARIF_SCHEMA"])
+GITHUBS = "primaryLocationLineHash"
 URI = re.compile(r"(file:///)?(?:[\w./~:-]|%[0-9A-F]{2})+", re.ASCII)
 
 
@@ -56,7 +59,11 @@ def read_sarif(text):
         assert result["message"]["text"]
         uri, line, column, end_line, _ = region(result["locations"][0])
         assert URI.fullmatch(uri) and 1 <= line <= end_line and column >= 1
-    assert len(set(fingerprints(run))) == len(run["results"])
+    alerts = {
+        (result["ruleId"], region(result["locations"][0])[0], fingerprint)
+        for result, fingerprint in zip(run["results"], fingerprints(run, GITHUBS), strict=True)
+    }
+    assert len(alerts) == len(set(fingerprints(run))) == len(run["results"])
     return run
 
 
@@ -66,8 +73,8 @@ def region(location):
     return physical["artifactLocation"]["uri"], *map(physical.get("region", {}).get, keys)
 
 
-def fingerprints(run):
-    return [result["partialFingerprints"]["primaryLocationLineHash"] for result in run["results"]]
+def fingerprints(run, key="torchguard/v1"):
+    return [result["partialFingerprints"][key] for result in run["results"]]
 
 
 def read_github(text):
@@ -134,6 +141,63 @@ def test_fingerprints_hold_when_lines_move_and_tell_twins_apart(project, ci):
     before = fingerprints(ci("sarif", "check"))
     project.write({"a.py": "# a licence\n\n" + code.replace("True", "True  # why")})
     assert len(before) == 4 and fingerprints(ci("sarif", "check")) == before
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_line_hashes_are_those_that_the_upload_step_gives(end):
+    assert LineHashes(b"").of(1) == "c129715d7a2bc9a3:1"
+    letters = LineHashes(end.join(["a ", "\tb", "c", "d"]).encode())
+    assert list(map(letters.of, (1, 2, 5))) == ["271789c17abda88f:1", "54703d4cd895b18:1", None]
+    repeats = LineHashes(f"Lorem ipsum dolor sit amet.{end}".encode() * 10)
+    assert list(map(repeats.of, (6, 7))) == ["a7f2ff13bc495cf2:6", "a7f2ff1481e87703:1"]
+
+
+def test_a_result_has_githubs_fingerprint_unless_two_alerts_would_merge(project, ci):
+    stack = [{"path": str(project.root / "train.py"), "line": 2, "message": "main"}]
+    called = [found(id=n, path=f"/opt/site-packages/{n}.py", stack=stack) for n in (0, 1)]
+    gone = found(id=2, path=str(project.root / "gone.py"))
+    project.write({"train.py": "a\nb\nc\nd", RECORD: process(*called, gone)})
+    run = ci("sarif", "report")
+    assert fingerprints(run, GITHUBS) == ["54703d4cd895b18:1", *fingerprints(run)[1:]]
+
+
+def crowd(count):
+    """Many findings of one rule, and last by place, one of another."""
+    many = (
+        Finding("unscoped-flag", f"{3 ** (n + 999):x}", "a.py", n + 1) for n in range(count - 1)
+    )
+    return (*many, Finding("partial-seed", "Unseeded", "z.py", 1))
+
+
+def test_the_ten_annotations_that_show_name_each_kind_and_a_notice_counts_the_rest():
+    problems = tuple(Place(f"bad{n}.py", 1, "Bad syntax") for n in range(12))
+    notice, *notes = read_github(render(Report(crowd(30), files=14, problems=problems), "github"))
+    assert notice["level"] == "notice" and "only 10 of 42 errors" in notice["message"]
+    assert len(notes) == 42
+    assert {note["file"] for note in notes[:10]} == {"bad0.py", "a.py", "z.py"}
+    assert len(read_github(render(Report(crowd(10), files=2), "github"))) == 10
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "level"),
+    [
+        ("SHOWN_RESULTS", 20, "warning"),
+        ("MOST_RESULTS", 20, "error"),
+        ("MOST_ZIPPED_BYTES", 0, "error"),
+    ],
+)
+def test_sarif_stays_within_code_scannings_limits_and_says_so(monkeypatch, limit, value, level):
+    report = Report(crowd(60), files=2)
+    whole = len(gzip.compress(render(report, "sarif").encode()))
+    monkeypatch.setattr(sarif, limit, value or whole - 4000)
+    run = read_sarif(text := render(report, "sarif"))
+    kept = len(run["results"])
+    assert kept <= sarif.MOST_RESULTS and (kept == 60) == (level == "warning")
+    assert len(gzip.compress(text.encode())) <= sarif.MOST_ZIPPED_BYTES
+    assert run["results"][-1]["ruleId"] == "partial-seed"
+    (note,) = run["invocations"][0]["toolExecutionNotifications"]
+    assert note["level"] == level
+    assert f"Of 60 findings, this file holds {kept}," in note["message"]["text"]
 
 
 def test_a_file_that_could_not_be_checked(project, ci):

@@ -1,6 +1,7 @@
 """The words that the formats for CI share."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torchguard.model.findings import Finding
@@ -12,6 +13,16 @@ from torchguard.report.result import Report
 
 def level(finding: Finding) -> str:
     return "warning" if finding.occurrence and not finding.occurrence.blocked else "error"
+
+
+def by_importance(findings: Sequence[Finding]) -> list[int]:
+    """Their indices, for a service that shows only some: errors first, and the rules in turns."""
+    turns: Counter[tuple[str, str]] = Counter()
+    places = []
+    for finding in findings:
+        turns[kind := (level(finding), finding.rule)] += 1
+        places.append((level(finding) != "error", turns[kind]))
+    return sorted(range(len(findings)), key=places.__getitem__)
 
 
 def details(finding: Finding) -> Iterator[str]:

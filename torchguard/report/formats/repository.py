@@ -9,6 +9,7 @@ from typing import NamedTuple
 from torchguard.model.encoding import saved_encoding
 from torchguard.model.findings import Finding, Place, Span
 from torchguard.records.identity import is_fileless, portable
+from torchguard.report.formats.line_hashes import LineHashes
 from torchguard.report.formats.notebook_lines import lines_in_file
 
 
@@ -32,6 +33,7 @@ class Repository:
         self.root = _root()
         self._cells = cache(lambda path: lines_in_file(_read(path)))
         self._lines = cache(lambda path: _read(path).split("\n"))
+        self._hashes = cache(_line_hashes)
 
     def name(self, path: str) -> str:
         if is_fileless(path):
@@ -62,6 +64,11 @@ class Repository:
                 return caller, str(Place(portable(own.path), own.line))
         return own._replace(span=finding.span or self._recorded_span(finding)), ""
 
+    def line_hash(self, spot: Spot) -> str | None:
+        """As GitHub has it. None for a line that the checkout lacks."""
+        hashes = self._hashes(os.path.join(self.root, spot.path)) if spot.is_own else None
+        return hashes.of(spot.line or 1) if hashes else None
+
     def _recorded_span(self, finding: Finding) -> Span | None:
         """A run records no columns. The file has them, if it still has the recorded line."""
         lines, code = self._lines(finding.path), finding.source.strip()
@@ -82,6 +89,13 @@ def _root() -> str:
     if workspace := os.environ.get("GITHUB_WORKSPACE"):
         roots += [folder for folder in folders if folder == Path(workspace).resolve()]
     return str(roots[0] if roots else here)
+
+
+def _line_hashes(path: str) -> LineHashes | None:
+    if os.path.isfile(path):
+        with suppress(OSError):
+            return LineHashes(Path(path).read_bytes())
+    return None
 
 
 def _read(path: str) -> str:

@@ -1,5 +1,6 @@
 """SARIF 2.1.0, for code scanning."""
 
+import gzip
 import hashlib
 import json
 import os
@@ -23,12 +24,28 @@ from torchguard.report.result import Report, could_not_check
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _ROOT = "%SRCROOT%"
 _Json: TypeAlias = dict[str, Any]
+# Code scanning shows so many results, and refuses a whole file that is beyond the other two limits.
+SHOWN_RESULTS = 5_000
+MOST_RESULTS = 25_000
+MOST_ZIPPED_BYTES = 9_500_000
+"""Short of its 10 MB, since the upload step writes and zips the file anew."""
 
 
 def render(report: Report, *, colour: bool) -> str:
+    room = min(len(report.findings), MOST_RESULTS)
+    while True:
+        text = _document(report, room)
+        size = len(gzip.compress(text.encode(), 6)) if len(text) > MOST_ZIPPED_BYTES else 0
+        if size <= MOST_ZIPPED_BYTES or not room:
+            return text
+        room = int(0.9 * room * MOST_ZIPPED_BYTES / size)
+
+
+def _document(report: Report, room: int) -> str:
     repository, findings = Repository(), report.ordered()
     rules = list(dict.fromkeys([*RULES, *(finding.rule for finding in findings)]))
-    hashes = _line_hashes(findings, repository)
+    fingerprints = _fingerprints(findings, repository)
+    kept = sorted(ci_words.by_importance(findings)[:room])
     driver = {"name": "torchguard", "version": __version__, "rules": list(map(_descriptor, rules))}
     run: _Json = {
         "tool": {"driver": driver},
@@ -37,18 +54,17 @@ def render(report: Report, *, colour: bool) -> str:
         "invocations": [
             {
                 "executionSuccessful": not (report.problems or report.may_lack_findings),
-                "toolExecutionNotifications": list(_notifications(report, repository)),
+                "toolExecutionNotifications": list(_notifications(report, repository, room)),
             }
         ],
         "results": [
             {
-                "ruleId": printable(finding.rule),
-                "ruleIndex": rules.index(finding.rule),
-                **_result(finding, repository),
-                # Code scanning reads no other key.
-                "partialFingerprints": {"primaryLocationLineHash": hashes[index]},
+                "ruleId": printable(findings[index].rule),
+                "ruleIndex": rules.index(findings[index].rule),
+                **_result(findings[index], repository),
+                "partialFingerprints": fingerprints[index],
             }
-            for index, finding in enumerate(findings)
+            for index in kept
         ],
     }
     if report.baseline:
@@ -124,19 +140,34 @@ def _result(finding: Finding, repository: Repository) -> _Json:
     return result
 
 
-def _line_hashes(findings: Sequence[Finding], repository: Repository) -> dict[int, str]:
+def _fingerprints(findings: Sequence[Finding], repository: Repository) -> dict[int, _Json]:
     """By index. Twins, which have one file, rule and line of code, count from the top."""
     twins: Counter[str] = Counter()
-    hashes = {}
+    taken = set()
+    found = {}
     for index, finding in sorted(enumerate(findings), key=lambda p: (p[1].cell or 0, p[1].line)):
         key = portable(repository.name(finding.path)), finding.rule, code_of(finding.source)
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
         twins[digest] += 1
-        hashes[index] = f"{digest}:{twins[digest]}"
-    return hashes
+        ours = f"{digest}:{twins[digest]}"
+        spot, _ = repository.anchor(finding)
+        alert = spot.path, finding.rule, (githubs := repository.line_hash(spot))
+        # Code scanning reads only the first key. Results that agree in it would be one alert,
+        # which is worse than the upload step's warning.
+        primary = githubs if githubs and alert not in taken else ours
+        taken.add(alert)
+        found[index] = {"primaryLocationLineHash": primary, "torchguard/v1": ours}
+    return found
 
 
-def _notifications(report: Report, repository: Repository) -> Iterator[_Json]:
+def _notifications(report: Report, repository: Repository, room: int) -> Iterator[_Json]:
+    total = len(report.findings)
+    if total > min(room, SHOWN_RESULTS):
+        words = (
+            f"Of {total:,} findings, this file holds {room:,}, and GitHub's code scanning shows"
+            f" {min(room, SHOWN_RESULTS):,}. The other formats hold all; a baseline hides old ones"
+        )
+        yield {"level": "error" if room < total else "warning", "message": {"text": words}}
     for place in report.problems:
         yield {
             "level": "error",
