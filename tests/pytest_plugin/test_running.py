@@ -92,6 +92,42 @@ def test_xdist_is_one_run_with_one_summary(fresh, project):
     }
 
 
+def test_a_crashed_workers_leaks_reach_the_summary_and_the_status(fresh):
+    pytest.importorskip("xdist")
+    files = {
+        "test_a.py": """
+            import os, torch
+            def test_leaks():
+                torch.backends.cudnn.benchmark = True  # warned: leaked-flag
+            def test_crashes():
+                os._exit(1)
+        """,
+        # As a plugin does that runs a crashed test again: now only the leak can fail the run.
+        "conftest.py": """
+            def pytest_handlecrashitem(report):
+                report.outcome = "passed"
+        """,
+    }
+    command = ("pytest", "--torchguard", "-n", "1", "-p", "no:randomly")
+    output = fresh("", files, command=command).check(1).stdout
+    assert "node down" in output and "2 passed" in output
+    assert "test_a.py:3: Test test_a.py::test_leaks left" in output
+    assert "1 leak, restored. This fails the run" in output
+
+
+@pytest.mark.parametrize(
+    ("harm", "words"),
+    [
+        ("shutil.rmtree('.torchguard')", "The record of this run is lost"),
+        ("print('{', file=open(glob.glob('.torchguard/*/*.jsonl')[0], 'a'))", "1 damaged line"),
+    ],
+)
+def test_the_summary_mentions_a_lost_record(suite, harm, words):
+    outcome = suite({"test_a.py": f"import glob, shutil\ndef test_a():\n    {harm}\n"})
+    assert outcome.status == 0 and words in outcome.stdout
+    assert "no leaks; some findings may have been lost" in outcome.stdout
+
+
 def test_randomly_reseeds_without_findings(forked):
     pytest.importorskip("pytest_randomly")
     seeder = """

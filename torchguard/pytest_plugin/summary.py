@@ -1,6 +1,6 @@
 """The section at the end of pytest's output, and the exit status. Under xdist, of all workers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pytest
@@ -8,8 +8,8 @@ import pytest
 from torchguard.guard.testing.suite import Suite
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Place
-from torchguard.model.record import Found
 from torchguard.model.unpatched import json
+from torchguard.pytest_plugin.run_record import RunRecord, Shown
 from torchguard.records.baseline import Baseline, Coverage, load_baseline
 from torchguard.report.counts import counted
 from torchguard.report.printable import printable
@@ -17,15 +17,17 @@ from torchguard.report.printable import printable
 _LEAK = "leaked-flag"
 _MODE = "leaked-mode"
 _MESSAGES_PER_PLACE = 5
+_TELL_PID = "import os; channel.send(os.getpid())"
 
 
 class LeakSummary:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         self._earlier = {found["id"] for found in suite.policy.recorder.findings()}
-        self._findings: dict[tuple[str, int, str], dict[str, Found]] = {}
+        self._findings: dict[tuple[str, int, str], dict[str, Shown]] = {}
         """The lines to show, each once: every worker collects, and finds, the same."""
-        self._leaks: set[tuple[object, ...]] = set()
+        self._record = RunRecord(suite.policy.recorder.run_folder)
+        self._losses: list[str] = []
         self._saw_torch = False
         self._known = 0
         self._baseline: Baseline | None = None
@@ -38,21 +40,31 @@ class LeakSummary:
                 self._baseline_error = error
 
     @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        # A worker that crashes sends nothing, and is known in the record only by this.
+        node.torchguard_pid = node.gateway.remote_exec(_TELL_PID).receive()
+
+    @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if sent := getattr(node, "workeroutput", {}).get("torchguard"):
             self._add(*json.loads(sent))
+        elif recorded := self._record.of_process(getattr(node, "torchguard_pid", 0)):
+            self._add(*recorded)
+        else:
+            self._losses.append(f"Worker {node.gateway.id} crashed, and its record is not here")
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         recorded = self._suite.policy.recorder.findings()
         others = (f for f in recorded if f["rule"] != _LEAK and f["id"] not in self._earlier)
-        leaks = self._suite.leaks
-        own = ([*leaks.values(), *others], list(leaks), self._suite.finder is not None)
+        own = ([*self._suite.leaks.values(), *others], self._suite.finder is not None)
         self._add(*own)
         if hasattr(session.config, "workeroutput"):
             # As JSON, since xdist cannot send the stand-ins for a name's non-UTF-8 bytes.
             session.config.workeroutput["torchguard"] = json.dumps(own)
             return
+        if self._saw_torch:
+            self._losses += self._record.losses()
         self._drop_known()
         if self._fails_run() and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -64,12 +76,13 @@ class LeakSummary:
         for _, by_message in sorted(self._findings.items()):
             for line in _describe([found for _, found in sorted(by_message.items())]):
                 terminalreporter.line(printable(line))
+        for loss in self._losses:
+            terminalreporter.line(printable(f"torchguard: warning: {loss}"), yellow=True)
         if error := self._baseline_error:
             terminalreporter.line(printable(f"torchguard: error: {error}"), red=True)
         terminalreporter.line(f"torchguard: {self._last_line()}", red=fails, bold=fails)
 
-    def _add(self, findings: list[Found], leaks: list[Any], saw_torch: bool) -> None:
-        self._leaks.update(map(tuple, leaks))
+    def _add(self, findings: Sequence[Shown], saw_torch: bool) -> None:
         self._saw_torch |= saw_torch
         for found in findings:
             key = found["path"], found["line"], found["rule"]
@@ -86,29 +99,33 @@ class LeakSummary:
         new = self._baseline.unlisted(findings, Coverage(lambda path, rule: False, "pytest"))
         self._known = len(places) - len(new)
         self._findings = {places[index]: self._findings[places[index]] for index in new}
-        self._leaks = {leak for leak in self._leaks if (*leak[:2], _LEAK) in self._findings}
+
+    def _count(self, rule: str) -> int:
+        return sum(len(found) for key, found in self._findings.items() if key[2] == rule)
 
     def _fails_run(self) -> bool:
-        return self._suite.policy.mode == "block" and bool(self._leaks)
+        return self._suite.policy.mode == "block" and bool(self._count(_LEAK))
 
     def _last_line(self) -> str:
-        if not self._saw_torch:
+        if not (self._saw_torch or self._losses):
             return "nothing was guarded, since torch was never imported"
-        leaks = len(self._leaks)
+        leaks = self._count(_LEAK)
         new = "new " if self._known else ""
         text = f"{counted(leaks, f'{new}leak')}, restored" if leaks else f"no {new}leaks"
-        if modes := sum(len(found) for key, found in self._findings.items() if key[2] == _MODE):
+        if modes := self._count(_MODE):
             text += f"; {counted(modes, 'mode change')}, restored"
         if others := sum(rule not in (_LEAK, _MODE) for _, _, rule in self._findings):
             text += f"; {counted(others, 'other finding')}"
         if self._known:
             text += f"; {self._known:,} known from the baseline"
+        if self._losses:
+            text += "; some findings may have been lost"
         if leaks:
             text += ". This fails the run" if self._fails_run() else ". The mode is warn"
         return text
 
 
-def _describe(findings: list[Found]) -> Iterator[str]:
+def _describe(findings: Sequence[Shown]) -> Iterator[str]:
     """The findings of one rule at one place."""
     first, *others = findings
     yield f"{Place(first['path'], first['line'])}: {first['message']}  [{first['rule']}]"
