@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.torchguard-installed
 OLDEST_MYPY := $(abspath $(VENV))/mypy-1.15
 
-.PHONY: demo test test-oldest-mypy test-frameworks matrix check-install lint generate
+.PHONY: demo test test-oldest-mypy test-frameworks matrix check-install gpu lint generate
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,10 @@ matrix: $(READY)
 
 check-install: $(READY)
 	$(BIN)/python -m tools.check_install $(ARGS)
+
+# This one sets nothing up: it uses the torch, wrapt and pytest of $(PYTHON).
+gpu:
+	$(PYTHON) -m tools.gpu_check $(ARGS)
 
 # Downloads the frameworks, and distilbert/distilgpt2 from Hugging Face.
 test-frameworks: $(READY)

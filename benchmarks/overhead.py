@@ -22,6 +22,8 @@ from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+# Else an import that asks for a GPU starts the driver, and no fork could use it.
+os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
 
 import torch
 import torch._dynamo  # Optimizers import it; here, that is done once for all processes.
@@ -77,6 +79,8 @@ def bursts(make: Callable[[str], Work], device: str, calls: int) -> Iterator[flo
     # CPU time leaves out what other programs take, but it would also leave out the GPU's work.
     clock = time.process_time if device == "cpu" else time.perf_counter
     while True:
+        if device != "cpu":
+            torch.cuda.synchronize()
         start = clock()
         for _ in range(calls):
             work()
@@ -118,11 +122,12 @@ def compare(
     device: str,
     calls: int,
     goal: float,
+    teams: int,
     once: bool = False,
 ) -> bool:
     """`once`: only a process's first burst counts, since later ones are spared some of the work."""
     rounds = []
-    for _ in range(TEAMS):
+    for _ in range(teams):
         with (
             process(bursts(make, device, calls), guarded=False) as plain,
             process(bursts(make, device, calls), guarded=True) as guarded,
@@ -187,19 +192,23 @@ def gpu_names() -> Iterator[str | None]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("row", nargs="?", choices=["step", "build", "sdpa", "gpu", "violation"])
-    chosen = parser.parse_args().row
+    parser.add_argument("--teams", type=int, default=TEAMS, help="sets of processes")
+    options = parser.parse_args()
+    chosen, timing = options.row, partial(compare, teams=options.teams)
     # Asked in a child: once this process has touched CUDA, its forks cannot.
     with process(gpu_names(), guarded=False) as ask:
         gpu = ask()
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}, GPU: {gpu or 'none'}")
+    if chosen == "gpu" and not gpu:
+        parser.error("torch sees no GPU")
     # Not a TemporaryDirectory, which the exit functions of a child would delete.
     folder = tempfile.mkdtemp()
     try:
         os.environ.update(TORCHGUARD_DIR=f"{folder}/timing", TORCHGUARD_MODE="block")
         rows = {
-            "step": partial(compare, "CPU training step", training_step, "cpu", 10, 1.01),
+            "step": partial(timing, "CPU training step", training_step, "cpu", 10, 1.01),
             "build": partial(
-                compare,
+                timing,
                 "1,000 layers before the seed",
                 building_before_the_seed,
                 "cpu",
@@ -207,8 +216,8 @@ def main() -> int:
                 1.2,
                 once=True,
             ),
-            "sdpa": partial(compare, "entering sdpa_kernel", attention_scope, "cpu", 200, 2),
-            "gpu": partial(compare, "GPU training step", training_step, "cuda", 20, 1.01),
+            "sdpa": partial(timing, "entering sdpa_kernel", attention_scope, "cpu", 200, 2),
+            "gpu": partial(timing, "GPU training step", training_step, "cuda", 20, 1.01),
             "violation": partial(repeat_one_violation, Path(folder, "repeats")),
         }
         names = [chosen] if chosen else [name for name in rows if gpu or name != "gpu"]

@@ -2,7 +2,8 @@
 
 Processes take turns at one step of a small transformer. A ratio is the median over neighbouring
 steps, so that the machine's drift cancels. All are guarded, and a second untraced one shows the
-noise. Times are the processor's, on one thread. Exits with 1 if a goal is missed.
+noise. Times are the processor's, on one thread; on a GPU they are the clock's, until the device has
+finished. Exits with 1 if a goal is missed.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+# Else an import that asks for a GPU starts the driver, and no fork could use it.
+os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
 
 import torch
 import torch._dynamo  # Optimizers import it; here, that is done once for all processes.
@@ -36,19 +39,21 @@ GOALS = {"traced": 1.05, "closely watched": 4.0}
 Step = Callable[[], None]
 
 
-def transformer_step() -> Step:
+def transformer_step(device: str) -> Step:
     torch.manual_seed(0)
     layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
     encoder = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
-    model = nn.Sequential(nn.Embedding(256, 128), encoder, nn.Linear(128, 256))
+    model = nn.Sequential(nn.Embedding(256, 128), encoder, nn.Linear(128, 256)).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
 
     def step() -> None:
-        tokens = torch.randint(256, (16, 65))
+        tokens = torch.randint(256, (16, 65), device=device)
         optimizer.zero_grad()
         logits = model(tokens[:, :-1])
         nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten()).backward()
         optimizer.step()
+        if device != "cpu":
+            torch.cuda.synchronize()
 
     return step
 
@@ -71,9 +76,12 @@ def guard(folder: str, plan: Plan | None) -> None:
     startup.start(mode="warn")
 
 
-def serve(pipe: Connection, folder: str, plan: Plan | None, warm_up: int, debug: bool) -> None:
+def serve(
+    pipe: Connection, folder: str, device: str, plan: Plan | None, warm_up: int, debug: bool
+) -> None:
     guard(folder, plan)
-    step = transformer_step()
+    step = transformer_step(device)
+    clock = time.process_time if device == "cpu" else time.perf_counter
     for _ in range(warm_up):
         step()
     if debug:
@@ -81,9 +89,9 @@ def serve(pipe: Connection, folder: str, plan: Plan | None, warm_up: int, debug:
         step()
     pipe.send(None)
     while pipe.recv():
-        start = time.process_time()
+        start = clock()
         step()
-        pipe.send(time.process_time() - start)
+        pipe.send(clock() - start)
 
 
 def start(stack: ExitStack, target: Callable[..., None], *arguments: object) -> Connection:
@@ -97,13 +105,13 @@ def start(stack: ExitStack, target: Callable[..., None], *arguments: object) -> 
 
 
 def ratios(
-    folder: str, rounds: int, plans: dict[str, Plan | None], warm_up: int
+    folder: str, device: str, rounds: int, plans: dict[str, Plan | None], warm_up: int
 ) -> dict[str, list[float]]:
     """Against an untraced process, whose seconds are under "untraced"."""
     with ExitStack() as stack:
         pipes = {}
         for name, plan in {"untraced": None, **plans}.items():
-            pipes[name] = start(stack, serve, folder, plan, warm_up, name == "DebugMode")
+            pipes[name] = start(stack, serve, folder, device, plan, warm_up, name == "DebugMode")
             pipes[name].recv()
         times: dict[str, list[float]] = {name: [] for name in pipes}
         for number in range(rounds):
@@ -130,21 +138,21 @@ def measure_memory(pipe: Connection, folder: str, steps: int) -> None:
     pipe.send((marks[1] - marks[0]) * os.sysconf("SC_PAGE_SIZE") / MEGABYTE)
 
 
-def report_time(folder: str, teams: int, rounds: int) -> bool:
+def report_time(folder: str, device: str, teams: int, rounds: int) -> bool:
     found: dict[str, list[float]] = {}
     # A process has one closely watched step, so each of those takes a new one.
     watched: dict[str, Plan | None] = {"closely watched": Plan(detail=4)}
-    if hasattr(torch.utils, "_debug_mode"):
+    if device == "cpu" and hasattr(torch.utils, "_debug_mode"):
         watched["DebugMode"] = None
     for _ in range(teams):
         for measured in (
-            ratios(folder, rounds, {"untraced again": None, "traced": Plan()}, WARM_UP),
-            ratios(folder, 1, watched, 3),
+            ratios(folder, device, rounds, {"untraced again": None, "traced": Plan()}, WARM_UP),
+            ratios(folder, device, 1, watched, 3),
         ):
             for name, values in measured.items():
                 found.setdefault(name, []).extend(values)
     medians = {name: statistics.median(values) for name, values in found.items()}
-    print(f"an untraced step: {medians.pop('untraced') * 1000:.1f} ms")
+    print(f"an untraced step on {device}: {medians.pop('untraced') * 1000:.1f} ms")
     for name, ratio in medians.items():
         print(f"{name}: {ratio:.3f}x" + (f" (goal {GOALS[name]}x)" if name in GOALS else ""))
     return all(medians[name] <= goal for name, goal in GOALS.items())
@@ -164,11 +172,14 @@ def main() -> int:
     parser.add_argument("--teams", type=int, default=5, help="sets of processes; 0 skips the times")
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--steps", type=int, default=100_000, help="0 skips the memory")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for the times")
     options = parser.parse_args()
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch sees no GPU")
     met = True
     with tempfile.TemporaryDirectory() as folder:
         if options.teams:
-            met &= report_time(f"{folder}/time", options.teams, options.rounds)
+            met &= report_time(f"{folder}/time", options.device, options.teams, options.rounds)
         if options.steps:
             met &= report_memory(f"{folder}/memory", options.steps)
     return 0 if met else 1
