@@ -19,7 +19,7 @@ import json, torch
 count = torch.cuda.device_count() if torch.cuda.is_available() and torch.version.cuda else 0
 print(json.dumps([torch.cuda.get_device_capability(index)[0] for index in range(count)]))
 """
-# Containers set these, and each changes the precision that the tests start from.
+# Containers set these. The first forbids TF32 for good; the second only sets torch's first value.
 OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 
 

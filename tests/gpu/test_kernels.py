@@ -158,3 +158,30 @@ def test_the_guard_judges_during_a_capture_without_breaking_it(on_device, tf32_d
         assert 10 * plain < coarse < 0.1, (plain, coarse)
     """)
     on_device(main).check()
+
+
+def test_a_capture_is_asked_for_no_random_state(on_device):
+    main = program("""
+        import random
+
+        torchguard.seed(1)
+        saved, expected = torchguard.rng_state(), draws()
+        torchguard.load_rng_state(saved)
+        python = random.getstate()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            torch.ones(1, device="cuda:0")
+            torchguard.state()
+            torchguard.generator("noise")
+            torch.nn.Linear(2, 2)
+            with torch.random.fork_rng(devices=[]), torchguard.flags(cudnn_benchmark=True):
+                torch.rand(1)
+            load = lambda: torchguard.load_rng_state(saved)
+            for refused in (torchguard.seeded(2).__enter__, torchguard.rng_state, load):
+                try:
+                    refused()
+                except RuntimeError as error:
+                    print(error)
+        assert random.getstate() == python and draws() == expected
+    """)
+    assert on_device(main).check().stdout.count("while a CUDA graph is being captured") == 3

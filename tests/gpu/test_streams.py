@@ -266,3 +266,31 @@ def test_a_state_from_another_number_of_devices_is_refused(on_device):
         assert torch.initial_seed() == 7 and not torch.cuda.is_initialized()
     """)
     assert "the number of cuda devices was N when" in on_device(main).check().stdout
+
+
+def test_a_random_seed_for_the_gpus_is_seen(on_device):
+    main = program("""
+        lines = [
+            "import torch",
+            "def aside():",
+            "    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):",
+            "        torch.cuda.seed()",
+            "def shuffle():",
+            "    torch.cuda.seed_all()  #" + " warned: global-reseed",
+        ]
+        with open("noise.py", "w") as file:
+            print(*lines, sep=chr(10), file=file)
+        import noise
+
+        torchguard.seed(7)
+        draws()
+        noise.aside()
+        noise.shuffle()
+        torch.cuda.seed()
+        print(torch.cuda.initial_seed())
+    """)
+    outcome = on_device(main).check()
+    assert "torch.cuda.seed_all() gives every GPU a random seed" in outcome.stderr
+    seeds = outcome.events("seed")
+    assert [seed["devices"] for seed in seeds] == ["all", "cuda:0", "cuda", "cuda:0"]
+    assert (seeds[-1]["seed"], seeds[-1]["right"]) == (int(outcome.stdout), "owner")

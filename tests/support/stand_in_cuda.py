@@ -13,34 +13,53 @@ from types import SimpleNamespace
 import torch
 
 DEVICES = 2
-driver = SimpleNamespace(awake=False, bad_fork=False, current=0, capture=None)
+driver = SimpleNamespace(awake=False, bad_fork=False, current=0, capture=None, asked=[])
+driver.release = tuple(map(int, torch.__version__.split(".")[:2]))
 
 
-class Generator:
+def ask(question, *, is_refused=True):
+    """Up to 2.9 torch refuses every question during a capture. Later it lets some through."""
+    if driver.capture:
+        driver.asked.append(question)
+        if is_refused or driver.release <= (2, 9):
+            raise RuntimeError(f"Cannot call CUDAGeneratorImpl::{question} during graph capture")
+
+
+class Generator(torch.Generator):
     """Like CUDA's, its state is a seed and an offset, and it starts from a random seed."""
+
+    device = torch.device("cuda")
+    _seed = _offset = 0  # The close watch looks at it while it is being made.
 
     def __init__(self):
         self.seed()
 
     def seed(self):
-        self.manual_seed(secrets.randbits(53))
+        ask("seed")
+        self._seed, self._offset = secrets.randbits(53), 0
 
     def manual_seed(self, seed):
-        self._seed, self._offset = seed % 2**64, 0
+        self._set(seed % 2**64, 0)
 
     def initial_seed(self):
+        ask("current_seed", is_refused=False)
         return self._seed
 
     def get_offset(self):
-        if driver.capture:
-            raise RuntimeError("Cannot call CUDAGeneratorImpl::get_offset during graph capture")
+        ask("get_offset")
         return self._offset
 
     def get_state(self):
+        ask("get_state", is_refused=False)
         return torch.tensor(list(struct.pack("QQ", self._seed, self._offset)), dtype=torch.uint8)
 
     def set_state(self, state):
-        self._seed, self._offset = struct.unpack("QQ", bytes(state.tolist()))
+        self._set(*struct.unpack("QQ", bytes(state.tolist())))
+
+    def _set(self, seed, offset):
+        ask("set_current_seed", is_refused=seed != self._seed)
+        if not driver.capture:
+            self._seed, self._offset = seed, offset
 
     def next_stream(self, numbers):
         self._offset += 4 * -(-numbers // 4)
@@ -58,9 +77,13 @@ class Graph:
 
 @contextlib.contextmanager
 def capturing(graph, stream=None):
-    driver.capture = graph
-    yield
-    driver.capture = None
+    driver.capture, driver.asked = graph, []
+    try:
+        yield
+    finally:
+        driver.capture = None
+    # Whoever asked may have swallowed the refusal.
+    assert not driver.asked, f"a generator was asked for {driver.asked} during the capture"
 
 
 class Kernels(torch.overrides.TorchFunctionMode):
@@ -127,6 +150,7 @@ vars(torch.cuda).update(
     get_device_properties=properties,
     CUDAGraph=Graph,
     graph=capturing,
+    is_current_stream_capturing=lambda: driver.capture is not None,
     Stream=object,
     stream=contextlib.nullcontext,
     synchronize=torch.cuda.init,

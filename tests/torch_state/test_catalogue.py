@@ -20,7 +20,7 @@ NO_SETTING = "changes an object or the process, and is no setting"
 # Patterns for what looks like a setting and is no switch, each with the reason.
 EXCLUDED = {
     r"torch\.backends\.quantized\.supported_engines|torch\.backends\.xnnpack\.enabled": "read-only",
-    r"torch\.backends\.python_native\..*": "chooses among registered overrides; none by default",
+    r"torch\.backends\.python_native\..*": "chooses among overrides; state() tells of it",
     r"torch\.backends\.cuda\.\w*workspace_size": NO_RESULT,
     r"torch\.backends\.cuda\.matmul\.\w+_split_k": "a read-only half of a listed switch",
     r"torch\.set_(num_threads|num_interop_threads)|_C\.set_num_\w+": "thread counts are no switch",

@@ -58,6 +58,7 @@ def _surroundings(state: EndState) -> dict[str, object]:
             for kind, count in state.threads
         },
         **dict(state.environment),
+        **dict(state.kernels),
     }
 
 

@@ -262,7 +262,9 @@ class State(TypedDict):
     threads: dict[str, int]
     """``intra_op`` and ``inter_op``. Older records lack this key and the next."""
     environment: dict[str, str]
-    """Only the variables that change results."""
+    """Only the variables that change results, as they were when they were read."""
+    kernels: dict[str, str]
+    """Unusual settings that are no switches, such as inductor's. Older records lack the key."""
     initial_seed: int
     seeds: list[SeedState]
     switches: dict[str, SwitchState]

@@ -64,6 +64,7 @@ def read_state(event: object) -> EndState:
         initial_seed=field(event, "initial_seed", int),
         threads=tuple((kind, field(threads, kind, int)) for kind in threads),
         environment=_texts(field(event, "environment", dict, {})),
+        kernels=_texts(field(event, "kernels", dict, {})),
     )
 
 

@@ -76,6 +76,7 @@ class EndState:
     threads: tuple[tuple[str, int], ...] = ()
     """Empty if the record does not tell them. It then tells nothing of `environment` either."""
     environment: tuple[tuple[str, str], ...] = ()
+    kernels: tuple[tuple[str, str], ...] = ()
     seeds_differ: bool = False
     """Between these processes; `seeds` are then those of the lowest rank."""
     processes: int = 1
@@ -84,6 +85,7 @@ class EndState:
     def to_json(self) -> dict[str, Any]:
         """What `torchguard.state` returned in those processes, and some more keys."""
         surroundings = {"threads": dict(self.threads), "environment": dict(self.environment)}
+        surroundings["kernels"] = dict(self.kernels)
         return {
             "versions": dict(self.versions),
             "devices": list(self.devices),

@@ -10,6 +10,9 @@ from torchguard.model.pytorch.values import as_plain
 from torchguard.torch_state import determinism, private
 from torchguard.torch_state.generators import cuda_has_started
 
+_ASK_ROCM = ("preferred_blas_library", "preferred_rocm_fa_library")
+"""On ROCm their getters look at the device, and so do their setters, which call the getters."""
+
 
 @cache
 def holder(switch: Switch) -> tuple[Any, str]:
@@ -39,8 +42,14 @@ def is_inert(switch: Switch) -> bool:
         return False
 
 
-def read(switch: Switch) -> Value:
+def read(switch: Switch, *, may_ask_device: bool = False) -> Value:
     """The current value; None where torch lacks the switch or refuses to say."""
+    if (
+        torch.version.hip
+        and switch.name in _ASK_ROCM
+        and not (may_ask_device or cuda_has_started())
+    ):
+        return None
     try:
         return cast(Value, as_plain(switch, _read(switch)))
     except (AttributeError, RuntimeError):
@@ -68,6 +77,4 @@ def _read(switch: Switch) -> object:
         return private.lookup(private.native_getter(switch))()  # Only it shows split-K.
     if switch.getter is None:
         return getattr(*holder(switch))
-    if switch.getter in switch.setters and torch.version.hip and not cuda_has_started():
-        return None  # On ROCm these getters ask the device.
     return private.lookup(switch.getter)()

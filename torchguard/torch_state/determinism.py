@@ -11,7 +11,8 @@ from torchguard.model.undo import Undo
 from torchguard.torch_state import private
 
 _compiler_should_be_deterministic: bool | None = None
-"""What to tell inductor when it is imported; None until there is something to tell."""
+"""What the API asks of inductor, in every thread. None leaves it to the environment."""
+_awaits_compiler = False
 
 
 def value_of(mode: object, warn_only: object = False) -> object:
@@ -24,17 +25,17 @@ def read() -> object:
 
 def write(value: Value) -> None:
     private.write_determinism(bool(value), value == "warn")
-    _tell_compiler(bool(value))
+    _tell_compiler(bool(value), None)
 
 
 def capture() -> Undo:
     halves = _both_halves()
-    loaded = sys.modules.get(private.INDUCTOR_CONFIG)
-    compiler = getattr(loaded, "deterministic", _compiler_should_be_deterministic)
+    asked = _compiler_should_be_deterministic
+    in_this_thread = getattr(sys.modules.get(private.INDUCTOR_CONFIG), "deterministic", None)
 
     def restore() -> None:
         private.write_determinism(*halves)
-        _tell_compiler(bool(compiler))
+        _tell_compiler(asked, in_this_thread)
 
     return restore
 
@@ -46,16 +47,23 @@ def _both_halves() -> tuple[bool, bool]:
     )
 
 
-def _tell_compiler(deterministic: bool) -> None:
-    global _compiler_should_be_deterministic
-    waiting = _compiler_should_be_deterministic is not None
-    _compiler_should_be_deterministic = deterministic
+def _tell_compiler(everywhere: bool | None, in_this_thread: bool | None) -> None:
+    global _compiler_should_be_deterministic, _awaits_compiler
+    _compiler_should_be_deterministic = everywhere
     if loaded := sys.modules.get(private.INDUCTOR_CONFIG):
-        _configure(loaded)
-    elif not waiting:
-        wrapt.register_post_import_hook(_configure, private.INDUCTOR_CONFIG)
+        _configure(loaded, in_this_thread)
+    elif everywhere is not None and not _awaits_compiler:
+        _awaits_compiler = True
+        wrapt.register_post_import_hook(_configure_on_import, private.INDUCTOR_CONFIG)
 
 
-def _configure(config: Any) -> None:
+def _configure(config: Any, in_this_thread: bool | None) -> None:
     if hasattr(config, "deterministic"):
-        config.deterministic = _compiler_should_be_deterministic
+        value = private.set_fallback(config, "deterministic", _compiler_should_be_deterministic)
+        config.deterministic = value if in_this_thread is None else in_this_thread
+
+
+def _configure_on_import(config: Any) -> None:
+    # Any thread may be the one that imports it, and an assignment would hold only in that one.
+    if hasattr(config, "deterministic"):
+        private.set_fallback(config, "deterministic", _compiler_should_be_deterministic)

@@ -144,7 +144,7 @@ def _prepare(values: Mapping[Switch, Value]) -> dict[Switch, Value]:
 
 def _write_all(values: Mapping[Switch, Value]) -> Undo:
     live = [switch for switch in values if not access.is_inert(switch)]
-    restore = snapshots.capture(live)
+    restore = snapshots.capture(live, will_write=True)
     try:
         for switch in live:
             _write(switch, values[switch])

@@ -4,6 +4,7 @@ import ctypes
 import random
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -11,12 +12,18 @@ from zlib import crc32
 import torch
 
 from torchguard.model.undo import Undo
+from torchguard.model.unpatched import time
 from torchguard.torch_state import private
-from torchguard.torch_state.private.devices import mark_queue
+from torchguard.torch_state.private.devices import mark_queue, present
 from torchguard.torch_state.private.loaders import bit_generator
 
 # Unless someone chooses one, torch draws the CPU's seed from all 64-bit numbers.
 _CHOSEN_SEED_RANGE = 2**44
+# A GPU's has only 53 bits, so one in 512 would lie in that range.
+_SMALL_SEED_RANGE = 2**32
+# On Windows the CPU's is the nanoseconds since the machine started, read when torch was imported.
+_LOADED_AT = time.perf_counter_ns()
+_SINCE_IMPORT = range(max(_SMALL_SEED_RANGE, _LOADED_AT - 600 * 10**9), _LOADED_AT)
 _TWISTER_BYTES = 625 * 4
 
 
@@ -31,23 +38,44 @@ def host_generators() -> dict[str, Any]:
 
 
 def seed_all(seed: int) -> None:
+    torch.manual_seed(seed)  # First, since a device may refuse.
     random.seed(seed)
     if numpy := numpy_random():
         numpy.seed(seed % 2**32)
-    torch.manual_seed(seed)
 
 
-def looks_chosen(seed: int) -> bool:
+def looks_chosen(seed: int, device: str = "cpu") -> bool:
     """Whether a person picked this seed. A negative one shows as just below 2**64."""
-    return min(seed, 2**64 - seed) < _CHOSEN_SEED_RANGE
+    size = min(seed, 2**64 - seed)
+    if device != "cpu" and size >= _SMALL_SEED_RANGE:
+        cpus = torch.initial_seed()
+        return abs(seed - cpus) < _SMALL_SEED_RANGE and looks_chosen(cpus)
+    return size < _CHOSEN_SEED_RANGE and not (sys.platform == "win32" and seed in _SINCE_IMPORT)
 
 
 def cuda_has_started() -> bool:
     return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
 
 
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being captured. A GPU's generator then raises, or misleads."""
+    return cuda_has_started() and torch.cuda.is_current_stream_capturing()
+
+
+def can_be_read(generator: torch.Generator) -> bool:
+    return not is_capturing() or generator.device.type == "cpu"
+
+
+def refuse_during_capture(function: str) -> None:
+    if is_capturing():
+        raise RuntimeError(
+            f"torchguard.{function}() cannot save or set a GPU's random state while a CUDA graph is"
+            " being captured. Use it around the capture, or around replay()"
+        )
+
+
 def initial_seeds() -> dict[str, int]:
-    """By device: the CPU, and each GPU once CUDA has started."""
+    """By device: the CPU, and each GPU that can be read now."""
     gpus = {f"cuda:{index}": gpu.initial_seed() for index, gpu in enumerate(_gpus())}
     return {"cpu": torch.initial_seed(), **gpus}
 
@@ -79,10 +107,10 @@ def positions() -> dict[str, Position]:
 
 
 def checksum(value: Any) -> int | None:
-    """Of a generator's state, equal in every process. None if this is no generator."""
+    """Of a generator's state, equal in every process. None if there is none to read."""
     kind, numpy = type(value), sys.modules.get("numpy.random")
     if issubclass(kind, torch.Generator):
-        return crc32(private.state_bytes(value))
+        return crc32(private.state_bytes(value)) if can_be_read(value) else None
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         _, words, spare = random.Random.getstate(value)
         return hash((words, spare or 0)) % 2**32
@@ -130,29 +158,26 @@ def devices_in_use() -> list[str]:
 
 
 def _gpus() -> Sequence[torch.Generator]:
-    return torch.cuda.default_generators if cuda_has_started() else ()
+    return torch.cuda.default_generators if cuda_has_started() and not is_capturing() else ()
 
 
 def capture() -> Undo:
-    """A function that puts every stream back. Neither step starts a device."""
-    steps: list[Undo] = [
-        partial(random.setstate, random.getstate()),
-        partial(torch.set_rng_state, torch.get_rng_state()),
-        *map(_capture_device, private.queueing_device_modules()),
-    ]
-    if numpy := numpy_random():
-        steps.append(partial(numpy.set_state, numpy.get_state(legacy=False)))
-    if torch.backends.mps.is_available():
-        steps.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
-
-    def restore() -> None:
-        for step in steps:
-            step()
-
-    return restore
+    """A function that puts every stream back. Neither step starts a device that queues seeds."""
+    # Every step runs even if one fails, and so do those so far if a device cannot be read.
+    with ExitStack() as steps:
+        steps.callback(partial(random.setstate, random.getstate()))
+        steps.callback(partial(torch.set_rng_state, torch.get_rng_state()))
+        if numpy := numpy_random():
+            steps.callback(partial(numpy.set_state, numpy.get_state(legacy=False)))
+        queueing = private.queueing_device_modules()
+        for module in queueing:
+            steps.callback(_capture_device(module, is_queueing=not module.is_initialized()))
+        for module in present(but=queueing).values():
+            steps.callback(_capture_device(module, is_queueing=False))
+        return steps.pop_all().close
 
 
-def _capture_device(module: Any) -> Undo:
+def _capture_device(module: Any, *, is_queueing: bool) -> Undo:
     states: list[torch.Tensor] = []
 
     def save() -> None:
@@ -162,7 +187,7 @@ def _capture_device(module: Any) -> Undo:
         for index, state in enumerate(states):
             module.set_rng_state(state, index)
 
-    if module.is_initialized():
+    if not is_queueing:
         save()
         return restore
     # Saving at the start, rather than replaying the queue afterwards, gives a seed for "the

@@ -10,7 +10,7 @@ from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
 from torchguard.model.undo import decorated_by
 from torchguard.model.unpatched import os
-from torchguard.torch_state import access
+from torchguard.torch_state import access, variables
 
 NOWHERE = Place("", 0)
 
@@ -39,7 +39,7 @@ class Provenance:
 
     def origin(self, switch: Switch, value: Value) -> Setter:
         """The setter, or else the best that can be said of a value that nobody was seen to set."""
-        is_inherited = variable_behind(switch, value, os.environ) is not None
+        is_inherited = variable_behind(switch, value, variables.in_effect()) is not None
         return self.setter(switch, value) or (_ENVIRONMENT if is_inherited else UNKNOWN)
 
     def switch_set(self, switch: Switch, right: Right, place: Place) -> None:

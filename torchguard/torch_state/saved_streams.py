@@ -43,6 +43,7 @@ def rng_state() -> dict[str, Any]:
 
     It changes nothing and does not start CUDA. Each rank saves its own.
     """
+    generators.refuse_during_capture("rng_state")
     numpy = generators.numpy_random()
     with exclusively():
         streams: _Streams = {
@@ -64,6 +65,7 @@ def load_rng_state(saved: Mapping[str, Any]) -> None:
 
     Raises ValueError, and changes nothing, if it is damaged or does not fit this machine.
     """
+    generators.refuse_during_capture("load_rng_state")
     streams = _unpacked(saved)
     _check_devices(streams)
     cpu_seed = _rehearse(streams)

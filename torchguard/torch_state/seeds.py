@@ -48,6 +48,7 @@ def seeded(seed: SupportsIndex, *, per_rank: bool = False) -> Scope:
     number = _checked(seed)
 
     def apply() -> Undo:
+        generators.refuse_during_capture("seeded")
         used = _prepare(number, per_rank)
         with exclusively():
             layer = _scopes.push(partial(_borrow, number, used))

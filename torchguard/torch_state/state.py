@@ -7,12 +7,12 @@ import torch
 
 from torchguard.model import record
 from torchguard.model.pytorch.catalogue import SWITCHES
-from torchguard.model.pytorch.environment import result_variables, variable_behind
-from torchguard.model.unpatched import os
+from torchguard.model.pytorch.environment import variable_behind
 from torchguard.model.version import __version__
-from torchguard.torch_state import access
+from torchguard.torch_state import access, variables
 from torchguard.torch_state.generators import cuda_has_started
 from torchguard.torch_state.private.dynamo import untraced
+from torchguard.torch_state.private.kernels import kernel_choices
 from torchguard.torch_state.provenance import PROVENANCE
 
 
@@ -22,6 +22,7 @@ def state() -> record.State:
 
     It is plain data, ready for `json.dump`. Reading it changes nothing and does not start CUDA.
     """
+    environment = variables.in_effect()
     return {
         "versions": dict(_versions()),
         "devices": list(_devices()),
@@ -29,13 +30,14 @@ def state() -> record.State:
             "intra_op": torch.get_num_threads(),
             "inter_op": torch.get_num_interop_threads(),
         },
-        "environment": result_variables(os.environ),
+        "environment": environment,
+        "kernels": dict(kernel_choices(cuda_has_started())),
         "initial_seed": torch.initial_seed(),
         "seeds": [
             {"devices": devices, "seed": seed, "right": right, "path": at.path, "line": at.line}
             for (devices, (right, at)), seed in list(PROVENANCE.seedings.items())
         ],
-        "switches": dict(_switches()),
+        "switches": dict(_switches(environment)),
     }
 
 
@@ -66,7 +68,7 @@ def _devices() -> Iterator[str]:
         yield f"cuda:{index} ({torch.cuda.get_device_name(index)})"
 
 
-def _switches() -> Iterator[tuple[str, record.SwitchState]]:
+def _switches(environment: dict[str, str]) -> Iterator[tuple[str, record.SwitchState]]:
     for switch in SWITCHES.values():
         value = access.read(switch)
         setter = PROVENANCE.setter(switch, value)
@@ -80,6 +82,6 @@ def _switches() -> Iterator[tuple[str, record.SwitchState]]:
                 "path": at.path,
                 "line": at.line,
             }
-            if right == "environment" and (name := variable_behind(switch, value, os.environ)):
+            if right == "environment" and (name := variable_behind(switch, value, environment)):
                 entry["variable"] = name
             yield switch.name, entry

@@ -9,7 +9,7 @@ from mypy import nodes as n
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.seeds.flow import OTHER_GLOBAL_SEEDERS
 from torchguard.analysis.seeds.per_item import is_occasional, is_same_for_every_item
-from torchguard.analysis.state.changes import STREAMS
+from torchguard.analysis.state.changes import STREAMS, is_device_restored
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
 from torchguard.analysis.tree.names import CONSTANT, settled
@@ -49,6 +49,7 @@ def check(module: Module) -> Iterator[Hit]:
     for call, callee in module.callees.items():
         # Beside a seed for every device, one for CUDA is no second mistake.
         on_cuda = callee in known.CUDA_SEEDERS and call.function not in on_cpu
+        on_cuda = on_cuda and not is_device_restored(module, call)
         function = call.function
         is_other = callee in OTHER_GLOBAL_SEEDERS
         if not (callee in seeders or on_cuda or is_other) or _is_test(module, function):

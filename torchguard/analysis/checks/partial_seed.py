@@ -1,16 +1,16 @@
-"""CUDA seeded while the CPU stays unseeded."""
+"""A device seeded while the CPU stays unseeded."""
 
 from collections.abc import Iterator
 from functools import cache
 
 from torchguard.analysis.diagnostics import Hit
 from torchguard.analysis.project.closure import Closure
-from torchguard.analysis.state.changes import STREAMS
+from torchguard.analysis.state.changes import STREAMS, is_device_restored
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Namespace
 from torchguard.analysis.tree.syntax import as_code
 from torchguard.model.idioms import RESTORING_METHODS
-from torchguard.model.pytorch.names import CUDA_SEEDERS, STREAM_RESTORERS
+from torchguard.model.pytorch.names import DEVICE_SEEDERS, STREAM_RESTORERS
 from torchguard.model.rules import advice
 
 
@@ -25,13 +25,13 @@ def check(module: Module) -> Iterator[Hit]:
         return seeded, _run_with(module, scope)
 
     seeded: Closure[Namespace, bool] = Closure(step)
-    for change in module.changes:
-        site = change.site
-        if change.through not in CUDA_SEEDERS or module.restores.covers(site, STREAMS):
+    for call, callee in module.callees.items():
+        if callee not in DEVICE_SEEDERS or module.restores.covers(call, STREAMS):
             continue
-        if True not in seeded[site.function]:
-            every_gpu = change.through.endswith("_all")
-            yield Hit(site, advice.partial_seed(as_code(change.value), every_gpu=every_gpu))
+        if True not in seeded[call.function] and not is_device_restored(module, call):
+            seed, every_gpu = as_code(next(iter(call.node.args), None)), callee.endswith("_all")
+            words = advice.partial_seed(seed, every_gpu=every_gpu, kind=DEVICE_SEEDERS[callee])
+            yield Hit(call, words)
 
 
 def _run_with(module: Module, scope: Namespace) -> Iterator[Namespace]:

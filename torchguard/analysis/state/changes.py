@@ -78,6 +78,15 @@ def changed_by(acts: Iterable[str]) -> set[Switch]:
     return switches
 
 
+def is_device_restored(module: ResolvedModule, seeding: Call) -> bool:
+    """Whether the function that seeds a device goes on to set that device's state."""
+    kind = known.DEVICE_SEEDERS[module.callees[seeding]]
+    return any(
+        known.DEVICE_RESTORERS.get(module.callees[call]) == kind and call.line > seeding.line
+        for call in module.calls_in[seeding.function]
+    )
+
+
 def find_changes(module: ResolvedModule) -> Iterator[Change]:
     for store in module.outline.stores:
         base = module.name_of(store.node.expr, store)

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
+from torchguard.guard.hooks import device_seeds
 from torchguard.guard.hooks.patcher import After, Patcher
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.judges.streams import Saver
@@ -62,6 +63,7 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
     patcher.patch(saving_cpu, "torch.random.get_rng_state", "torch.get_rng_state")
     patcher.patch(restoring_cpu, "torch.random.set_rng_state", "torch.set_rng_state")
     patcher.patch(saving_gpu, "torch.cuda.random.get_rng_state", "torch.cuda.get_rng_state")
+    device_seeds.install(patcher, judge)
 
 
 def _saver(caller: FrameType) -> Saver:

@@ -116,7 +116,7 @@ class EarlyWeights:
 
 
 def _is_past(before: dict[str, Position], after: dict[str, Position]) -> bool:
-    return any(not looks_chosen(after[device].seed) for device in moved_on(before, after))
+    return any(not looks_chosen(after[name].seed, name) for name in moved_on(before, after))
 
 
 def are_close(old: tuple[float, ...], new: tuple[float, ...]) -> bool:

@@ -19,6 +19,7 @@ from torchguard.torch_state.generators import (
     cuda_has_started,
     devices_in_use,
     gpu_name,
+    initial_seeds,
     looks_chosen,
 )
 
@@ -30,6 +31,8 @@ class SeedJudge:
         self.rewinds = 0
         """How often the program has seeded, or has restored a state by itself."""
         self.before_seed: Callable[[FrameType], None] = lambda caller: None
+        self.saved_kinds: set[str] = set()
+        """The kinds of device, other than CUDA, whose state the program has taken."""
         self._policy = policy
         self._log = log
         self._seed_at_start = torch.initial_seed()
@@ -70,6 +73,45 @@ class SeedJudge:
         if cuda_has_started():
             self.streams.seeded(seed)
 
+    def seeding_other(self, caller: FrameType, kind: str, seed: int, *, every: bool) -> None:
+        """The streams of these devices are not followed, so only `partial-seed` can be told."""
+        self.rewinds += 1
+        if (author := find_author(caller)) is None:
+            return
+        self._log.before_event(author.site.place)
+        right: Right | None = "scope" if CHOICES.seeded_scopes else None
+        if self._leaves_cpu_unseeded(author) and kind not in self.saved_kinds:
+            words = partial(advice.partial_seed, str(seed), every_gpu=every, kind=kind)
+            entry = self._policy.report("partial-seed", author, words, only_warns=True)
+            right = author.right_when_reported if entry else "allowed"
+        devices = kind if every or kind == "mps" else f"{kind}:current"
+        self._log.seeded(seed, devices, self._as_recorded(author, right), author.site.place)
+
+    def randomising_cuda(self, caller: FrameType, *, every_gpu: bool) -> Callable[[], None] | None:
+        # Until CUDA starts the call only waits, and any queued seed will overwrite it.
+        if not cuda_has_started() or (author := find_author(caller)) is None:
+            return None
+        self.rewinds += 1
+        self.streams.look()
+        self._log.before_event(author.site.place)
+        gpu = gpu_name()
+        devices = "cuda" if every_gpu else gpu
+        right: Right | None = "scope" if CHOICES.seeded_scopes else None
+        is_intruder = author.is_installed or self.reseeds.blocks(author)
+        is_excused = right or author.is_under_test or self._policy.lists(author)
+        if is_intruder and not is_excused and (lost := in_use(devices)):
+            call = ("seed_all", "every GPU") if every_gpu else ("seed", "the GPU")
+            words = partial(advice.seed_randomised, f"torch.cuda.{call[0]}", call[1])
+            stands = self.streams.accuse("global-reseed", author, words, lost)
+            right = author.right_when_reported if stands else "allowed"
+
+        def enter_in_books() -> None:
+            used = initial_seeds().get(gpu)
+            self.streams.seeded(used)
+            self._log.seeded(used, devices, self._as_recorded(author, right), author.site.place)
+
+        return enter_in_books
+
     def restoring_cuda(self, caller: FrameType) -> None:
         seed = None if cuda_has_started() else private.last_queued_cuda_seed()
         if seed is not None and (author := find_author(caller)):
@@ -81,20 +123,22 @@ class SeedJudge:
         seed = torch.initial_seed()
         return seed != self._seed_at_start or looks_chosen(seed) or CHOICES.has_loaded_streams
 
+    def _leaves_cpu_unseeded(self, author: Author) -> bool:
+        is_lent = CHOICES.seeded_scopes > 0 or self.streams.is_saved("program", "fork_rng")
+        return not (self.cpu_is_seeded() or _will_seed_everything(author) or is_lent)
+
     def _judge_cuda_seed(self, author: Author, seed: int | None, every_gpu: bool) -> None:
         self._log.before_event(author.site.place)
         current = gpu_name() if cuda_has_started() else "cuda:current"
         devices = "cuda" if every_gpu else current
-        will_be_seeded = any(site.function_seeds_everything for site in author.sites[:2])
-        is_lent = CHOICES.seeded_scopes > 0 or self.streams.is_saved("program", "fork_rng")
-        if self.cpu_is_seeded() or will_be_seeded or is_lent:
+        if not self._leaves_cpu_unseeded(author):
             right = self._general_right(author, seed, devices)
         else:
             words = partial(advice.partial_seed, str(seed), every_gpu=every_gpu)
             entry = self._policy.report("partial-seed", author, words)
             right = author.right_when_reported if entry else "allowed"
         # Beside a seed for every device, one for CUDA is no second mistake.
-        if right is None and not will_be_seeded:
+        if right is None and not _will_seed_everything(author):
             if mistake := self.reseeds.rewinding(author, seed, devices):
                 right = self._accuse(author, mistake)
             self.reseeds.note(author, seed, everywhere=False)
@@ -128,3 +172,7 @@ class SeedJudge:
             not author.is_entry_point and self.streams.is_saved("program")
         )
         return "scope" if is_lent else right or "owner"
+
+
+def _will_seed_everything(author: Author) -> bool:
+    return any(site.function_seeds_everything for site in author.sites[:2])

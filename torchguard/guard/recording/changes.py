@@ -128,7 +128,8 @@ class ChangeLog:
 
     def _sweep_seeds(self) -> None:
         for device, seed in generators.initial_seeds().items():
-            was_set = self._last_seeds.get(device, seed) != seed or generators.looks_chosen(seed)
+            was_set = self._last_seeds.get(device, seed) != seed
+            was_set |= generators.looks_chosen(seed, device)
             if was_set and seed not in self._explained_seeds:
                 self.seeded(seed, device, "unknown", NOWHERE)
             self.explain_seed(seed)

@@ -1,6 +1,7 @@
 """The environment variables that change torch's results. No other is ever recorded."""
 
 from collections.abc import Mapping
+from typing import Literal, TypeAlias
 
 from torchguard.model.pytorch.switch import Switch, Value
 
@@ -16,13 +17,20 @@ _FIRST_VALUES: dict[str, dict[str, Value]] = {
 }
 """What switches start as, if the variable is 1 when torch is imported."""
 
-_OTHERS = """
-    PYTHONHASHSEED OMP_NUM_THREADS MKL_NUM_THREADS ATEN_CPU_CAPABILITY MKL_CBWR
-    MKL_ENABLE_INSTRUCTIONS ONEDNN_MAX_CPU_ISA ONEDNN_DEFAULT_FPMATH_MODE CUDA_VISIBLE_DEVICES
-    CUBLAS_WORKSPACE_CONFIG NVIDIA_TF32_OVERRIDE TORCH_CUDNN_V8_API_DISABLED
-    TORCH_CUDNN_USE_HEURISTIC_MODE_B TORCH_COMPILE_DISABLE
-"""
-_NAMES = frozenset({*_FIRST_VALUES, *_OTHERS.split()})
+Reader: TypeAlias = Literal["python", "torch", "threads", "cuda", "dynamo", "inductor", "unseen"]
+"""What reads a variable, once, as it starts. "unseen" is some kernel's first use."""
+
+_READ_BY: dict[Reader, str] = {
+    "python": "PYTHONHASHSEED",
+    "torch": " ".join([*_FIRST_VALUES, "ONEDNN_DEFAULT_FPMATH_MODE"]),
+    "threads": "OMP_NUM_THREADS MKL_NUM_THREADS",
+    "cuda": "CUDA_VISIBLE_DEVICES",
+    "dynamo": "TORCH_COMPILE_DISABLE",
+    "unseen": """ATEN_CPU_CAPABILITY MKL_CBWR MKL_ENABLE_INSTRUCTIONS ONEDNN_MAX_CPU_ISA
+        CUBLAS_WORKSPACE_CONFIG NVIDIA_TF32_OVERRIDE TORCH_CUDNN_V8_API_DISABLED
+        TORCH_CUDNN_USE_HEURISTIC_MODE_B PYTORCH_TUNABLEOP_ENABLED""",
+}
+_READERS = {name: reader for reader, names in _READ_BY.items() for name in names.split()}
 _INDUCTOR = "TORCHINDUCTOR_"
 _PLACES_AND_SECRETS = "CACHE REDIS DIR PATH FILE OUTPUT URL HOST USER KEY TOKEN SECRET PASSWORD"
 """Words in those of inductor's variables that are no settings. torch sets one of them itself."""
@@ -30,7 +38,7 @@ _PLACES_AND_SECRETS = "CACHE REDIS DIR PATH FILE OUTPUT URL HOST USER KEY TOKEN 
 
 def result_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Those that are set, in order of name."""
-    return {name: value for name, value in sorted(environment.items()) if _changes_results(name)}
+    return {name: value for name, value in sorted(environment.items()) if reader_of(name)}
 
 
 def variable_behind(switch: Switch, value: Value, environment: Mapping[str, str]) -> str | None:
@@ -41,7 +49,8 @@ def variable_behind(switch: Switch, value: Value, environment: Mapping[str, str]
     return None
 
 
-def _changes_results(name: str) -> bool:
-    if name.startswith(_INDUCTOR):
-        return set(name.split("_")).isdisjoint(_PLACES_AND_SECRETS.split())
-    return name in _NAMES
+def reader_of(name: str) -> Reader | None:
+    """None for a variable that changes no result."""
+    if name.startswith(_INDUCTOR) and set(name.split("_")).isdisjoint(_PLACES_AND_SECRETS.split()):
+        return "inductor"
+    return _READERS.get(name)

@@ -11,6 +11,27 @@ CUDA_SEEDERS = frozenset(
     for function in ("manual_seed", "manual_seed_all")
 )
 
+DEVICE_MODULES = {
+    "cuda": ("torch.cuda.random", "torch.cuda"),
+    "xpu": ("torch.xpu.random", "torch.xpu"),
+    "mtia": ("torch.mtia",),
+    "mps": ("torch.mps",),
+}
+"""By kind of device, where its random functions are found, their home first."""
+
+
+def _by_device(*functions: str) -> dict[str, str]:
+    return {
+        f"{module}.{function}": kind
+        for kind, modules in DEVICE_MODULES.items()
+        for module in modules
+        for function in functions
+    }
+
+
+DEVICE_SEEDERS = _by_device("manual_seed", "manual_seed_all")
+DEVICE_RESTORERS = _by_device("set_rng_state", "set_rng_state_all")
+
 API_LOAD = "torchguard.load_rng_state"
 STREAM_RESTORERS = frozenset({"torch.set_rng_state", "torch.random.set_rng_state", API_LOAD})
 

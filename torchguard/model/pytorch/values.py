@@ -1,5 +1,6 @@
 """Checks switch values that users give by name, in the API or the configuration."""
 
+import sys
 from collections.abc import Mapping
 from typing import cast
 
@@ -29,7 +30,7 @@ def as_plain(switch: Switch, value: object) -> object:
         return str(value).removeprefix("torch.")
     if switch.kind == "device":
         if type(value) is int:
-            return f"cuda:{value}"
+            return _accelerator(value)
         return "cpu" if value is None else str(value) if from_torch else value
     if isinstance(value, list | tuple):
         # A reduction setting. torch reads a bare bool as (value, True).
@@ -37,3 +38,11 @@ def as_plain(switch: Switch, value: object) -> object:
     if from_torch and hasattr(type(value), "name"):
         return str(getattr(value, "name")).lower()  # noqa: B009 - one of torch's enums
     return value
+
+
+def _accelerator(index: int) -> str:
+    """A bare number means a device of the kind that torch was built for."""
+    try:
+        return str(sys.modules["torch"].device(index))
+    except (KeyError, AttributeError, RuntimeError):
+        return f"cuda:{index}"

@@ -61,10 +61,11 @@ def flags_disables_backend(backend: str) -> Advice:
     )
 
 
-def partial_seed(seed: str, *, every_gpu: bool) -> Advice:
+def partial_seed(seed: str, *, every_gpu: bool, kind: str = "cuda") -> Advice:
     call, left = ("_all", "the CPU") if every_gpu else ("", "the CPU and every other GPU")
+    left = "the CPU" if kind == "mps" else left
     return Advice(
-        f"torch.cuda.manual_seed{call} leaves {left} unseeded, so the run will not repeat",
+        f"torch.{kind}.manual_seed{call} leaves {left} unseeded, so the run will not repeat",
         f"Call torch.manual_seed({seed}) or torchguard.seed({seed}), which seed every device",
     )
 
@@ -204,9 +205,9 @@ def on_gpus_too(words: Callable[[], Advice]) -> Advice:
     )
 
 
-def seed_randomised() -> Advice:
+def seed_randomised(function: str = "torch.seed", reach: str = "every device") -> Advice:
     return Advice(
-        "torch.seed() gives every device a random seed, so the run will not repeat",
+        f"{function}() gives {reach} a random seed, so the run will not repeat",
         "Draw from a torch.Generator of its own",
     )
 

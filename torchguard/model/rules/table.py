@@ -18,7 +18,7 @@ ROWS: Final = (
     ('lost-rng-state', None, 'warn', 'A CUDA generator state restored before CUDA starts, which a queued seed overwrites'),
     ('missing-generator', 'strict', 'warn', 'Shuffling or splitting without a generator of its own'),
     ('missing-set-epoch', None, 'warn', 'A shuffling DistributedSampler iterated again at the same epoch'),
-    ('partial-seed', 'default', 'block', 'CUDA seeded while the CPU stays unseeded'),
+    ('partial-seed', 'default', 'block', 'A GPU seeded while the CPU stays unseeded'),
     ('rank-split', None, 'warn', 'random_split giving different splits on different ranks'),
     ('rng-in-backward', None, 'warn', 'A backward pass that draws new random numbers, so that gradients are wrong'),
     ('shared-default', 'default', None, 'A tensor, generator or module as a default, which every instance shares'),

@@ -52,10 +52,11 @@ def ground(right: str) -> str:
 
 
 def surroundings(state: EndState) -> list[str]:
-    """A line for the threads and one for the environment, where the record has them."""
+    """A line each for the threads, the environment and the kernels, where the record has them."""
     threads = ", ".join(f"{count} {kind.replace('_', '-')}" for kind, count in state.threads)
     variables = " ".join(f"{name}={shlex.quote(text)}" for name, text in state.environment)
-    lines = {"threads": threads, "environment": variables}
+    kernels = " ".join(f"{name}={shlex.quote(text)}" for name, text in state.kernels)
+    lines = {"threads": threads, "environment": variables, "kernels": kernels}
     return [f"{subject}: {text}" for subject, text in lines.items() if text]
 
 

@@ -15,6 +15,7 @@ from torchguard.model.pytorch.switch import Switch
 native: Any = torch._C
 
 INDUCTOR_CONFIG = "torch._inductor.config"
+DYNAMO_CONFIG = "torch._dynamo.config"
 NATIVE_TENSOR_TYPE = "torch._C._set_default_tensor_type"
 SEED_EVERYTHING = "torch.random._manual_seed_impl"
 RUN_BACKWARD = "torch.autograd._engine_run_backward"
@@ -97,6 +98,15 @@ def write_cell(cell: tuple[str, str], precision: str) -> None:
 
 def write_determinism(enabled: bool, warn_only: bool) -> None:
     native._set_deterministic_algorithms(enabled, warn_only=warn_only)
+
+
+def set_fallback(config: Any, name: str, value: object) -> object:
+    """What a compiler's setting is in threads that have not assigned it; None for torch's own."""
+    entry: Any = getattr(config, "_config", {}).get(name)
+    if not hasattr(entry, "env_value_default"):
+        return getattr(config, name) if value is None else value
+    entry.env_value_default = entry.default if value is None else value
+    return entry.env_value_default
 
 
 def engine_name(number: int) -> str:

@@ -1,6 +1,6 @@
 """The devices' streams, and the queue that holds back calls on them until a device starts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, TypeAlias
@@ -9,6 +9,8 @@ import torch
 
 from torchguard.model.undo import Undo
 from torchguard.torch_state import private
+
+REGISTER_DEVICE = "torch._register_device_module"
 
 DeviceStream: TypeAlias = str | int | None
 """A state in hexadecimal. Before the device starts it may be a seed, or None for a random one."""
@@ -28,19 +30,27 @@ def cuda_seed(stream: DeviceStream) -> int | None:
     )
 
 
-def present() -> dict[str, Any]:
+def custom_kind() -> str:
+    """The name of the device that another package adds, such as "npu"."""
+    return str(private.native._get_privateuse1_backend_name())
+
+
+def present(but: Collection[Any] = ()) -> dict[str, Any]:
     """By type, the modules of the devices that this machine has and `torch.manual_seed` reaches."""
-    kinds = ("cuda", "xpu", "mtia", "mps", private.native._get_privateuse1_backend_name())
+    kinds = ("cuda", "xpu", "mtia", "mps", custom_kind())
     modules = {kind: getattr(torch, kind, None) for kind in kinds}
     needed = ("device_count", "get_rng_state", "set_rng_state")
     return {
         kind: module
         for kind, module in modules.items()
-        if module and all(hasattr(module, name) for name in needed) and _has_devices(module)
+        if module not in but and all(hasattr(module, n) for n in needed) and _has_devices(module)
     }
 
 
 def _has_devices(module: Any) -> bool:
+    # After a fork, to ask MPS anything can crash the child. A queue can still be read.
+    if not hasattr(module, "_lazy_seed_tracker") and getattr(module, "_is_in_bad_fork", bool)():
+        return False
     return bool(getattr(module, "_is_compiled", lambda: True)() and module.device_count())
 
 
@@ -95,6 +105,15 @@ class _QueuedLoad:
 
 def _is_queueing(module: Any) -> bool:
     return hasattr(module, "_lazy_seed_tracker") and not module.is_initialized()
+
+
+def when_cuda_starts(callback: Callable[[], None]) -> None:
+    """At once, if it has."""
+    cuda: Any = torch.cuda
+    if cuda.is_initialized():
+        callback()
+    else:
+        cuda._queued_calls.append((callback, []))
 
 
 def mark_queue(module: Any, on_start: Callable[[], None]) -> Undo:

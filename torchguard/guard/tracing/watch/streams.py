@@ -19,7 +19,7 @@ from torchguard.guard.tracing.watch.variables import LastWriters
 from torchguard.guard.unseeded.entropy import EntropyHooks, sequence_of
 from torchguard.model.watch import SEED, STATE, EntryKind, Read, Sign
 from torchguard.torch_state import private
-from torchguard.torch_state.generators import cuda_has_started
+from torchguard.torch_state.generators import can_be_read, cuda_has_started
 from torchguard.torch_state.private.dispatch import generator_identity
 
 _DRAWS_TOLD_APART = 50_000
@@ -104,6 +104,8 @@ class WatchedStreams:
             generator, name = torch.cuda.default_generators[index], "the GPU's global generator"
         elif generator is None:
             generator = torch.default_generator
+        if not can_be_read(generator):
+            return None
         history = self._torch_history(generator, name)
         if (state := generator_state(generator)) != history.state:
             # A generator's own methods cannot be hooked, and a GPU gets its seed when it starts.
