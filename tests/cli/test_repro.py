@@ -333,12 +333,13 @@ def test_bad_flags(capsys, arguments, words):
 def test_a_real_loop_with_workers_is_stopped_and_its_threads_are_varied(project):
     main = """
         import torchguard.enforce, torch, training
-        print(torch.get_num_threads(), file=open("threads", "a"), flush=True)
         torch.backends.cudnn.benchmark = True
-        try:
-            training.train(batches=torch.utils.data.DataLoader(torch.ones(8, 2), num_workers=2))
-        finally:
-            open("saved", "w")
+        if __name__ == "__main__":
+            print(torch.get_num_threads(), file=open("threads", "a"), flush=True)
+            try:
+                training.train(batches=torch.utils.data.DataLoader(torch.ones(8, 2), num_workers=2))
+            finally:
+                open("saved", "w")
     """
     project.write({"main.py": main, "pyproject.toml": '[tool.torchguard]\nmode = "off"'})
     result = repro(project, "--vary", "threads", "--steps", "3", env={"OMP_NUM_THREADS": "1"})

@@ -8,6 +8,7 @@ Each request on standard input is a folder and environment; the answer is the ex
 import atexit
 import importlib
 import json
+import multiprocessing
 import os
 import runpy
 import sys
@@ -34,6 +35,10 @@ def run_main(request):
     sys.stdout.flush()
     os._exit(status)
 
+
+# These programs have no `if __name__ == "__main__"`, and hand lambdas to their workers, so only a
+# fork can run them. `set_start_method` would keep them from choosing another.
+multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")
 
 for name in sys.argv[1:]:
     importlib.import_module(name)

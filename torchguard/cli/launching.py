@@ -3,7 +3,8 @@
 import argparse
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
 
 from torchguard.guard import KNOWN_VARIABLE, ROLL_VARIABLE, VARIABLE, boot
@@ -27,13 +28,25 @@ def step_number(text: str) -> int:
     return int(text)
 
 
-def scratch_file(content: bytes = b"") -> IO[bytes]:
+@contextmanager
+def scratch_file(content: bytes = b"") -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        try:
+            # On Windows no other process can open a file that deletes itself.
+            file: IO[bytes] = tempfile.NamedTemporaryFile(  # noqa: SIM115
+                prefix="torchguard-", buffering=0, delete=False
+            )
+            stack.callback(_remove, file.name)
+            stack.enter_context(file).write(content)
+        except OSError:
+            # A full disk must not keep the job from running.
+            file = stack.enter_context(open(os.devnull, "rb"))
+        yield file
+
+
+def _remove(path: str) -> None:
     with suppress(OSError):
-        file = tempfile.NamedTemporaryFile(prefix="torchguard-", buffering=0)  # noqa: SIM115
-        file.write(content)
-        return file
-    # A full disk must not keep the job from running.
-    return open(os.devnull, "rb")
+        os.unlink(path)
 
 
 def guarded_environment(

@@ -1,6 +1,7 @@
 """``torchguard repro``."""
 
 import argparse
+import os
 import shlex
 from dataclasses import replace
 
@@ -52,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _words(text: str) -> list[str]:
     try:
-        words = shlex.split(text)
+        words = shlex.split(text.replace("\\", "\\\\") if os.sep == "\\" else text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"cannot split {text!r}: {error}") from None
     if not words:

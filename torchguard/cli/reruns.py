@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from torchguard.cli.launching import guarded_environment, scratch_file
@@ -17,6 +16,7 @@ from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
+from torchguard.model.liveness import is_alive
 from torchguard.model.reads import EARLIER_VARIABLE, Earlier, FileRead
 from torchguard.model.trace import Plan
 from torchguard.records import marks
@@ -26,7 +26,7 @@ from torchguard.supervision.following import Follower
 KEPT = 5
 _OURS = re.compile(r"\d{8}-\d{6}-(\d+)(-\d+)?")
 _TAIL = 4096
-_CLOCK_TICK = 0.01
+_CLOCK_TICK = 0.02
 """A file's time may lag the clock by so much."""
 
 
@@ -127,7 +127,7 @@ def _new_folder() -> str:
         os.makedirs(parent, exist_ok=True)
         earlier = sorted(filter(_OURS.fullmatch, os.listdir(parent)))
         for name in earlier[: -(KEPT - 1)]:
-            if not _is_in_use(name):
+            if not is_alive(int(name.split("-")[2])):
                 shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         folder = os.path.join(parent, f"{name}-{len(earlier)}" if name in earlier else name)
@@ -135,15 +135,6 @@ def _new_folder() -> str:
     except OSError as error:
         raise _unwritable(parent, error) from None
     return folder
-
-
-def _is_in_use(name: str) -> bool:
-    # On Windows this signal would end the process.
-    if os.name == "posix":
-        with suppress(OSError, OverflowError):
-            os.kill(int(name.split("-")[2]), 0)
-            return True
-    return False
 
 
 def _unwritable(folder: str, error: OSError) -> ToolError:

@@ -31,7 +31,8 @@ def supervise(command: list[str], environment: dict[str, str]) -> int:
     with handling_signals(forward):
         child = start(command, environment, close_fds=False)
         for number in early:
-            child.send_signal(number)
+            # Windows can send no other.
+            child.send_signal(signal.SIGTERM if sys.platform == "win32" else number)
         return _wait(child)
 
 
@@ -50,6 +51,11 @@ def handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
 def start(
     command: list[str], environment: dict[str, str], **options: Any
 ) -> subprocess.Popen[bytes]:
+    if sys.platform == "win32":
+        # Windows looks beside this interpreter before PATH, and so past a virtual environment.
+        options["executable"] = shutil.which(command[0])
+        if options.pop("start_new_session", False):
+            options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
     try:
         return subprocess.Popen(command, env=environment, **options)
     except OSError as error:
@@ -82,8 +88,10 @@ def _wait(child: subprocess.Popen[bytes]) -> int:
 def end_like(status: int) -> int:
     """Die of the signal that ended the command, so that a shell's loop stops at Ctrl-C."""
     if status >= 0:
-        return status
-    if any(getattr(signal, name, None) == -status for name in _ENDING_QUIETLY):
+        # Windows gives a crash's status without a sign, and `sys.exit` needs one.
+        return status if status < 2**31 else status - 2**32
+    is_quiet = any(getattr(signal, name, None) == -status for name in _ENDING_QUIETLY)
+    if is_quiet and sys.platform != "win32":
         sys.stderr.flush()
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
@@ -93,7 +101,7 @@ def end_like(status: int) -> int:
 
 def _shares_keyboard() -> bool:
     """Whether the terminal has sent the key's signal to the command too."""
-    if not hasattr(os, "tcgetpgrp"):
+    if sys.platform == "win32":
         return True
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:

@@ -130,7 +130,7 @@ def _environment(folder: Path) -> dict[str, str]:
 
 def _end(child: "subprocess.Popen[bytes]") -> None:
     """Stop the child and whatever it started."""
-    if hasattr(os, "killpg"):
+    if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
     child.kill()

@@ -1,5 +1,6 @@
 """What a guarded process hands down to the interpreters that it starts."""
 
+import sys
 from dataclasses import asdict, dataclass, replace
 from typing import TypedDict
 
@@ -29,6 +30,8 @@ class Spawned:
     resets: list[Reset]
     seeded: bool = False
     """Whether the parent had seeded torch."""
+    parent: int = 0
+    """The process that asked for the child. A fork server may stand between them."""
 
 
 @dataclass
@@ -42,6 +45,8 @@ class Inheritance:
     """The line that imported `enforce`. It binds only the children that run the same program."""
     in_test_run: bool = False
     spawned: Spawned | None = None
+    for_fork_server: Spawned | None = None
+    """It imports the main module as a child does, but is handed only the environment."""
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
@@ -61,11 +66,20 @@ def published() -> Inheritance:
     return _published or Inheritance()
 
 
+def is_fork_server() -> bool:
+    """Also in a fork of it that has not yet begun its work."""
+    processes = sys.modules.get("multiprocessing.process")
+    is_its_command = any("multiprocessing.forkserver import main" in w for w in sys.orig_argv)
+    return is_its_command and processes is not None and processes.parent_process() is None
+
+
 def inherited() -> Inheritance:
     """What this process was handed, if it can be read."""
     try:
         fields = json.loads(FROM_SPAWNER.get(os.getpid(), _from_environment))
-        spawned = fields.pop("spawned", None)
+        spawned, served = fields.pop("spawned", None), fields.pop("for_fork_server", None)
+        if served and is_fork_server() and served["parent"] == os.getppid():
+            spawned = spawned or served
         return Inheritance(**fields, spawned=spawned and Spawned(**spawned))
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError, KeyError):
         return Inheritance()

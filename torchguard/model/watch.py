@@ -16,6 +16,8 @@ class WatchHeader(TypedDict):
     host: str
     pid: int
     parent: int
+    starter: int
+    """The parent, unless that is a fork server: then the process that it serves."""
     inherits: int
     """In a forked process, lower numbers than this stand for rows of the parent's file."""
 

@@ -62,7 +62,10 @@ class WatchedProcess:
             raise ToolError(f"{display_path(path)} has version {version}; upgrade torchguard")
         self.identity = typed(header, "host", str), typed(header, "pid", int)
         self.parent_identity = self.identity[0], typed(header, "parent", int)
+        starter = typed(header, "starter", int, self.parent_identity[1])
+        self.starter_identity = self.identity[0], starter
         self.parent: WatchedProcess | None = None
+        self.starter: WatchedProcess | None = None
         self._inherits = typed(header, "inherits", int)
         self._path = path
         self._sites: dict[int, WatchedSite] = {}
@@ -131,4 +134,5 @@ def read_watches(run: str) -> dict[tuple[str, int], WatchedProcess]:
             found[process.identity] = process
     for process in found.values():
         process.parent = found.get(process.parent_identity)
+        process.starter = found.get(process.starter_identity)
     return found

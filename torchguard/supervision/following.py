@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torchguard.model import trace
+from torchguard.model.liveness import is_alive
 
 LEAST_GRACE = 10.0
 """Seconds without a step after which a process is given up, once another waits at the limit."""
@@ -106,7 +107,8 @@ class Follower:
         waiting = {p.header["pid"] for p in processes if p.end == "limit"}
         if not waiting:
             return False
-        living = members()
+        # Windows lists none.
+        living = members() or {p.header["pid"]: "S" for p in processes if is_alive(p.header["pid"])}
         # One that is still importing torch has no trace yet, and may have no rank that is missed.
         is_busy = any(state in "RD" for pid, state in living.items() if pid not in waiting)
         self._calm_looks = 0 if is_busy else self._calm_looks + 1

@@ -96,3 +96,27 @@ def test_what_a_resume_forgot_is_named(forgotten, project, machines):
     source = f"{START}{PRELUDE}FORGOTTEN = {forgotten!r}{RESUMING}"
     cause = run_twice(project.write({"main.py": source}), machines).cause
     assert cause.source.endswith(f"# {forgotten}") and "after the resume" in cause.message
+
+
+SERVED = """
+class Noisy(Dataset):
+    def __len__(self):
+        return 8
+    def __getitem__(self, index):
+        return torch.rand(4)
+if __name__ == "__main__":
+    import multiprocessing
+    multiprocessing.set_start_method("forkserver")
+    generator = torch.Generator()
+    generator.seed()  # generator
+    for batch in DataLoader(Noisy(), batch_size=4, num_workers=1, generator=generator):
+        criterion(batch).backward()
+        optimizer.step()
+"""
+
+
+def test_a_fork_servers_worker_leads_back_to_its_loader(project, machines):
+    # Importing dynamo, as an optimizer does, would take each new interpreter seconds.
+    prelude = PRELUDE.replace("optimizer = ", 'optimizer = __name__ == "__main__" and ')
+    cause = run_twice(project.write({"main.py": START + prelude + SERVED}), machines).cause
+    assert (cause.source, cause.is_certain) == ("generator.seed()  # generator", True), cause

@@ -150,3 +150,29 @@ def test_a_fork_does_not_answer_for_its_parents_open_scopes(forked):
             work()
     """)
     forked(main).check()
+
+
+def test_a_fork_server_has_the_programs_settings_while_it_imports(fresh):
+    """From Python 3.14 on it is the default, and imports the main module before any child does."""
+    main = """
+        import multiprocessing, os, tuning
+
+        if __name__ == "__main__":
+            os.environ["PYTHONPATH"] = os.path.dirname(__file__)
+            multiprocessing.set_forkserver_preload(["__main__", "tuning"])
+            child = multiprocessing.get_context("forkserver").Process(target=tuning.work)
+            child.start()
+            child.join()
+    """
+    tuning = library("""
+        cudnn.benchmark = True
+
+        def work():
+            cudnn.enabled = False  # warned: unscoped-flag
+    """)
+    files = {
+        "job/train.py": main,
+        "job/tuning.py": tuning,
+        "job/pyproject.toml": '[tool.torchguard]\nignore = ["import-side-effect"]',
+    }
+    fresh("", files, command=(*RUN[:-1], "job/train.py")).check(status=1)

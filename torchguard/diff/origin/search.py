@@ -222,7 +222,7 @@ class OriginSearch:
                 yield Clue(sign, a, link, a.signs[sign], is_own_decision=has_decided)
         if a.name == PROCESS and not handed:
             # A worker's seeds and indices come from the line that started its loader.
-            lines = (_loader_lines(event.process.parent) for event in twins)
+            lines = (_loader_lines(event.process.starter) for event in twins)
             yield from (Lead(line, Link.THROUGH_LIBRARY) for line in paired(*lines))
         if not self._is_resume:
             yield from other_turns(twins)
@@ -314,7 +314,7 @@ def _is_older(event: Happening, reader: Happening) -> bool:
 
 
 def _are_kin(a: WatchedProcess, b: WatchedProcess) -> bool:
-    return a is b or a.parent is b or b.parent is a
+    return a is b or b in (a.parent, a.starter) or a in (b.parent, b.starter)
 
 
 def _is_line(twins: Twins) -> bool:

@@ -1,5 +1,6 @@
 """The hooks on `torch.utils.data`."""
 
+import random
 from typing import Any
 
 import torch
@@ -23,10 +24,11 @@ def _same_epoch() -> None:
 
 class _Noisy(Dataset[float]):
     def __init__(self) -> None:
-        self.generator = torch.Generator()
+        # torch cannot send one of its own to a worker that is not forked.
+        self.generator = random.Random(0)
 
     def __getitem__(self, index: int) -> float:
-        return torch.rand(1, generator=self.generator).item()
+        return self.generator.random()
 
 
 def _copied_generator() -> None:

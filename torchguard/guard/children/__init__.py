@@ -1,6 +1,7 @@
 """Carries the guard into child processes. A fork needs no help."""
 
 import multiprocessing
+import sys
 from dataclasses import replace
 from multiprocessing.process import BaseProcess
 
@@ -11,6 +12,7 @@ from torchguard.guard.children.resets import ChildResets, ParentSwitches
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.policy import Policy
 from torchguard.model import handover
+from torchguard.model.unpatched import os
 from torchguard.torch_state.generators import initial_seeds, looks_chosen
 
 
@@ -22,12 +24,12 @@ def install(policy: Policy) -> None:
         handover.adopt()  # As in the parent, the API has the last word.
 
     def for_spawned_child() -> Inheritance:
-        handed = replace(inheritance.published())
-        handed.spawned = inheritance.Spawned(
-            policy.config.root, entry_points.program(), recorder.rank, switches.left_behind()
-        )
-        handed.spawned.seeded = looks_chosen(initial_seeds()["cpu"])
-        return handed
+        spawned = inheritance.Spawned(policy.config.root, entry_points.program(), recorder.rank, [])
+        spawned.seeded, spawned.parent = looks_chosen(initial_seeds()["cpu"]), os.getpid()
+        if "multiprocessing.popen_forkserver" in sys.modules:
+            replace(inheritance.published(), for_fork_server=spawned).publish()
+        spawned = replace(spawned, resets=switches.left_behind())
+        return replace(inheritance.published(), spawned=spawned, for_fork_server=None)
 
     def begin_work(process: BaseProcess, *, uses_torch: bool = False) -> None:
         parent = inheritance.inherited()

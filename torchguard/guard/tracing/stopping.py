@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
+from torchguard.model.liveness import is_alive
 from torchguard.model.signals import held
 from torchguard.model.trace import SUPERVISOR_VARIABLE
 from torchguard.model.unpatched import os, time
@@ -38,8 +39,5 @@ def wait_to_be_killed(*, is_on_record: bool) -> NoReturn:
 
 
 def _supervisor_lives() -> bool:
-    try:
-        os.kill(int(os.environ[SUPERVISOR_VARIABLE]), 0)
-    except (KeyError, ValueError, OSError):
-        return False
-    return True
+    pid = os.environ.get(SUPERVISOR_VARIABLE, "")
+    return pid.isdecimal() and is_alive(int(pid))

@@ -8,6 +8,7 @@ from torchguard.guard.attribution.cells import path_of
 from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.attribution.sites import site_of
 from torchguard.guard.attribution.source.files import source_of
+from torchguard.guard.inheritance import inherited, is_fork_server
 from torchguard.model import watch
 from torchguard.model.unpatched import json, os
 from torchguard.model.watch import EntryKind, Read, Sign
@@ -36,10 +37,14 @@ class WatchLog:
         self._codes: list[CodeType] = []
         self._descriptor: int | None = None
         self._inherits = 0
+        spawned = inherited().spawned
+        self._starter = spawned.parent if spawned else 0
         self._begin_process()
 
     def forked(self) -> None:
         self._descriptor, self._inherits = None, next(self._numbers)
+        if not is_fork_server():
+            self._starter = 0
         self._begin_process()
 
     def _begin_process(self) -> None:
@@ -124,6 +129,7 @@ class WatchLog:
             "host": self._host,
             "pid": os.getpid(),
             "parent": os.getppid(),
+            "starter": self._starter or os.getppid(),
             "inherits": self._inherits,
         }
         os.makedirs(self._folder, exist_ok=True)
