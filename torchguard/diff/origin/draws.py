@@ -76,7 +76,8 @@ def _other_beginnings(first: Twins, draw: Twins, link: Link) -> Found:
         setters = [
             event.written_by(seed[2]) or event for event, seed in zip(first, seeds, strict=True)
         ]
-        if setters[0].site.number:
+        # In a worker that was not forked, no line of the user's is above torch's seeding.
+        if setters[0].site.path:
             yield Clue("seed", setters[0], link, beside=draw.a, subject=a.name)
         yield Lead(Twins(*setters), link, (seeds[0][0], seeds[1][0]))
 
