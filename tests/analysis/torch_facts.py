@@ -20,6 +20,7 @@ from torch.nn.attention import SDPBackend
 from torchguard.model.pytorch import contexts, loaders, misspellings, tf32
 from torchguard.model.pytorch import layers as stateful
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, SWITCHES
+from torchguard.torch_state import access
 
 MISSING = object()
 
@@ -29,6 +30,14 @@ def find(path):
         return reduce(getattr, path.split(".")[1:], torch)
     except AttributeError:
         return MISSING
+
+
+def is_newer(path):
+    """Whether it is absent, and so is a switch that came with it."""
+    absent = (switch.spelling for switch in SWITCHES.values() if not access.exists(switch))
+    home = path.removesuffix(".flags")
+    is_its_own = (path == name or home == name.rpartition(".")[0] for name in absent)
+    return find(path) is MISSING and any(is_its_own)
 
 
 def in_child(trial, *arguments):
@@ -55,6 +64,8 @@ def read(switch):
 def holder_names():
     for path in misspellings.HOLDERS:
         holder = find(path)
+        if is_newer(path):
+            continue
         if raises(AttributeError, setattr, holder, "novel", 1) != (
             path in misspellings.REFUSING_HOLDERS
         ):
@@ -68,7 +79,7 @@ def holder_names():
             if found and found.kind != "function" and home == path and not is_import:
                 yield f"{path}.{name} exists"
     for path in misspellings.SETTERS:
-        if not callable(find(path)):
+        if not callable(find(path)) and not is_newer(path):
             yield f"{path} is no function"
     for holder, word in itertools.product(("torch", "torch.cuda"), misspellings.STRAY_WORDS):
         if find(f"{holder}.{word}") is not MISSING:
@@ -81,7 +92,7 @@ def holder_names():
 
 def tf32_history(writes):
     state = tf32.Precisions()
-    if torch.__version__.startswith("2.11."):  # cuDNN starts at "tf32", and follows no parent.
+    if torch.__version__ < "2.12":  # cuDNN starts at "tf32", and follows no parent.
         state = state.after(tf32.CUDNN, True)
     for switch, value in writes:
         if switch.attribute:
@@ -97,6 +108,8 @@ def tf32_history(writes):
 
 
 def tf32_histories():
+    if not access.exists(SWITCHES["fp32_precision"]):
+        return  # With one way to set TF32, torch refuses nothing.
     rng = random.Random(0)
     switches = [s for s in SWITCHES.values() if s.cell] + [*tf32.LEGACY] * 2
     for _ in range(150):
@@ -144,6 +157,8 @@ def context_behaviour():
     for path in contexts.CONTEXTS:
         # These act on a GPU, a profiler or an optional package, where nothing shows here.
         unseen = path.startswith("torch.cuda.") or "record_function" in path or "einsum" in path
+        if is_newer(path):
+            continue
         if path.startswith("torch.") and not callable(find(path)):
             yield f"{path} is missing"
         elif path.startswith("torch.") and not unseen and not in_child(behaves_as_listed, path):

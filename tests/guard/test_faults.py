@@ -87,10 +87,10 @@ def test_a_fork_while_another_thread_records(forked):
 
 
 def test_a_torch_that_lacks_a_hooked_name(forked):
-    older = "import torch\ndel torch.random._manual_seed_impl\n"
+    older = "import torch\ndel torch.cuda.random._lazy_call\n"
     older += "del torch.distributed.distributed_c10d._update_default_pg\n"
     outcome = forked(older + enforced(FIRST)).check()
-    assert outcome.stderr.count("\n") == outcome.stderr.count("_manual_seed_impl") == 1
+    assert outcome.stderr.count("\n") == outcome.stderr.count("_lazy_call") == 1
 
 
 def test_a_bug_in_the_guard_fails_neither_the_job_nor_its_children(forked):

@@ -35,7 +35,8 @@ COMPILED_MISTAKES = """
         torch.backends.mkldnn.enabled = False  # torchguard: ignore[unscoped-flag]
         return x.cos()
 
-    for function in (attribute, inlined, in_the_graph, determinism, after_a_break, excused):
+    # The last makes the dynamo of torch 2.5 import torch's test tools, which freeze the flags.
+    for function in (excused, attribute, inlined, in_the_graph, determinism, after_a_break):
         try:
             torch.compile(function, backend="eager")(torch.ones(2))
         except Violation:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.conftest import Project
 from tests.support.guarded_runs import Outcome
+from tests.support.installed_torch import TRACES_SDPA_KERNEL
 
 OBSERVE = Path(__file__).with_name("transparency") / "observe.py"
 GUARD_STARTS = ("first", "last")
@@ -36,7 +37,8 @@ def observations(run):
 def test_every_scenario_works_without_the_guard(runs):
     seen = observations(runs["never"])
     assert {name: one["error"] for name, one in seen.items() if "error" in one} == {}
-    assert len(seen["attention_kernel-fullgraph"]["result"]["graphs"]) == 1
+    if TRACES_SDPA_KERNEL:
+        assert len(seen["attention_kernel-fullgraph"]["result"]["graphs"]) == 1
     assert seen["forked_streams-eager"]["result"]["breaks"]
     assert seen["warnings_of_setters"]["warnings"]
     assert seen["ddp"]["result"][0] != seen["ddp"]["result"][1]

@@ -43,7 +43,10 @@ def test_a_tests_leak_is_named_at_the_writing_line_and_restored(suite):
             def test_api():
                 torchguard.set_flags(cudnn_benchmark=True)  # warned: leaked-flag
             def test_precision():
-                cudnn.conv.fp32_precision = "ieee"  # warned: leaked-flag
+                write = cudnn, "allow_tf32", False
+                if hasattr(cudnn, "conv"):
+                    write = cudnn.conv, "fp32_precision", "ieee"
+                setattr(*write)  # warned: leaked-flag
             @pytest.mark.filterwarnings("error")
             def test_unseen():  # warned: leaked-flag
                 global kept

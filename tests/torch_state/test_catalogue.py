@@ -8,6 +8,7 @@ import re
 import pytest
 import torch
 
+from tests.support.installed_torch import HAS_FP32_PRECISION
 from tests.support.programs import enforced
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
 from torchguard.torch_state import access, private
@@ -47,7 +48,13 @@ def backend_modules():
     for found in pkgutil.iter_modules(torch.backends.__path__):
         if not found.name.startswith("_") and found.name != "xeon":
             yield importlib.import_module(f"torch.backends.{found.name}")
-    yield torch.backends.cudnn.rnn
+    yield cudnn_rnn()
+
+
+def cudnn_rnn():
+    """A module, or in some releases an object in its place."""
+    rnn = getattr(torch.backends.cudnn, "rnn", None)
+    return rnn or importlib.import_module("torch.backends.cudnn.rnn")
 
 
 def settings_of_torch():
@@ -81,6 +88,9 @@ def test_every_setting_of_torch_is_listed_or_excluded_with_a_reason():
 
 def test_only_switches_newer_than_the_oldest_torch_may_be_absent():
     added = {"cudnn_depthwise_kernel": "2.13", "cuda_matmul_prefer_cublaslt_grouped_gemm": "2.14"}
+    added |= {switch.name: "2.9" for switch in SWITCHES.values() if switch.cell}
+    added |= {"miopen_immediate": "2.9", "preferred_rocm_fa_library": "2.7"}
+    added |= {"cuda_matmul_allow_fp16_accumulation": "2.7", "mkldnn_allow_tf32": "2.7"}
     absent = {switch.name for switch in SWITCHES.values() if not access.exists(switch)}
     assert absent <= {name for name, release in added.items() if torch.__version__ < release}
 
@@ -88,14 +98,19 @@ def test_only_switches_newer_than_the_oldest_torch_may_be_absent():
 @pytest.mark.parametrize("backend", BACKEND_FLAGS)
 def test_parameters_of_flags_are_torchs(backend):
     present = [name for name, switch in BACKEND_FLAGS[backend].items() if access.exists(switch)]
+    if not present:
+        pytest.skip(f"this torch has no switch for {backend}.flags")
     assert list(inspect.signature(private.lookup(f"{backend}.flags")).parameters) == present
 
 
 def test_private_relays_exist():
     importlib.import_module("torch._dynamo")
+    private.split_manual_seed()
     for name in private.RELAYS:
+        if not HAS_FP32_PRECISION and re.search("FP32Precision|fp32_precision", name):
+            continue
         outer, _, inner = name.partition(".<locals>.")
-        if "rnn.ContextProp" in name and not inspect.ismodule(torch.backends.cudnn.rnn):
+        if "rnn.ContextProp" in name and not hasattr(cudnn_rnn(), "ContextProp"):
             continue
         found = private.lookup(outer)
         assert not inner or f"def {inner}(" in inspect.getsource(found), name

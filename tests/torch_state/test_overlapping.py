@@ -22,6 +22,7 @@ before = everything()
 INTERLEAVINGS = """
 NAMES = ["cudnn_benchmark", "default_dtype", "deterministic_algorithms", "math_sdp",
          "float32_matmul_precision", "cuda_matmul_allow_tf32", "mkldnn_conv_fp32_precision"]
+NAMES = [name for name in NAMES if access.exists(SWITCHES[name])]
 RULES = ["unscoped-flag", "global-reseed", "partial-seed"]
 threads = [ThreadPoolExecutor(1) for _ in range(2)]
 runners = [lambda *call, t=t: t.submit(*call).result() for t in threads]

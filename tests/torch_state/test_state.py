@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support.installed_torch import HAS_FP32_PRECISION, HAS_SPLIT_K, needs
 from tests.support.programs import INSTALLED, enforced, library, settings
 from torchguard.records.runs import latest_run
 from torchguard.report.formats import render
@@ -36,7 +37,7 @@ def test_state_says_who_set_what_and_the_report_agrees(forked):
         "math_sdp": (True, "api", 9),
         "mkldnn_enabled": (False, "config", 0),
         "cuda_matmul_allow_tf32": (True, "installed", 3),
-        "cuda_matmul_fp32_precision": ("tf32", "installed", 3),
+        **({"cuda_matmul_fp32_precision": ("tf32", "installed", 3)} if HAS_FP32_PRECISION else {}),
         "float32_matmul_precision": ("high", "installed", 3),
     }
     assert [(s["seed"], s["devices"], s["line"]) for s in state["seeds"]] == [(7, "all", 8)]
@@ -52,6 +53,7 @@ def test_state_says_who_set_what_and_the_report_agrees(forked):
     assert steps == [("float64", "scope"), ("float32", "undo")]
 
 
+@needs(HAS_SPLIT_K, "switch for split-K")
 def test_without_the_guard_only_the_api_has_an_origin(forked):
     outcome = forked("""
         import json, torch, torchguard
@@ -133,7 +135,8 @@ def test_threads_versions_and_the_environment_are_told_and_nothing_else_of_it(fr
     assert told.items() <= state["environment"].items()
     assert "not-for-the-record" not in json.dumps(outcome.events("state"))
     switches = state["switches"].values()
-    assert [(s["right"], s["variable"]) for s in switches] == [("environment", override)] * 3
+    assert {(s["right"], s["variable"]) for s in switches} == {("environment", override)}
+    assert len(switches) == 3 or not HAS_FP32_PRECISION
 
     report = report_of(outcome)
     [reported] = json.loads(render(report, "json"))["run"]["states"]

@@ -31,7 +31,10 @@ from torchguard.model.unpatched import time
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.flags import pin
+from torchguard.torch_state.private import RUN_BACKWARD
 from torchguard.torch_state.ranks import loader_worker
+
+_PURPOSES = {RUN_BACKWARD: "the hook for backward passes (torchguard supports torch 2.5 and later)"}
 
 
 def install(policy: Policy) -> None:
@@ -91,5 +94,5 @@ def _install_hooks(policy: Policy) -> None:
         }
     )
     if patcher.missing:
-        names = ", ".join(patcher.missing)
+        names = ", ".join(_PURPOSES.get(name, name) for name in patcher.missing)
         recorder.notice(f"torch {torch.__version__} lacks {names}; the rest is guarded")

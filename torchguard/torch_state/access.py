@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any, cast
 
 import torch
+import torch.backends.opt_einsum  # Older releases load it only for the first `einsum`.
 
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.pytorch.values import as_plain
@@ -12,6 +13,8 @@ from torchguard.torch_state.generators import cuda_has_started
 
 _ASK_ROCM = ("preferred_blas_library", "preferred_rocm_fa_library")
 """On ROCm their getters look at the device, and so do their setters, which call the getters."""
+_UNKNOWN_NAME = (AttributeError, AssertionError)
+"""The second is from `cuda.matmul` in torch 2.1."""
 
 
 @cache
@@ -25,12 +28,13 @@ def holder(switch: Switch) -> tuple[Any, str]:
 def exists(switch: Switch) -> bool:
     """Whether this release of torch has the switch."""
     try:
-        getattr(*holder(switch))
-    except AttributeError:
+        value = getattr(*holder(switch))
+    except _UNKNOWN_NAME:
         return False
     except RuntimeError:
-        pass  # A legacy TF32 getter in a mixed state.
-    return True
+        return True  # A legacy TF32 getter in a mixed state.
+    # A program written for a newer release may have stored the name, which torch then ignores.
+    return value is None or switch.native is None or hasattr(private.native, switch.native)
 
 
 @cache
@@ -38,7 +42,7 @@ def is_inert(switch: Switch) -> bool:
     """Whether this build lacks what the switch governs, which torch shows by a value of None."""
     try:
         return switch.attribute is not None and getattr(*holder(switch)) is None
-    except (AttributeError, RuntimeError):
+    except (*_UNKNOWN_NAME, RuntimeError):
         return False
 
 
@@ -51,8 +55,8 @@ def read(switch: Switch, *, may_ask_device: bool = False) -> Value:
     ):
         return None
     try:
-        return cast(Value, as_plain(switch, _read(switch)))
-    except (AttributeError, RuntimeError):
+        return cast(Value, as_plain(switch, _read(switch))) if exists(switch) else None
+    except (*_UNKNOWN_NAME, RuntimeError):
         return None
 
 

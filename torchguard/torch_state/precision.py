@@ -25,13 +25,15 @@ _CUDNN, _MATMUL = SWITCHES["cudnn_allow_tf32"], SWITCHES["float32_matmul_precisi
 
 
 def covers(switch: Switch) -> bool:
-    return bool(switch.cell or switch.reaches) and access.exists(SWITCHES["fp32_precision"])
+    return bool(switch.cell or switch.reaches)
 
 
 def capture(switches: list[Switch]) -> Undo:
     """Save what writes to `switches` can change, and nothing else."""
     views = {view for switch in switches for view in overlapping(switch)}
     legacy_views = [view for view in (_CUDNN, _MATMUL) if view in views]
+    if not access.exists(SWITCHES["fp32_precision"]):
+        return _capture_without_cells(legacy_views)
     # Writing a legacy value back changes every cell that it reaches.
     views |= {SWITCHES[name] for view in legacy_views for name in view.reaches}
     cells = {view.cell for view in views}
@@ -52,6 +54,18 @@ def capture(switches: list[Switch]) -> Undo:
         for cell, precision in shown.items():
             if own[cell] != precision != read_cell(cell) and own[cell] != "none":
                 write_cell(cell, "none")
+
+    return restore
+
+
+def _capture_without_cells(views: list[Switch]) -> Undo:
+    """Up to torch 2.8 the legacy values are the whole state."""
+    before = {view: access.read(view) for view in views}
+
+    def restore() -> None:
+        for view, value in before.items():
+            if access.read(view) != value:
+                access.write(view, value)
 
     return restore
 

@@ -1,5 +1,6 @@
 """Freezing, misspelt names, `flags()` contexts and the two TF32 interfaces."""
 
+from tests.support.installed_torch import needs_fp32_precision
 from tests.support.programs import WARN, enforced, library
 
 
@@ -40,7 +41,7 @@ def test_flags_without_enabled(forked):
 
         with cudnn.flags(False), early(enabled=None), cudnn.flags(**{"enabled": True}):
             pass
-        with torch.backends.nnpack.flags(), torch.backends.flags():
+        with torch.backends.nnpack.flags(), getattr(torch.backends, "flags", suppress)():
             pass
     """)
     forked(main).check()
@@ -116,6 +117,7 @@ def test_flags_that_resets_what_it_was_not_given(forked):
     assert any("resets deterministic inside" in message for message in messages)
 
 
+@needs_fp32_precision
 def test_the_two_tf32_interfaces_are_reported_at_the_later_use(forked):
     main = enforced("""
         matmul = torch.backends.cuda.matmul

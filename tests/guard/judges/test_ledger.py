@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.installed_torch import needs_fp32_precision
 from tests.support.programs import INSTALLED, enforced, library
 
 
@@ -98,6 +99,7 @@ FRAMEWORK = library("""
 """)
 
 
+@needs_fp32_precision
 @pytest.mark.parametrize(
     ("choice", "mark", "status"),
     [

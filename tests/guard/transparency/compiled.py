@@ -1,5 +1,6 @@
 """Correct programs that use torch's state inside `torch.compile`."""
 
+import inspect
 import re
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,6 +14,8 @@ from torch.utils.checkpoint import checkpoint
 
 import torchguard
 
+IN_ORDER = {"set_priority": True} if "set_priority" in inspect.getsource(sdpa_kernel) else {}
+
 
 def attend(x):
     return scaled_dot_product_attention(x, x, x)
@@ -24,7 +27,7 @@ def attention_kernel(x):
 
 
 def attention_kernel_across_a_break(x):
-    with sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION], set_priority=True):
+    with sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION], **IN_ORDER):
         x = attend(x)
         torch._dynamo.graph_break()
         return attend(x)
@@ -64,12 +67,12 @@ def scoped_attribute(x):
 
 
 def scoped_matmul_attribute(x):
-    before = torch.backends.cuda.matmul.allow_fp16_accumulation
+    before = torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction
     try:
-        torch.backends.cuda.matmul.allow_fp16_accumulation = True
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
         return x @ x
     finally:
-        torch.backends.cuda.matmul.allow_fp16_accumulation = before
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = before
 
 
 def scoped_precision(x):

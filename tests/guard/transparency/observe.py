@@ -14,6 +14,9 @@ import sys
 import warnings
 from pathlib import Path
 
+# With it, the dynamo of torch 2.5 imports torch's test tools, which freeze the flags.
+sys.modules["expecttest"] = None
+
 START, *MODULES = sys.argv[1:]
 if START == "first":
     import torchguard.enforce

@@ -7,8 +7,8 @@ from functools import partial
 
 import torch
 import torch.distributed as dist
+from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
 from training import network
@@ -19,7 +19,7 @@ RANKS = 2
 
 
 def sharded(model):
-    return fully_shard(model, mesh=init_device_mesh("cpu", (RANKS,)))
+    return fsdp.fully_shard(model, mesh=init_device_mesh("cpu", (RANKS,)))
 
 
 def train(rank, parallel, folder):
@@ -52,7 +52,6 @@ def on_each_rank(parallel):
         return [torch.load(f"{folder}/{rank}") for rank in range(RANKS)]
 
 
-SCENARIOS = {
-    "ddp": partial(on_each_rank, DistributedDataParallel),
-    "fsdp2": partial(on_each_rank, sharded),
-}
+SCENARIOS = {"ddp": partial(on_each_rank, DistributedDataParallel)}
+if hasattr(fsdp, "fully_shard"):  # Its private forerunner needs CUDA.
+    SCENARIOS["fsdp2"] = partial(on_each_rank, sharded)

@@ -91,7 +91,10 @@ def jit_trace():
 
 def export(strict):
     x = torch.randn(2, 1, 8)
-    program = torch.export.export(nn.Sequential(Attention(), network()), (x,), strict=strict)
+    # An older dynamo cannot trace `sdpa_kernel`.
+    can_trace = not strict or hasattr(torch.nn.attention, "_backend_from_string")
+    model = nn.Sequential(Attention() if can_trace else nn.Identity(), network())
+    program = torch.export.export(model, (x,), strict=strict)
     return program.module()(x), str(program.graph)
 
 
@@ -144,7 +147,8 @@ def threads():
 def warnings_of_setters():
     try:
         torch.set_default_tensor_type(torch.DoubleTensor)
-        torch._C._set_onednn_allow_tf32(False)
+        if hasattr(torch._C, "_set_onednn_allow_tf32"):
+            torch._C._set_onednn_allow_tf32(False)
         return torch.ones(1)
     finally:
         torch.set_default_tensor_type(torch.FloatTensor)

@@ -82,9 +82,10 @@ def is_being_traced(frame: FrameType) -> bool:
 
 
 def _restored(frame: FrameType) -> FrameType | None:
-    return _stack(
-        [TracedInstruction(frame.f_code, frame.f_globals, frame.f_lasti)], _caller_of(frame)
-    )
+    code, offset = frame.f_code, frame.f_lasti
+    if position(code, offset)[2] is None and (call := dynamo.unplaced_call(code)) is not None:
+        code, offset = dynamo.before_rewriting(code), call
+    return _stack([TracedInstruction(code, frame.f_globals, offset)], _caller_of(frame))
 
 
 def _stack(steps: Sequence[TracedInstruction], caller: FrameType | None) -> FrameType | None:

@@ -19,7 +19,7 @@ from torchguard.model.pytorch.misspellings import HOLDERS, SETTERS
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.pytorch.values import as_plain
 from torchguard.model.rules.violation import Violation
-from torchguard.torch_state import private
+from torchguard.torch_state import access, private
 
 
 def install(patcher: Patcher, writes: WriteJudge, backends: BackendJudge) -> None:
@@ -29,7 +29,7 @@ def install(patcher: Patcher, writes: WriteJudge, backends: BackendJudge) -> Non
         if switch is None:
             backends.assigning_other_name(caller, module, name, value)
             return None
-        if switch.freezable and flags_are_frozen():
+        if not access.exists(switch) or (switch.freezable and flags_are_frozen()):
             return None
         return writes.judge(caller, arguments.decode(lambda: {switch: value}, (), {}))
 

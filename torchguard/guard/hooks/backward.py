@@ -3,8 +3,6 @@
 import sys
 from typing import Any
 
-import torch
-
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.hooks.steps import FirstSteps
 from torchguard.guard.judges.backward import BackwardJudge
@@ -23,7 +21,7 @@ def install(patcher: Patcher, first_steps: FirstSteps, judge: BackwardJudge) -> 
 
     def begin() -> bool:
         with patcher.surviving_faults:
-            if first_steps.is_watching and not (is_running or torch.compiler.is_compiling()):
+            if first_steps.is_watching and not (is_running or private.is_compiling()):
                 judge.begin()
                 return True
         return False

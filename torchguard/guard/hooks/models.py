@@ -4,18 +4,17 @@ import sys
 from types import FrameType
 from typing import Any
 
-import torch
-
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.hooks.steps import FirstSteps
 from torchguard.guard.judges.late_seeds import LateSeeds
 from torchguard.guard.judges.trials import Models
+from torchguard.torch_state import private
 from torchguard.torch_state.private import modules
 
 
 def install(patcher: Patcher, models: Models, late: LateSeeds, first_steps: FirstSteps) -> None:
     def registering(module: Any, name: str, parameter: Any) -> None:
-        if torch.compiler.is_compiling():
+        if private.is_compiling():
             return
         if id(module) == late.layer_in_making and modules.is_further_parameter(module, name):
             return

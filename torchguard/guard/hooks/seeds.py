@@ -57,6 +57,7 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
         by = _saver(caller)
         return lambda: judge.streams.saved(gpu_name(*args, **kwargs), by)
 
+    private.split_manual_seed()
     patcher.patch(seeding, private.SEED_EVERYTHING)
     patcher.patch(randomising, "torch.random.seed", "torch.seed")
     patcher.patch(queueing_cuda_call, private.QUEUE_CUDA_CALL)

@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch.optim import Optimizer
 
 from torchguard.guard.hooks.patcher import Patcher
@@ -39,11 +38,11 @@ class FirstSteps:
         self._has_compiled_step = False
 
         def before(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-            if not torch.compiler.is_compiling() and self.is_watching:
+            if not private.is_compiling() and self.is_watching:
                 self._stepping(self._before, optimizer, counts=False)
 
         def after(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-            if torch.compiler.is_compiling():
+            if private.is_compiling():
                 self._has_compiled_step = True
             elif self.is_watching:
                 self._stepping(self._after, optimizer, counts=True)

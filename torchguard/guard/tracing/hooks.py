@@ -6,13 +6,12 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any, Protocol
 
-from torch.compiler import is_compiling
 from torch.nn import Module
 from torch.optim import Optimizer
 
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.torch_state import private
-from torchguard.torch_state.private import optimizers
+from torchguard.torch_state.private import is_compiling, optimizers
 from torchguard.torch_state.ranks import loader_worker
 
 

@@ -4,15 +4,23 @@ Each may be missing from some release: callers go on without it.
 """
 
 import ctypes
+import inspect
 import sys
-from types import CodeType, ModuleType
+from collections.abc import Callable
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
+import wrapt
 
 from torchguard.model.pytorch.switch import Switch
 
 native: Any = torch._C
+
+is_compiling: Callable[[], bool] = (
+    getattr(torch.compiler, "is_compiling", None) or vars(torch._utils)["is_compiling"]
+)
+HAS_AUTOCAST_BY_DEVICE = hasattr(torch, "get_autocast_dtype")
 
 INDUCTOR_CONFIG = "torch._inductor.config"
 DYNAMO_CONFIG = "torch._dynamo.config"
@@ -152,12 +160,51 @@ def state_bytes(generator: torch.Generator) -> bytes:
         return ctypes.string_at(state.data_ptr(), state.numel())
 
 
+def split_manual_seed() -> None:
+    """Up to torch 2.9 nothing lies beneath `manual_seed`. Move its body there, as 2.10 does.
+
+    The function stays the same object, so every alias of it follows.
+    """
+    home, name = vars(torch.random), SEED_EVERYTHING.rpartition(".")[2]
+    function = inspect.unwrap(torch.random.manual_seed)
+    if name in home or getattr(function, "__globals__", None) is not home:
+        return
+    body = function.__code__
+    if name not in body.co_names:
+        home[name] = FunctionType(body.replace(co_name=name, co_qualname=name), home)
+        function.__code__ = (lambda seed: _manual_seed_impl(seed)).__code__.replace(  # type: ignore[name-defined]  # noqa: F821
+            co_name=body.co_name,
+            co_qualname=body.co_qualname,
+            co_filename=body.co_filename,
+            co_firstlineno=body.co_firstlineno,
+        )
+
+
+_eval_frame: Any = getattr(getattr(native, "_dynamo", None), "eval_frame", None)
+_hidden_on_sight: set[CodeType] = set()
+
+
 def hide_from_dynamo(code: CodeType, *, with_callees: bool = True) -> None:
     """Have `torch.compile` run this code, and by default all that it calls, without tracing it."""
-    eval_frame = getattr(getattr(native, "_dynamo", None), "eval_frame", None)
-    if eval_frame is not None and hasattr(eval_frame, "set_code_exec_strategy"):
-        skip = eval_frame._FrameAction.SKIP
-        callees = skip if with_callees else eval_frame._FrameAction.DEFAULT
-        eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, callees))
-    elif eval_frame is not None and not with_callees and hasattr(eval_frame, "skip_code"):
-        eval_frame.skip_code(code)
+    if hasattr(_eval_frame, "set_code_exec_strategy"):
+        skip = _eval_frame._FrameAction.SKIP
+        callees = skip if with_callees else _eval_frame._FrameAction.DEFAULT
+        _eval_frame.set_code_exec_strategy(code, _eval_frame._FrameExecStrategy(skip, callees))
+    elif with_callees and hasattr(_eval_frame, "skip_code_recursive_flag"):
+        if not _hidden_on_sight:
+            wrapt.register_post_import_hook(_hide_on_sight, "torch._dynamo.convert_frame")
+        _hidden_on_sight.add(code)
+    elif hasattr(_eval_frame, "skip_code"):
+        _eval_frame.skip_code(code)
+
+
+def _hide_on_sight(converter: ModuleType) -> None:
+    """Up to torch 2.6, only dynamo's own answer about a frame can hide its callees too."""
+
+    def convert(wrapped: Any, instance: object, args: Any, kwargs: Any) -> Any:
+        if args[0].f_code in _hidden_on_sight:
+            return _eval_frame.skip_code_recursive_flag
+        return wrapped(*args, **kwargs)
+
+    if hasattr(converter, "CatchErrorsWrapper"):
+        wrapt.wrap_function_wrapper(converter, "CatchErrorsWrapper.__call__", convert)

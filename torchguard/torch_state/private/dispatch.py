@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+import wrapt
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchguard.torch_state.private import hide_from_dynamo, native
@@ -15,6 +17,7 @@ _IGNORING_SELF = re.compile(
     r"|(uniform|(log_)?normal|bernoulli|random|exponential|geometric|cauchy)_"
 )
 _MOVING_NO_DATA = re.compile(r"set_|resize_(as_)?|_unsafe_view|record_stream|is_pinned")
+_COMPILES_UNDER_MODES = hasattr(TorchDispatchMode, "ignore_compile_internals")
 
 
 class OperatorFacts(NamedTuple):
@@ -71,6 +74,10 @@ def on_every_operation(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], 
             return True  # Or compiled code would run eagerly.
 
         @classmethod
+        def is_infra_mode(cls) -> bool:
+            return not _COMPILES_UNDER_MODES  # The same, to an older dynamo.
+
+        @classmethod
         def _should_skip_dynamo(cls) -> bool:
             return False  # torch's way of doing it imports dynamo.
 
@@ -80,7 +87,49 @@ def on_every_operation(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], 
             return handle(func, args, kwargs or {})
 
     hide_from_dynamo(Mode.__torch_dispatch__.__code__)
-    Mode().__enter__()  # type: ignore[no-untyped-call]
+    mode = Mode()  # type: ignore[no-untyped-call]
+    if not _COMPILES_UNDER_MODES:
+        _leave_for_compiled_calls(mode)
+    if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+        _accept_higher_order_operators(mode)
+    mode.__enter__()  # type: ignore[no-untyped-call]
+
+
+def _leave_for_compiled_calls(mode: TorchDispatchMode) -> None:
+    """An older dynamo compiles without modes, and under one finds its own graphs unfit to run."""
+
+    def leave() -> Callable[[], None]:
+        depth = native._len_torch_dispatch_stack()
+        if not depth or native._get_dispatch_stack_at(depth - 1) is not mode:
+            return lambda: None
+        native._pop_torch_dispatch_stack(None)
+        return partial(native._push_on_torch_dispatch_stack, mode)
+
+    def make_context(wrapped: Any, context: Any, args: Any, kwargs: Any) -> None:
+        wrapped(*args, **kwargs)
+        getattr(context, "enter_exit_hooks", []).append(leave)
+
+    hide_from_dynamo(leave.__code__)
+    hide_from_dynamo(make_context.__code__)
+    wrapt.register_post_import_hook(
+        lambda module: wrapt.wrap_function_wrapper(
+            module, "_TorchDynamoContext.__init__", make_context
+        ),
+        "torch._dynamo.eval_frame",
+    )
+
+
+def _accept_higher_order_operators(mode: Any) -> None:
+    """In an older release, `cond` and its like raise under a mode that they have no rule for."""
+
+    def dispatch(wrapped: Any, operator: Any, args: Any, kwargs: Any) -> Any:
+        getattr(operator, "python_key_table", {}).setdefault(
+            type(mode), lambda mode, /, *args, **kwargs: operator(*args, **kwargs)
+        )
+        return wrapped(*args, **kwargs)
+
+    hide_from_dynamo(dispatch.__code__)
+    wrapt.wrap_function_wrapper(torch._ops, "HigherOrderOperator.dispatch", dispatch)
 
 
 def running_backward_node() -> int | None:

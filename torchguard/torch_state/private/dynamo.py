@@ -1,7 +1,11 @@
 """The private names of dynamo that the run-time half uses. Nothing here imports it."""
 
+import dis
+import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -16,6 +20,7 @@ ATTENTION_SCOPE = "torch.nn.attention._sdpa_kernel"
 """Makes the writes of `sdpa_kernel`, in eager code and in graphs."""
 
 _TRACER = "torch._dynamo.symbolic_convert"
+_RESUME = re.compile(r"__resume_at_(\d+)_")
 _RUN_FOR_TRACED_CODE = {
     ("torch._dynamo.utils", "run_node"),
     ("torch._dynamo.variables.torch", "handle_use_deterministic_algorithms"),
@@ -46,6 +51,9 @@ def is_loaded() -> bool:
 
 def runs_traced_call(frame: FrameType) -> bool:
     """Whether dynamo makes a call here because the code that it traces does."""
+    if frame.f_code.co_qualname == "DeterministicAlgorithmsVariable._call_func":
+        # Of older releases, which also come here to undo the call when the trace ends.
+        return frame.f_back is not None and frame.f_back.f_code.co_name == "create"
     return (frame.f_globals.get("__name__"), frame.f_code.co_name) in _RUN_FOR_TRACED_CODE
 
 
@@ -57,7 +65,7 @@ def traced_instructions() -> Iterator[TracedInstruction]:
         yield TracedInstruction(
             tracer.f_code, tracer.f_globals, tracer.current_instruction.offset or 0
         )
-        tracer = tracer.parent
+        tracer = getattr(tracer, "parent", None)
 
 
 def before_rewriting(code: CodeType) -> CodeType:
@@ -72,6 +80,23 @@ def before_resuming(code: CodeType) -> CodeType:
     records = getattr(cache, "generated_code_metadata", None)
     record = None if records is None else records.get(code)
     return code if record is None else record.code
+
+
+@lru_cache(maxsize=1024)
+def unplaced_call(code: CodeType) -> int | None:
+    """The offset, in `before_rewriting(code)`, of a call that broke the graph and lost its place.
+
+    Older releases write that call anew, without a position. What is to follow it gives it away.
+    """
+    resumes = {int(found[1]) for name in code.co_names if (found := _RESUME.match(name))}
+    calls = [
+        call
+        for call, after in pairwise(dis.get_instructions(before_rewriting(code)))
+        if call.opname == "CALL"
+        and (after.offset in resumes if resumes else after.opname == "RETURN_VALUE")
+    ]
+    is_lost = len(calls) == 1 and tuple(calls[0].positions or ()) not in code.co_positions()
+    return calls[0].offset if is_lost else None
 
 
 def on_traced_assignment(notify: Callable[[str], None]) -> None:
@@ -91,7 +116,9 @@ def on_traced_assignment(notify: Callable[[str], None]) -> None:
 
 def break_graph(reason: str) -> NoReturn:
     """While tracing: have the current call run outside the graph."""
-    raise sys.modules["torch._dynamo.exc"].Unsupported(reason)
+    # An older dynamo takes only the second kind from a call that it runs itself.
+    kinds = sys.modules["torch._dynamo.exc"].Unsupported, NotImplementedError
+    raise type("Unsupported", kinds, {})(reason)
 
 
 def _find(module: str, *path: str) -> Any:

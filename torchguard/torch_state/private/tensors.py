@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchguard.torch_state.private import native
+from torchguard.torch_state.private import HAS_AUTOCAST_BY_DEVICE, native
 
 _GUARDS = [
     getattr(native, name)
@@ -24,7 +24,8 @@ class Unseen:
 
     def __enter__(self) -> None:
         self._guards = [guard() for guard in _GUARDS]
-        if native._is_any_autocast_enabled() or torch.is_autocast_enabled("mps"):
+        on_mps = HAS_AUTOCAST_BY_DEVICE and torch.is_autocast_enabled("mps")
+        if on_mps or native._is_any_autocast_enabled():
             self._guards.append(native._DisableAutocast())
         for guard in self._guards:
             guard.__enter__()

@@ -152,7 +152,7 @@ class WatchedStreams:
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
-            if not torch.compiler.is_compiling() and (self._calls < _DRAWS_TOLD_APART or is_setter):
+            if not private.is_compiling() and (self._calls < _DRAWS_TOLD_APART or is_setter):
                 called(args, kwargs)
             return result
 
