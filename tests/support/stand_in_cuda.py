@@ -98,7 +98,7 @@ class Kernels(torch.overrides.TorchFunctionMode):
                     driver.current if index is None else index
                 ]
         operation = {torch.matmul: "matmul", torch.conv2d: "conv"}.get(function)
-        coarse = operation and torch._C._get_fp32_precision_getter("cuda", operation) == "tf32"
+        coarse = operation and uses_tf32(operation)
 
         def kernel():
             numbers = torch.empty(*args).numel() if generator else 0
@@ -109,6 +109,12 @@ class Kernels(torch.overrides.TorchFunctionMode):
         if driver.capture:
             driver.capture.steps.append((result, kernel))
         return result
+
+
+def uses_tf32(operation):
+    if hasattr(torch._C, "_get_fp32_precision_getter"):
+        return torch._C._get_fp32_precision_getter("cuda", operation) == "tf32"
+    return (torch.backends.cudnn if operation == "conv" else torch.backends.cuda.matmul).allow_tf32
 
 
 def as_tf32(tensor):

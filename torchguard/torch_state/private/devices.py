@@ -64,7 +64,8 @@ def streams(module: Any) -> list[DeviceStream]:
         if isinstance(callback, _QueuedLoad):
             found = list(callback.streams)
         elif isinstance(callback, FunctionType) and private.restores_a_state(callback):
-            found[restored_device(callback).index or 0] = as_text(_enclosed(callback, "new_state"))
+            state = _enclosed(callback, "new_state", "new_state_copy")
+            found[restored_device(callback).index or 0] = as_text(state)
     tracker = module._lazy_seed_tracker
     for call in filter(None, tracker.get_calls()):
         reach = len(found) if call is tracker.manual_seed_all_cb else 1
@@ -149,5 +150,7 @@ def restored_device(callback: Any) -> Any:
     return _enclosed(callback, "device")
 
 
-def _enclosed(callback: Any, name: str) -> Any:
-    return callback.__closure__[callback.__code__.co_freevars.index(name)].cell_contents
+def _enclosed(callback: Any, *names: str) -> Any:
+    """The variable of a closure, by its names in different releases."""
+    [place] = (at for at, name in enumerate(callback.__code__.co_freevars) if name in names)
+    return callback.__closure__[place].cell_contents
