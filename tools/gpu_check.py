@@ -64,12 +64,12 @@ def stages(device: str) -> list[Stage]:
     names = (f"tests/gpu/{file.name}" for file in sorted(ROOT.glob("tests/gpu/test_*.py")))
     tests = [Part(name, ("-m", "pytest", "-v", "--tb=short", name)) for name in names]
     row = "gpu" if device == "cuda" else "step"
-    overhead = ("benchmarks/overhead.py", row, "--teams", "6")
+    overhead = ("benchmarks/overhead.py", row, "--teams", "10")
     tracing = ("benchmarks/tracing.py", "--device", device, "--teams", "2", "--steps", "0")
     return [
-        (300, [*tests, Part("doctor", ("-m", "torchguard", "doctor"))]),
-        (100, [Part("overhead", overhead, is_benchmark=True)]),
-        (100, [Part("tracing", tracing, is_benchmark=True)]),
+        (280, [*tests, Part("doctor", ("-m", "torchguard", "doctor"))]),
+        (130, [Part("overhead", overhead, is_benchmark=True)]),
+        (90, [Part("tracing", tracing, is_benchmark=True)]),
     ]
 
 

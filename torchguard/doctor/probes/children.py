@@ -6,7 +6,6 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from importlib.util import find_spec
 
 import torch
 
@@ -60,8 +59,6 @@ def _subprocess() -> None:
 
 
 def _run() -> None:
-    if find_spec("rich") is None:
-        raise NotTried("its report needs rich, which is not installed")
     unguarded = {name: v for name, v in os.environ.items() if not name.startswith("TORCHGUARD_")}
     _expect_guarded([sys.executable, "-m", "torchguard", "run", "--mode", "block", "--"], unguarded)
 
