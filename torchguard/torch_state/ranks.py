@@ -5,6 +5,8 @@ import torch
 from torchguard.model.launch import launcher_rank, launcher_seat, launcher_world
 from torchguard.model.unpatched import os
 
+_worker: int | None = None
+
 
 def rank() -> int | None:
     """This process's global rank, if it is one of several."""
@@ -29,7 +31,13 @@ def peer_rank() -> int | None:
 def loader_worker() -> int | None:
     """The id of the DataLoader worker that this process is, if it is one."""
     info = torch.utils.data.get_worker_info()
-    return info.id if info else None
+    return info.id if info else _worker
+
+
+def remember_worker(id: int) -> None:
+    """From 2.14 on torch forgets it when the worker's loop ends, which is before we conclude."""
+    global _worker
+    _worker = id
 
 
 def _is_in_group() -> bool:

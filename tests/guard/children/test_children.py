@@ -175,4 +175,5 @@ def test_a_fork_server_has_the_programs_settings_while_it_imports(fresh):
         "job/tuning.py": tuning,
         "job/pyproject.toml": '[tool.torchguard]\nignore = ["import-side-effect"]',
     }
-    fresh("", files, command=(*RUN[:-1], "job/train.py")).check(status=1)
+    outcome = fresh("", files, command=(*RUN[:-1], "job/train.py")).check(status=1)
+    assert (len(outcome.events("start")), len(outcome.events("state"))) == (3, 2)

@@ -24,7 +24,7 @@ from torchguard.model import record
 from torchguard.model.findings import Place
 from torchguard.model.unpatched import os
 from torchguard.torch_state.private import loaders as private
-from torchguard.torch_state.ranks import peer_rank
+from torchguard.torch_state.ranks import peer_rank, remember_worker
 
 _EPOCHS_A_DATASET = 4
 _EPOCHS_A_LINE = 12
@@ -109,6 +109,7 @@ class StreamJudge:
         worker = data.get_worker_info()
         if worker is None or fetcher.dataset is not worker.dataset:
             return
+        remember_worker(worker.id)
         settings = private.inherited_settings()
         tickets = [settings.pop(key) for key in list(settings) if key.startswith(_TICKET)]
         # With two, threads were starting loaders at once, and either could be this worker's.

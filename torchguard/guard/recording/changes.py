@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 
+from torchguard.guard.inheritance import is_fork_server
 from torchguard.guard.recording.events import stamp
 from torchguard.guard.recording.recorder import Recorder
 from torchguard.model.findings import Place
@@ -110,7 +111,7 @@ class ChangeLog:
     def close(self) -> None:
         self._sweep_switches(SWITCHES.values())
         self._sweep_seeds()
-        if loader_worker() is None:
+        if loader_worker() is None and not is_fork_server():
             self._recorder.write({"event": "state", "time": time.time(), **state()})
 
     def _sweep_switches(self, switches: Iterable[Switch]) -> None:
