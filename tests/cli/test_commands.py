@@ -125,6 +125,13 @@ def test_folders_come_from_arguments_or_the_environment(project, cli, monkeypatc
     assert "seen: rank 1" in cli("report")[1]
 
 
+def test_the_advice_leads_to_a_run_that_started_in_another_folder(project, cli):
+    project.write({"src/.torchguard/run/1.jsonl": process(found())})
+    status, _, errors = cli("report")
+    assert status == 2 and "where the program starts" in errors and '"torchguard run"' in errors
+    assert cli("report", "src/.torchguard")[0] == 1
+
+
 def test_output_follows_a_link_and_keeps_the_files_permissions(project, cli):
     project.write({RECORD: process(found()), "real.txt": "old"})
     (project.root / "real.txt").chmod(0o640)

@@ -137,6 +137,7 @@ def test_what_outlives_the_command_is_ended_and_a_stranger_is_not(project):
     os.kill(stranger, signal.SIGKILL)
     assert (done.returncode, left) == (0, [stranger])
     assert "up to four times" in done.stderr and "\x1b" not in done.stderr
+    assert done.stderr.endswith("torchguard: starting run 1\ntorchguard: starting run 2\n")
 
 
 @pytest.mark.parametrize(
@@ -300,7 +301,7 @@ def test_progress_shows_on_a_terminal_and_only_the_latest_traces_are_kept(projec
             shown += data
     os.close(screen)
     assert ours.wait() == 0
-    assert b"Run 2" in shown and b" of 4" in shown
+    assert b"Run 2" in shown and b" of 4" in shown and b"starting" not in shown
     assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")
     kept = os.listdir(project.root / ".torchguard/repro")
     assert len(kept) == 6 and "mine" in kept

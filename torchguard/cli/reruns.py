@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, replace
 
 from torchguard.cli.launching import guarded_environment, scratch_file
+from torchguard.cli.output import complain
 from torchguard.cli.progress import progress_bar
 from torchguard.cli.stopping import run_to_limit
 from torchguard.diff.result import Side
@@ -89,6 +90,8 @@ class Reruns:
         except OSError as error:
             raise _unwritable(folder, error) from None
         with log, scratch_file() as roll, progress_bar(label, "step") as advance:
+            if not advance:  # in a log, a notebook or a pipe, which would else be silent for long
+                complain(f"starting {label.lower()}")
             environment = self._environment(plan, roll.name, turn)
             if self.count > 1:
                 environment[EARLIER_VARIABLE] = earlier.to_text()

@@ -26,8 +26,9 @@ def latest_run(folder: str) -> str:
                 latest, latest_start = run, start
     if latest is None:
         raise ToolError(
-            f"no run is recorded in {display_path(folder)}, so nothing is known; run a program"
-            ' that has "import torchguard.enforce", or name the folder of its records'
+            f"no run is recorded in {display_path(folder)}, so nothing is known;"
+            ' "torchguard run" and "import torchguard.enforce" record in the folder where the'
+            " program starts, so go there, or name its .torchguard"
         )
     return latest
 
