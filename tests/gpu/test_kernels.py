@@ -3,6 +3,7 @@
 import pytest
 
 from tests.gpu.programs import program
+from tests.support.installed_torch import needs_fp32_precision
 
 MATMUL = ("torch.matmul", (512, 512), (512, 512))
 # Enough channels for cuDNN to choose tensor cores.
@@ -40,7 +41,10 @@ def tf32_devices(machine):
     return devices or pytest.skip("no device has TF32")
 
 
-@pytest.mark.parametrize("case", TF32_WRITES)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(c, marks=needs_fp32_precision) if "-cell" in c else c for c in TF32_WRITES],
+)
 def test_a_blocked_tf32_write_changes_no_result_and_an_allowed_one_does(
     on_device, tf32_devices, case
 ):

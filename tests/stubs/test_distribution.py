@@ -21,7 +21,8 @@ MODULES = {
 
 # torch puts an object in most modules' place, which hides their names from stubtest.
 PUBLIC_NAMES = """
-import importlib, json, sys, types
+import importlib.util, json, sys, types
+import torch
 
 def public(name):
     outer = importlib.import_module(name)
@@ -33,7 +34,10 @@ def public(name):
             names.add(key)
     return [key for key in names if not key.startswith("_")]
 
-print(json.dumps({name: public(name) for name in sys.argv[1:]}))
+def is_present(name):
+    return name in sys.modules or importlib.util.find_spec(name)
+
+print(json.dumps({name: public(name) for name in sys.argv[1:] if is_present(name)}))
 """
 
 

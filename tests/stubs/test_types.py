@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.installed_torch import has
 from tests.support.mypy_runs import CONFIG, expected, findings, read_cases
 from torchguard.model.pytorch.catalogue import SWITCHES, B
 from torchguard.model.rules.registry import RULES
@@ -26,7 +27,7 @@ def catalogue_writes(frozen):
     for switch in BACKEND_SWITCHES:
         mark = "  # expect: misc" if frozen and switch.freezable else ""
         lines += [write(switch, value) + mark for value in switch.choices or [3]]
-        if not frozen:
+        if not frozen and has(switch.name):  # Or a type that the stub takes from torch is Any.
             code = "assignment" if switch.attribute else "arg-type"
             wrong = [value for value in ("bf16", "high", 1, 0.5) if not switch.accepts(value)]
             lines += [f"{write(switch, value)}  # expect: {code}" for value in wrong]

@@ -69,7 +69,7 @@ def _devices() -> Iterator[str]:
 
 
 def _switches(environment: dict[str, str]) -> Iterator[tuple[str, record.SwitchState]]:
-    for switch in SWITCHES.values():
+    for switch in filter(access.exists, SWITCHES.values()):
         value = access.read(switch)
         setter = PROVENANCE.setter(switch, value)
         was_chosen = setter and setter.right != "scope" and not access.is_inert(switch)

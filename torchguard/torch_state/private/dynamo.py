@@ -57,6 +57,11 @@ def runs_traced_call(frame: FrameType) -> bool:
     return (frame.f_globals.get("__name__"), frame.f_code.co_name) in _RUN_FOR_TRACED_CODE
 
 
+def is_compilers_own(frame: FrameType) -> bool:
+    """Such as the timers that are open while it compiles, which put back nothing of the user's."""
+    return frame.f_globals.get("__name__") == "torch._dynamo.utils"
+
+
 def traced_instructions() -> Iterator[TracedInstruction]:
     """The stack that this thread is tracing, innermost first."""
     root = _find(_TRACER, "tls", "current_tx")
@@ -95,7 +100,7 @@ def unplaced_call(code: CodeType) -> int | None:
         if call.opname == "CALL"
         and (after.offset in resumes if resumes else after.opname == "RETURN_VALUE")
     ]
-    is_lost = len(calls) == 1 and tuple(calls[0].positions or ()) not in code.co_positions()
+    is_lost = len(calls) == 1 and all(calls[0].positions != at for at in code.co_positions())
     return calls[0].offset if is_lost else None
 
 

@@ -22,6 +22,7 @@ from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.guard.attribution.source.values import Bound, Instance, Started, Vague, values
 from torchguard.model import idioms
 from torchguard.model.verdict import Verdict, strongest
+from torchguard.torch_state.private.dynamo import is_compilers_own
 
 _FUNCTION_BUDGET = 200
 _DEPTH = 12
@@ -101,7 +102,8 @@ class Search:
         if is_a(function, Started):
             return self._within(function.body, partial(self.resuming, function.body, 0))
         if frame := live.frame_of(function):
-            body = None if self.is_unaware(frame.f_globals) else locate_frame(frame)
+            is_unaware = self.is_unaware(frame.f_globals) or is_compilers_own(frame)
+            body = None if is_unaware else locate_frame(frame)
             return self._within(body, partial(self.resuming, body, 0)) if body else Verdict.BARE
         if is_a(function, type):
             made = known.members(Instance(function), "__init__")
