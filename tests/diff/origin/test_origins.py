@@ -99,6 +99,7 @@ def test_what_a_resume_forgot_is_named(forgotten, project, machines):
 
 
 SERVED = """
+nn.Identity()(torch.tensor(os.getpid()))  # Each child repeats this call, and it is no step.
 class Noisy(Dataset):
     def __len__(self):
         return 8
@@ -120,3 +121,4 @@ def test_a_fork_servers_worker_leads_back_to_its_loader(project, machines):
     prelude = PRELUDE.replace("optimizer = ", 'optimizer = __name__ == "__main__" and ')
     cause = run_twice(project.write({"main.py": START + prelude + SERVED}), machines).cause
     assert (cause.source, cause.is_certain) == ("generator.seed()  # generator", True), cause
+    assert len(list(project.root.glob("a/*/*.trace"))) == 1

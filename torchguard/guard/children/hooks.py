@@ -61,6 +61,11 @@ def at_process_end(end: Callable[[], None]) -> None:
     multiprocessing.util.Finalize(None, end, exitpriority=-sys.maxsize)
 
 
+def is_importing_main() -> bool:
+    """Whether a spawned child or a fork server is repeating the top of its parent's script."""
+    return getattr(multiprocessing.current_process(), "_inheriting", False)
+
+
 def target_module(process: BaseProcess) -> str:
     return str(getattr(getattr(process, "_target", None), "__module__", ""))
 

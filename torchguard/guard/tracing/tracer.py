@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 
 from torchguard.guard.attribution.cells import path_of
 from torchguard.guard.attribution.origins import Origin, origin_of, program_frames
-from torchguard.guard.children.hooks import on_exit_status
+from torchguard.guard.children.hooks import is_importing_main, on_exit_status
 from torchguard.guard.crashes import uncaught_error
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.policy import Policy
@@ -101,7 +101,7 @@ class Tracer:
         self._tell("step_begins", self._done + 1)
 
     def optimizer_made(self, optimizer: Optimizer) -> None:
-        self._is_in_use = True
+        self._is_in_use |= not is_importing_main()
         self._indices.pop(id(optimizer), None)
         self._optimizers[next(self._serials)] = optimizer
         if self._unit == "call":
@@ -116,7 +116,7 @@ class Tracer:
 
     def before_call(self, module: Module, arguments: object) -> None:
         self._settle_compiled_step()
-        self._is_in_use = True
+        self._is_in_use |= not is_importing_main()
         if self._unit == "call" and not self._has_called_model:
             self._has_called_model = next(Module.parameters(module), None) is not None
         if self.observers and self._unit == "call" and id(module) not in self._called:
@@ -198,6 +198,7 @@ class Tracer:
         """Steps that are captured in a graph, or made on meta tensors, are not real."""
         sums = {name: group for name, group in self._sums.items() if group.has_values}
         self._sums = {}
+        is_real = is_real and not is_importing_main()
         if self._has_ended or not is_real or not all(group.can_be_read for group in sums.values()):
             return
         self._done += 1
