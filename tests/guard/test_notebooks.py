@@ -82,7 +82,7 @@ def mend_a_cell(kernel):
     assert kernel.run("write", "x = 2\n\ncudnn.benchmark = True") == "Violation"
     still_wrong = [("unscoped-flag", f"<cell {kernel.count}>", 3)]
     assert not kernel.run("another", "x = 2")
-    assert kernel.run("write", "x = (") == "SyntaxError"
+    assert kernel.run("write", "x = = 1") == "SyntaxError"
     assert kernel.found() == still_wrong
     assert not kernel.run("write", "x = 2\ntorchguard.set_flags(cudnn_benchmark=True)")
 
