@@ -18,7 +18,7 @@ from torchguard.guard.attribution.source.files import source_of
 from torchguard.guard.faults import FaultBarrier
 from torchguard.guard.tracing.watch.log import WatchLog
 from torchguard.guard.tracing.watch.memory import TensorMemory
-from torchguard.guard.tracing.watch.statements import Statement, statements_by_line
+from torchguard.guard.tracing.watch.statements import LOOPS, Statement, statements_by_line
 from torchguard.guard.tracing.watch.streams import WatchedStreams
 from torchguard.guard.tracing.watch.values import Digester, plain_digest, plain_parts
 from torchguard.guard.tracing.watch.variables import LastWriters, is_data
@@ -157,7 +157,10 @@ class FrameWatch:
     def _loops_in_place(self, frame: FrameType) -> bool:
         """Whether a loop that is one statement has come round, and not just to its next line."""
         statement, before, self._offset = self._statement, self._offset, frame.f_lasti
-        return bool(statement and statement.line == statement.end and frame.f_lasti <= before)
+        # From Python 3.12 on a comprehension comes round in this frame too, within one statement.
+        if statement is None or not issubclass(statement.node_type, LOOPS):
+            return False
+        return statement.line == statement.end and frame.f_lasti <= before
 
     def _begin(self, frame: FrameType, statement: Statement | None) -> None:
         lines, running = self._lines, self._lines.log.running

@@ -10,8 +10,8 @@ from torchguard.model.watch import Sign
 _ORDER_FREE = frozenset({"sorted", "len", "min", "max", "any", "all", "set", "frozenset"})
 _SET_METHODS = frozenset({"union", "intersection", "difference", "symmetric_difference"})
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-_LOOPS = ast.For | ast.AsyncFor | ast.While
-_BRANCHES = _LOOPS | ast.If | ast.Match
+LOOPS = ast.For | ast.AsyncFor | ast.While
+_BRANCHES = LOOPS | ast.If | ast.Match
 _BODIES = ("body", "orelse", "handlers", "finalbody", "cases")
 
 
