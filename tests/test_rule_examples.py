@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.conftest import Project
+from tests.support.installed_torch import HAS_FP32_PRECISION
 from tests.support.mypy_runs import FAST, findings, mypy
 from tests.support.programs import WARN
 from torchguard.model.rules.explanations import MARK, explanation
@@ -86,6 +87,8 @@ def run_under_pytest(forked, rule, kind):
 )
 def test_exactly_the_marked_lines_are_reported(request, rule, surface, kind):
     if surface == "guard":
+        if rule == "tf32-api-mix" and not HAS_FP32_PRECISION:
+            pytest.skip("this torch has no fp32_precision")
         run_guarded(request, rule, kind)
         return
     if surface == "pytest":

@@ -39,3 +39,25 @@ def test_manual_seed_is_hooked_beneath_itself(forked):
         assert [seed["seed"] for seed in torchguard.state()["seeds"]] == [5]
     """
     forked(main).check()
+
+
+def test_code_stays_compiled_while_every_operation_is_watched(forked):
+    outcome = forked("""
+        import torch
+        from torchguard.torch_state.private import dispatch
+
+        seen, uses = set(), []
+        dispatch.on_every_operation(lambda op, args, named: seen.add(op) or op(*args, **named))
+
+        def backend(graph, inputs):
+            uses.append("made")
+            return lambda *args: uses.append("run") or graph(*args)
+
+        compiled = torch.compile(lambda x: x.sin(), backend=backend)
+        x = torch.ones(3, requires_grad=True)
+        compiled(x), compiled(x).sum()
+        assert uses == ["made", "run", "run"] and torch.ops.aten.sum.default in seen
+        torch.cond(x.sum() > 0, lambda x: x * 2, lambda x: x * 3, (x,)).sum().backward()
+        assert x.grad.tolist() == [2, 2, 2]
+    """)
+    assert outcome.status == 0, outcome.stderr

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 import wrapt
+from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchguard.torch_state.private import hide_from_dynamo, native
@@ -17,7 +18,9 @@ _IGNORING_SELF = re.compile(
     r"|(uniform|(log_)?normal|bernoulli|random|exponential|geometric|cauchy)_"
 )
 _MOVING_NO_DATA = re.compile(r"set_|resize_(as_)?|_unsafe_view|record_stream|is_pinned")
-_COMPILES_UNDER_MODES = hasattr(TorchDispatchMode, "ignore_compile_internals")
+_COMPILES_UNDER_MODES = hasattr(_python_dispatch, "set_is_in_mode_without_ignore_compile_internals")
+_modes: list[TorchDispatchMode] = []
+"""torch 2.9 frees a mode that only its stack holds when it takes it off, and goes on using it."""
 
 
 class OperatorFacts(NamedTuple):
@@ -75,7 +78,8 @@ def on_every_operation(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], 
 
         @classmethod
         def is_infra_mode(cls) -> bool:
-            return not _COMPILES_UNDER_MODES  # The same, to an older dynamo.
+            # The same, to an older dynamo.
+            return not hasattr(TorchDispatchMode, "ignore_compile_internals")
 
         @classmethod
         def _should_skip_dynamo(cls) -> bool:
@@ -88,6 +92,7 @@ def on_every_operation(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], 
 
     hide_from_dynamo(Mode.__torch_dispatch__.__code__)
     mode = Mode()  # type: ignore[no-untyped-call]
+    _modes.append(mode)
     if not _COMPILES_UNDER_MODES:
         _leave_for_compiled_calls(mode)
     if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
