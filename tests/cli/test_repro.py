@@ -241,6 +241,29 @@ def test_a_program_that_resumes_from_the_first_run(project, total, saved):
     assert "last.pt" in json.dumps(result)
 
 
+def test_a_resumed_run_stops_where_the_other_did(project):
+    main = """
+        import sys, torch
+        weight = torch.load("last.pt") if "resume" in sys.argv else torch.ones(1).requires_grad_()
+        optimizer = torch.optim.SGD([weight])
+        for step in range(4 if "resume" in sys.argv else 0, 100):
+            optimizer.param_groups[0]["lr"] = step / 10  # the first step changes nothing
+            optimizer.zero_grad()
+            weight.sum().backward()
+            optimizer.step()
+            if step % 4 == 3:
+                torch.save(weight, "last.pt")
+                print(step + 1, file=open("saved", "w"), flush=True)
+    """
+    project.write({"main.py": main})
+    result = repro(project, "--steps", "6", "--against", "python main.py resume")
+    assert (result["verdict"], result["steps"]) == ("same", 2)
+    assert (project.root / "saved").read_text() == "4\n"
+    # The weights after the first step are those of a fresh start, which must not be cut short.
+    (joints,) = project.root.glob(".torchguard/repro/*/joints.json")
+    assert list(json.loads(joints.read_text()).values()) == [4, 3, 2, 1, 1]
+
+
 def test_a_checkpoint_that_safetensors_opens_natively(project):
     native = """
         import subprocess

@@ -101,8 +101,9 @@ def _investigate(reruns: Reruns, steps: int) -> Comparison:
         reason, advice = next(run_doubts("A", first.side, by_end))
         unrun = Side("", tuple(reruns.commands[1]))
         return result.unknown(reason, first.side, unrun, advice or first.advice)
-    second = reruns.next(Plan(steps))
-    is_one_command = first.side.command == second.side.command
+    is_one_command = reruns.commands[0] == reruns.commands[1]
+    joints = None if is_one_command else reruns.joints(first, steps)
+    second = reruns.next(Plan(steps, joints=joints))
     if is_one_command and (files := second.resumed_from(first)):
         reason = f"run B seems to resume from {_named(files)}, which run A wrote"
         advice = (

@@ -1,5 +1,6 @@
 """The runs of one `repro`: a folder and a log for each, and nothing shared that we can help."""
 
+import json
 import os
 import re
 import shutil
@@ -112,6 +113,27 @@ class Reruns:
         side = Side(folder, tuple(command), status, output)
         advice = "The command started no Python that has torchguard." if is_unseen else ""
         return Rerun(side, log.name, read_traces(folder), follower.began, earlier.reads(), advice)
+
+    def joints(self, full: Rerun, steps: int) -> str:
+        """A file that stops a resumed run where `full` stopped.
+
+        Beyond it there is nothing to compare, and the run would save over its own checkpoint.
+        """
+        left: dict[str | None, int] = {}
+        for file in full.traces:
+            for step in file.steps("optimizer"):
+                digest = step.digest("parameters")
+                left[digest] = max(left.get(digest, 1), steps - step.number)
+        # A step may change nothing, as at the start of a warm-up. To begin there is no resume.
+        for digest in {None, *full.initial}:
+            left.pop(digest, None)
+        path = os.path.join(self.folder, "joints.json")
+        try:
+            with open(path, "w", encoding="ascii") as output:
+                json.dump(left, output)
+        except OSError as error:
+            raise _unwritable(self.folder, error) from None
+        return path
 
     def _environment(self, plan: Plan, roll: str, turn: int) -> dict[str, str]:
         ours = Inheritance(self.folder, str(self.count), mode="warn")

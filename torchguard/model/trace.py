@@ -32,6 +32,8 @@ class Plan:
     vary: tuple[str, ...] = ()
     unit: Unit | None = None
     """If it is known that an optimizer will be made, the calls before it never stop a process."""
+    joints: str | None = None
+    """A JSON file: the steps that are left to a process that begins from weights of that digest."""
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
@@ -41,7 +43,8 @@ class Plan:
         if PLAN_VARIABLE not in os.environ:
             return None
         fields = json.loads(os.environ[PLAN_VARIABLE])
-        return Plan(fields["steps"], fields["detail"], tuple(fields["vary"]), fields.get("unit"))
+        vary, unit, joints = tuple(fields["vary"]), fields.get("unit"), fields.get("joints")
+        return Plan(fields["steps"], fields["detail"], vary, unit, joints)
 
 
 class Fingerprint(TypedDict):

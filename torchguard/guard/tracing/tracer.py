@@ -28,7 +28,7 @@ from torchguard.guard.tracing.surroundings import SettingsWatch, generator_diges
 from torchguard.guard.tracing.trace_file import TraceFile
 from torchguard.guard.tracing.watch.close_watch import CloseWatch
 from torchguard.model.trace import At, Plan, Quantity, Step, TraceEnd, Unit
-from torchguard.model.unpatched import time
+from torchguard.model.unpatched import json, open, time
 from torchguard.torch_state.private.tensors import gradients_of
 from torchguard.torch_state.tensor_sums import TensorSum, fingerprints
 
@@ -85,7 +85,7 @@ class Tracer:
 
     def begin_process(self) -> None:
         self._file = TraceFile(self._recorder, self._plan)
-        self._done = 0
+        self._done, self._limit = 0, self._plan.steps
         self._has_called_model = False
         self._is_in_use = self._has_ended = self.has_compiled_step = False
         self._sums: dict[str, TensorSum] = {}
@@ -210,7 +210,7 @@ class Tracer:
         self.announce()
 
     def _is_at_limit(self) -> bool:
-        limit = self._plan.steps
+        limit = self._limit
         if limit is None or (self._plan.unit == "optimizer" and self._unit == "call"):
             return False
         # A batch's transforms are modules too. To stop among them would compare no model at all.
@@ -239,6 +239,9 @@ class Tracer:
         if self._unit == "call" or self._done == 1:
             self._file.learn_rank()
         self._file.append(*self._settings.news(self._done), step)
+        if self._plan.joints and self._done == 1 and "initial" in step:
+            with open(self._plan.joints, "rb") as file:
+                self._limit = json.loads(file.read()).get(step["initial"]["digest"], self._limit)
 
     def _stop(self) -> None:
         try:
