@@ -58,7 +58,7 @@ def test_help(cli):
 @pytest.mark.parametrize(
     ("args", "words"),
     [
-        (["reprot"], 'unknown command "reprot"; did you mean "report"?'),
+        (["repotr"], 'unknown command "repotr"; did you mean "report"?'),
         (["explain", "frozen-flags"], 'did you mean "frozen-flag"?'),
         (["report", "--format", "jsno"], 'did you mean "json"?'),
         (["report"], "no run is recorded in .torchguard"),

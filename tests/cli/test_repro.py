@@ -176,7 +176,7 @@ def test_a_late_rank_is_awaited_and_one_that_never_steps_is_given_up(project, mo
     assert "rank 1" in capsys.readouterr().out.lower()
 
 
-def test_a_difference_is_run_again_up_to_its_step(project):
+def test_a_difference_is_run_again_with_a_watch_on_its_step(project):
     main = """
         import os, stand_in
         print(stand_in.plan["steps"], stand_in.plan["detail"], os.environ["PYTHONHASHSEED"],
@@ -190,7 +190,7 @@ def test_a_difference_is_run_again_up_to_its_step(project):
     plans = (project.root / "plans").read_text().splitlines()
     other = plans[1].split()[2]
     assert other != "0"
-    assert plans == ["20 None 0 warn", f"20 None {other} warn", "3 3 0 warn", f"3 3 {other} warn"]
+    assert plans == ["20 None 0 warn", f"20 None {other} warn", "12 3 0 warn", f"12 3 {other} warn"]
 
 
 def test_a_crash_under_the_close_watch_leaves_the_verdict(project):

@@ -145,6 +145,7 @@ def test_fingerprints_hold_when_lines_move_and_tell_twins_apart(project, ci):
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_line_hashes_are_those_that_the_upload_step_gives(end):
+    """The values are those that github/codeql-action publishes for these texts."""
     assert LineHashes(b"").of(1) == "c129715d7a2bc9a3:1"
     letters = LineHashes(end.join(["a ", "\tb", "c", "d"]).encode())
     assert list(map(letters.of, (1, 2, 5))) == ["271789c17abda88f:1", "54703d4cd895b18:1", None]
