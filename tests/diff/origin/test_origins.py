@@ -79,8 +79,9 @@ if B:
         parts[name].load_state_dict(saved[name])
     if FORGOTTEN != "generator":
         torch.set_rng_state(saved["generator"])
-for step in range(2 * B, 5):
-    loss = criterion(torch.randn(4, 4))  # generator
+skipped = 2 * (B and FORGOTTEN != "position")
+for step, batch in enumerate(batches[skipped:], 2 * B):  # position
+    loss = criterion(batch + torch.randn(4, 4))  # generator
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()  # optimizer
@@ -91,7 +92,7 @@ for step in range(2 * B, 5):
 """
 
 
-@pytest.mark.parametrize("forgotten", ["generator", "optimizer", "schedule"])
+@pytest.mark.parametrize("forgotten", ["generator", "optimizer", "schedule", "position"])
 def test_what_a_resume_forgot_is_named(forgotten, project, machines):
     source = f"{START}{PRELUDE}FORGOTTEN = {forgotten!r}{RESUMING}"
     cause = run_twice(project.write({"main.py": source}), machines).cause

@@ -27,7 +27,10 @@ def _lines(comparison: Comparison) -> Iterator[Text]:
         yield styled(("note: ", "blue"), note)
     if comparison.differences:
         yield styled()
-        yield styled(("What else differs, in run A and run B:", "bold"))
+        what = (
+            "What differs without effect" if comparison.verdict == "same" else "What else differs"
+        )
+        yield styled((f"{what}, in run A and run B:", "bold"))
     for found in comparison.differences:
         yield styled(f"  {found.what}: {words.setting(found.a)} | {words.setting(found.b)}")
         yield from (styled((f"    {place}: {place.message}", "dim")) for place in found.places)

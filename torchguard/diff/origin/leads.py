@@ -44,8 +44,8 @@ class Lead(NamedTuple):
 Reason: TypeAlias = Literal[
     "unseeded", "made from entropy", "seeded from entropy", "set", "listing", "race",
     "clock", "entropy", "identity", "hash", "operation",
-    "memory", "extra draw", "draw size", "seed", "lone seed", "lone line", "other operation",
-    "other files", "file", "input", "unexplained",
+    "memory", "restart", "extra draw", "draw size", "seed", "lone seed", "lone line",
+    "other operation", "other files", "file", "input", "unexplained",
 ]  # fmt: skip
 """In order of precedence. The last ones are true of many harmless values too."""
 

@@ -208,6 +208,8 @@ class OriginSearch:
             # Only one is at its loop's first turn. The first turn reads what is looped over.
             first = (_first_turn(each) for each in twins)
             yield Lead(Twins(*first), Link.SEEN)
+            if self._is_resume:
+                yield from _restarted(lead)
         for label, digests in inputs.items():
             if not are_equal(*digests):
                 link = Link.SEEN if label == LOOP else _strength(digests, has_returned)
@@ -249,6 +251,12 @@ class OriginSearch:
                 or (child.a.kind == "draw" and not child.a.site.library)
             ]
         return handed[:_HANDED_OVER] + handed[_HANDED_OVER:][-_HANDED_OVER:]
+
+
+def _restarted(loop: Lead) -> Found:
+    # A value that the loop itself has not stored may be an index that it gave to a dataset.
+    if differ(*loop.wanted) or any(differ(*digests) for digests in _outputs(loop.twins)):
+        yield Clue("restart", loop.twins.a, Link.SEEN)
 
 
 def _first_turn(loop: Happening) -> Happening:

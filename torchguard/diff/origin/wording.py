@@ -82,6 +82,11 @@ _WORDS: dict[Reason, _Words] = {
         "Use zeros, or fill it before it is read.",
         "it is read here",
     ),
+    "restart": _Words(
+        "data",
+        "after the resume this loop starts from its beginning, where the other run is further on",
+        "Save checkpoints between epochs, or save the loader's position and skip to it.",
+    ),
     "extra draw": _Words(
         "generator",
         "run {side} has an extra draw from {subject} here, which shifts every later draw",
