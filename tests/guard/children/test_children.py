@@ -155,10 +155,10 @@ def test_a_fork_does_not_answer_for_its_parents_open_scopes(forked):
 def test_a_fork_server_has_the_programs_settings_while_it_imports(fresh):
     """From Python 3.14 on it is the default, and imports the main module before any child does."""
     main = """
-        import multiprocessing, os, tuning
+        import multiprocessing, os, sys, tuning
 
         if __name__ == "__main__":
-            os.environ["PYTHONPATH"] = os.path.dirname(__file__)
+            os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # Older servers are not told it.
             multiprocessing.set_forkserver_preload(["__main__", "tuning"])
             child = multiprocessing.get_context("forkserver").Process(target=tuning.work)
             child.start()
