@@ -60,7 +60,8 @@ def test_saved_streams_go_on_as_they_did(version, forked):
         with mock.patch("torchguard.torch_state.private.devices.present", dict):
             torchguard.load_rng_state(json.load(open("saved.json")))
         sources = (None, torchguard.generator("train"))
-        whole = [torch.randint(2**31, (), generator=source).item() for source in sources]
+        # For a smaller range, older releases of torch draw fewer bits.
+        whole = [torch.randint(2**32, (), generator=source).item() % 2**31 for source in sources]
         derived = torchguard.generator("new").initial_seed()
         print(json.dumps([random.gauss(0, 1), numpy.random.randn(), *whole, derived]))
     """
