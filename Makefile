@@ -15,10 +15,10 @@ test: $(READY)
 	$(BIN)/python -m compileall -q torchguard mypy_plugin
 	$(BIN)/python -m pytest -n 2 --ignore tests/frameworks
 
-# It leaves out the one test that reads all of torch, which takes the old mypy minutes.
+# The engine's tests and the plugin's flag. The matrix runs all the rest under this mypy.
 test-oldest-mypy: $(READY) $(OLDEST_MYPY)
 	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/mypy --version | grep '^mypy 1\.15\.'
-	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/python -m pytest -n 2 tests/analysis tests/mypy_plugin tests/check \
+	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/python -m pytest -n 2 tests/analysis tests/mypy_plugin/test_flag.py \
 		--deselect tests/analysis/test_rules.py::test_the_findings_are_the_same_with_torch
 
 # Downloads three builds of torch; needs micromamba, mamba or conda. For its options: make matrix ARGS=--help

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from mypy.version import __version__
 
 import torchguard
 import torchguard_mypy
@@ -33,7 +34,9 @@ def test_an_edit_to_a_check_invalidates_the_cache(project, copy, command):
     cold, warm = run(), run()
     assert "unscoped-flag" in cold.stdout and warm.stdout == cold.stdout
     loads_checks = "import 'torchguard.analysis.checks'"
-    assert loads_checks in cold.stderr and loads_checks not in warm.stderr
+    assert loads_checks in cold.stderr
+    # The oldest mypy keeps no cache of a file with errors.
+    assert loads_checks not in warm.stderr or (command is MYPY and __version__.startswith("1.15."))
     copy.write({"torchguard/analysis/checks/unscoped_flag.py": "def check(module): return ()"})
     edited = run()
     assert edited.returncode == 0 and "unscoped-flag" not in edited.stdout

@@ -11,7 +11,10 @@ from torchguard.model.rules import advice
 _BACKENDS = {f"{backend}.flags": backend for backend in DISABLED_BY_BARE_FLAGS}
 
 # Older versions of torch refuse the other keywords, so portable code cannot name them.
-EVERYDAY = ("enabled", "benchmark", "deterministic", "allow_tf32")
+EVERYDAY = {
+    "torch.backends.cudnn": ("enabled", "benchmark", "deterministic", "allow_tf32"),
+    "torch.backends.mkldnn": ("enabled", "deterministic"),
+}
 NEEDS = Needs(outranked_by=("flags-disables-backend",))
 
 
@@ -24,7 +27,7 @@ def check(module: Module) -> Iterator[Hit]:
         unnamed = [
             name
             for position, name in enumerate(BACKEND_FLAGS[backend])
-            if name in EVERYDAY and not argument(node, position, name)
+            if name in EVERYDAY[backend] and not argument(node, position, name)
         ]
         if unnamed:
             yield Hit(call, advice.flags_resets_others(backend, unnamed))

@@ -26,17 +26,23 @@ def repair(document: Document, finding: Finding, codebase: Codebase) -> list[Edi
 def _arguments(backend: str, call: ast.Call, codebase: Codebase) -> list[str]:
     switches = BACKEND_FLAGS[backend]
     given = {"enabled", *(keyword.arg for keyword in call.keywords)}
+
+    def is_set(name: str) -> bool:
+        return codebase.has(switches[name].name) or any(
+            isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+            for _, node in codebase.mentions(name)
+            if ast.unparse(getattr(node, "value", node)).endswith(backend.rpartition(".")[2])
+        )
+
+    def is_used(name: str) -> bool:
+        may_be_anothers = any(name in names for names in EVERYDAY.values())
+        return is_set(name) or (codebase.has(name) and not may_be_anothers)
+
     # Older versions of torch refuse the rarer keywords, but not one that the program uses.
     kept = [
         f"{name}=None"
-        for name, switch in switches.items()
-        if name not in given
-        and (name in EVERYDAY or codebase.has(name) or codebase.has(switch.name))
+        for name in switches
+        if name not in given and (name in EVERYDAY[backend] or is_used(name))
     ]
     # A program that may have turned the back end off keeps it off.
-    may_be_off = codebase.has(switches["enabled"].name) or any(
-        isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-        for _, node in codebase.mentions("enabled")
-        if ast.unparse(getattr(node, "value", node)).endswith(backend.rpartition(".")[2])
-    )
-    return [f"enabled={None if may_be_off else True}", *kept]
+    return [f"enabled={None if is_set('enabled') else True}", *kept]
