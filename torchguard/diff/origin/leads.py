@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Literal, NamedTuple, TypeAlias
 
-from torchguard.model.watch import Tag, WatchedSite
+from torchguard.model.watch import RETURNED, Tag, WatchedSite
 from torchguard.records.watches import Happening
+
+Digests: TypeAlias = tuple[str | None, str | None]
 
 
 class Twins(NamedTuple):
@@ -15,11 +17,22 @@ class Twins(NamedTuple):
     b: Happening
 
     @property
+    def is_line(self) -> bool:
+        return self.a.kind == "line"
+
+    @property
+    def outputs(self) -> list[Digests]:
+        """A function's returned value comes first."""
+        labels = sorted(self.a.writes, key=lambda label: label != RETURNED)
+        return [(self.a.writes[label], self.b.writes.get(label)) for label in labels]
+
+    def inputs(self, label: str) -> Digests:
+        a, b = (event.reads.get(label, (None,))[0] for event in self)
+        return a, b
+
+    @property
     def parents(self) -> "Twins | None":
         return Twins(self.a.parent, self.b.parent) if self.a.parent and self.b.parent else None
-
-
-Digests: TypeAlias = tuple[str | None, str | None]
 
 
 class Link(IntEnum):

@@ -1,0 +1,55 @@
+"""Links by value what no variable links: through calls, containers and other processes."""
+
+from torchguard.diff.origin.branches import paired
+from torchguard.diff.origin.leads import Digests, Lead, Link, Twins, differ
+from torchguard.model.watch import Tag
+from torchguard.records.watches import Happening, WatchedProcess
+
+_TRIED = 64
+
+
+def maker_of(
+    runs: tuple[list[WatchedProcess], list[WatchedProcess]], digests: Digests, reader: Twins
+) -> list[Lead]:
+    """The first code that gave just these two values, in any process."""
+    if not differ(*digests) or str(digests[0])[0] == Tag.COMMON:
+        return []
+    ours, theirs = (
+        [
+            event
+            for process in processes
+            if _are_kin(process, late.process)
+            for event in process.by_value.get(str(digest), ())[:_TRIED]
+            if event.kind != "empty" and (process is not late.process or _is_older(event, late))
+        ]
+        for processes, digest, late in zip(runs, digests, reader, strict=True)
+    )
+    makers = [
+        twins
+        for twins in paired(ours, theirs)
+        if digests in twins.outputs
+        and not _passes_on(twins, digests)
+        # If each run made both values, what matters is who chose between them.
+        and not (digests[0] in twins.b.process.by_value and digests[1] in twins.a.process.by_value)
+    ]
+    # A line is numbered as it begins, and so before what it calls.
+    inner = [t for t in makers if not any(other.a.parent is t.a for other in makers)]
+    # A line that is handed a value by a library or another process seems to make it.
+    inner.sort(key=lambda each: (each.is_line, each.a.process is reader.a.process))
+    return [Lead(twins, Link.SEEN, digests) for twins in inner[:1]]
+
+
+def _passes_on(twins: Twins, digests: Digests) -> bool:
+    return any(twins.inputs(label) == digests for label in twins.a.reads)
+
+
+def _is_older(event: Happening, reader: Happening) -> bool:
+    """A line that is still running has not written anything yet."""
+    above: Happening | None = reader
+    while above and above is not event:
+        above = above.parent
+    return event.number < reader.number and above is None
+
+
+def _are_kin(a: WatchedProcess, b: WatchedProcess) -> bool:
+    return a is b or b in (a.parent, a.starter) or a in (b.parent, b.starter)
