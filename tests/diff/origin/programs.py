@@ -161,6 +161,48 @@ FOUND = {
             numbers[word] = len(numbers)
         batches = [torch.tensor([[numbers[w] / count for w in WORDS]]).view(2, 4)] * 4
     """,
+    "a set that picks rows in a comprehension": """
+        rows = {word: torch.randn(4) for word in WORDS}
+        kept = list(set(WORDS) - {"oak"})  # order
+        batches = torch.stack([rows[word] for word in kept]).split(2)
+    """,
+    "a set that picks rows in a loop": """
+        rows = {word: torch.randn(4) for word in WORDS}
+        picked = []
+        for word in rows.keys() & WORDS:  # order
+            picked.append(rows[word])
+        batches = torch.stack(picked).split(2)
+    """,
+    "a set that picks a dataset's samples": """
+        class Samples(Dataset):
+            def __init__(self):
+                self.rows = dict(zip(WORDS, data))
+                self.names = list(set(WORDS))  # order
+            def __len__(self):
+                return len(self.names)
+            def __getitem__(self, index):
+                name = self.names[index]
+                row = self.rows[name]
+                return row
+        batches = DataLoader(Samples(), batch_size=2)
+    """,
+    "a draw that picks among loaded tensors": """
+        shards = [torch.tensor([[n, 1.0, 2.0, 3.0]]) for n in range(64)]
+        picks = np.random.permutation(64)  # generator
+        batches = torch.cat([shards[pick] for pick in picks]).split(16)
+    """,
+    "generators that an unseeded sequence spawns": """
+        root = np.random.SeedSequence()  # generator
+        streams = [np.random.default_rng(child) for child in root.spawn(2)]
+        def criterion(batch):
+            return net(batch * streams[len(batch) % 2].uniform()).square().mean()
+    """,
+    "a clock behind a seed sequence": """
+        stamp = time.time_ns()  # data
+        root = np.random.SeedSequence(stamp)
+        stream = np.random.default_rng(root.spawn(1)[0])
+        batches = (data * stream.uniform()).split(4)
+    """,
     "a set that is filled in a long loop": """
         known = set()
         for n in range(5000):

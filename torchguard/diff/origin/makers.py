@@ -1,16 +1,25 @@
 """Links by value what no variable links: through calls, containers and other processes."""
 
+from typing import TypeAlias
+
 from torchguard.diff.origin.branches import paired
 from torchguard.diff.origin.leads import Digests, Lead, Link, Twins, differ
 from torchguard.model.watch import Tag
 from torchguard.records.watches import Happening, WatchedProcess
 
 _TRIED = 64
+Runs: TypeAlias = tuple[list[WatchedProcess], list[WatchedProcess]]
 
 
-def maker_of(
-    runs: tuple[list[WatchedProcess], list[WatchedProcess]], digests: Digests, reader: Twins
-) -> list[Lead]:
+def were_made_by_both(runs: Runs, digests: Digests) -> bool:
+    """If each run made both values, what matters is who chose between them."""
+    return all(
+        any(theirs in process.by_value for process in processes)
+        for processes, theirs in zip(runs, reversed(digests), strict=True)
+    )
+
+
+def maker_of(runs: Runs, digests: Digests, reader: Twins) -> list[Lead]:
     """The first code that gave just these two values, in any process."""
     if not differ(*digests) or str(digests[0])[0] == Tag.COMMON:
         return []
@@ -29,8 +38,7 @@ def maker_of(
         for twins in paired(ours, theirs)
         if digests in twins.outputs
         and not _passes_on(twins, digests)
-        # If each run made both values, what matters is who chose between them.
-        and not (digests[0] in twins.b.process.by_value and digests[1] in twins.a.process.by_value)
+        and not were_made_by_both(([twins.a.process], [twins.b.process]), digests)
     ]
     # A line is numbered as it begins, and so before what it calls.
     inner = [t for t in makers if not any(other.a.parent is t.a for other in makers)]

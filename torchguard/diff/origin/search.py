@@ -21,7 +21,7 @@ from torchguard.diff.origin.leads import (
     differ,
     differ_in_order,
 )
-from torchguard.diff.origin.makers import maker_of
+from torchguard.diff.origin.makers import maker_of, were_made_by_both
 from torchguard.diff.origin.tensors import in_memory_of
 from torchguard.model.watch import (
     ARGUMENTS,
@@ -106,7 +106,8 @@ class OriginSearch:
         (_, ours, our_line), (_, theirs, their_line) = reader.a.reads[label], reader.b.reads[label]
         if in_memory := list(in_memory_of(reader, ours, theirs, digests)):
             yield from in_memory
-            return
+            if not were_made_by_both(self._processes, digests):
+                return
         made = maker_of(self._processes, digests, reader)
         lines = reader.a.written_by(our_line), reader.b.written_by(their_line)
         if differ_in_order(*digests):
@@ -150,7 +151,11 @@ class OriginSearch:
             passed = [child for child, _ in handed if lead.wanted in child.outputs]
             labels = [label for label, digests in inputs.items() if digests == lead.wanted]
             if passed or labels:
-                yield from self._origin_of(twins, labels[0]) if labels else ()
+                for label in labels[:1]:
+                    # If it was looked up under another key, that key matters too.
+                    keys = (key for key in inputs if f"[{key}]" in label and differ(*inputs[key]))
+                    for name in (label, *keys):
+                        yield from self._origin_of(twins, name)
                 yield from (Lead(child, Link.SEEN, lead.wanted) for child in passed[:1])
                 return
         if differ(*lead.wanted) and lead.wanted in (outputs := twins.outputs):
@@ -190,6 +195,9 @@ class OriginSearch:
                 link = Link.POSSIBLE if is_explained else Link.SEEN
                 has_decided = gave_another or "branch" in a.signs
                 yield Clue(sign, a, link, a.signs[sign], is_own_decision=has_decided)
+        if gave_another and not is_explained:
+            made = (e for e in a.children if e.kind == "entropy" and not e.site.library)
+            yield from (Clue("made from entropy", e, Link.SEEN, subject=e.name) for e in made)
         if a.name == PROCESS and not handed:
             # A worker's seeds and indices come from the line that started its loader.
             lines = (loader_lines(event.process.starter) for event in twins)

@@ -24,6 +24,7 @@ _SEQUENCES = (list, tuple, deque)
 _COMMON = 100_000
 _DEPTH = 8
 _PARTS = 32
+_GENERATOR_COST = 16
 _BYTES_A_UNIT, _ITEMS_A_UNIT = 2048, 16
 """A unit of work takes about a microsecond."""
 
@@ -83,7 +84,12 @@ class Digester:
                 return self._number(value.tolist(), depth)
             if not value.dtype.hasobject and self._afford(value.nbytes // _BYTES_A_UNIT):
                 return crc32(value.tobytes(), crc32(ascii(value.shape).encode()))
+        elif kind is getattr(sys.modules.get("numpy.random"), "SeedSequence", None):
+            return self._number((value.entropy, value.spawn_key), depth)
         elif depth < _DEPTH and (number := self._container(value, depth)) is not None:
+            return number
+        elif self.work >= _GENERATOR_COST and (number := checksum(value)) is not None:
+            self.work -= _GENERATOR_COST
             return number
         self._is_partial = True
         return 0
