@@ -213,3 +213,112 @@ def test_a_restore_through_an_object_or_a_saved_function_counts(forked):
             unrelated(Saved(), "value")
     """)
     forked(main, {"tools.py": tools}).check()
+
+
+def test_a_line_that_was_bare_is_in_a_scope_once_it_is_given_one(forked):
+    tools = library("""
+        from contextlib import contextmanager, nullcontext
+
+        @contextmanager
+        def restoring():
+            before = cudnn.benchmark
+            try:
+                yield
+            finally:
+                cudnn.benchmark = before
+
+        def tune(scope):
+            with scope:
+                cudnn.benchmark = True  # blocked: unscoped-flag
+    """)
+    main = enforced("""
+        from tools import nullcontext, restoring, tune
+
+        for _ in range(10):
+            with suppress(Violation):
+                tune(nullcontext())
+        tune(restoring())
+        assert not cudnn.benchmark
+    """)
+    forked(main, {"tools.py": tools}).check()
+
+
+def test_a_line_that_was_bare_is_not_blocked_once_its_caller_keeps_the_old_value(forked):
+    tools = library("""
+        kept = []
+
+        def keep():
+            kept.append(cudnn.benchmark)
+
+        def tune():
+            cudnn.benchmark = True  # blocked: unscoped-flag
+
+        def after(prepare):
+            prepare()
+            tune()
+    """)
+    main = enforced("""
+        from tools import after, keep, kept
+
+        with suppress(Violation):
+            after(lambda: None)
+        after(keep)
+        cudnn.benchmark = kept.pop()
+    """)
+    forked(main, {"tools.py": tools}).check()
+
+
+def test_writes_in_a_loop_do_not_read_the_source_each_time(forked):
+    main = enforced("""
+        from unittest.mock import patch
+        from torchguard.guard.attribution import verdicts
+        from tools import tune
+
+        def step(model):
+            with torch.no_grad(), suppress(Violation):
+                tune()
+
+        with patch.object(verdicts, "_read", wraps=verdicts._read) as read:
+            counts = []
+            for _ in range(20):
+                step(torch.nn.Identity())
+                counts.append(read.call_count)
+        assert 0 < counts[10] == counts[-1], counts
+    """)
+    tools = library("""
+        def tune():
+            cudnn.benchmark = True  # blocked: unscoped-flag
+    """)
+    forked(main, {"tools.py": tools}).check()
+
+
+def test_a_helper_may_store_the_old_value_but_a_dropped_result_is_not_kept(forked):
+    tools = library("""
+        kept = {}
+
+        def save():
+            kept["benchmark"] = cudnn.benchmark
+
+        def restore():
+            cudnn.benchmark = kept["benchmark"]
+
+        def current():
+            return cudnn.deterministic
+
+        def careful():
+            save()
+            cudnn.benchmark = True
+            restore()
+
+        def careless():
+            current()
+            cudnn.deterministic = True  # blocked: unscoped-flag
+    """)
+    main = enforced("""
+        import tools
+
+        tools.careful()
+        with suppress(Violation):
+            tools.careless()
+    """)
+    forked(main, {"tools.py": tools}).check()

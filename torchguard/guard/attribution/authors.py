@@ -91,9 +91,9 @@ class Author:
         importer = self.importing()
         return importer is not None and is_conftest(importer.place.path)
 
-    def reading(self, spellings: Spellings) -> Reading:
+    def reading(self, spellings: Spellings, *, afresh: bool = False) -> Reading:
         """What is open on this thread says of the call. Ask while the call is being made."""
-        return self.tool_role or read_stack(self.callers, spellings)
+        return self.tool_role or read_stack(self.callers, spellings, afresh=afresh)
 
     def calling_user(self) -> Place | None:
         return next((site.place for site in self.callers if not site.is_installed), None)

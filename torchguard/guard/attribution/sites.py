@@ -48,6 +48,8 @@ class CodeSite:
         self._globals = GlobalsHandle(frame.f_globals)
         self._offset = frame.f_lasti
         self.readings: dict[tuple[Spellings, str, int], Reading] = {}
+        self.depends_on_data = False
+        """With other values in its variables, the same line may be in another scope."""
         self.module = str(frame.f_globals.get("__name__", ""))
         self._imported_as: str | None = getattr(frame.f_globals.get("__spec__"), "name", None)
         self.place = Place(path_of(self.code.co_filename), frame.f_lineno or 0)

@@ -21,10 +21,13 @@ _KEEPERS = 3
 """The writer, and as many of its callers as may have saved the old value on its behalf."""
 
 
-def read_stack(callers: list[CodeSite], spellings: Spellings) -> Reading:
-    """What is open on this thread. `callers` may be cut short, or be as dynamo's source has it."""
+def read_stack(callers: list[CodeSite], spellings: Spellings, *, afresh: bool = False) -> Reading:
+    """What is open on this thread. `callers` may be cut short, or be as dynamo's source has it.
+
+    To convict, ask `afresh`, which trusts no earlier answer of BARE and takes a millisecond.
+    """
     reading = Reading(Verdict.BARE)
-    for found in _readings(callers, spellings):
+    for found in _readings(callers, spellings, afresh):
         if found.verdict is Verdict.RESTORED:
             return found
         if reading.verdict is Verdict.BARE:
@@ -34,7 +37,7 @@ def read_stack(callers: list[CodeSite], spellings: Spellings) -> Reading:
 
 def ends_a_scope(callers: list[CodeSite], spellings: Spellings) -> bool:
     """Whether any line on this thread's stack is cleaning up."""
-    return any(reading.closes for reading in _readings(callers, spellings))
+    return any(reading.closes for reading in _readings(callers, spellings, afresh=False))
 
 
 def read_elsewhere(writer: CodeSite, spellings: Spellings) -> Verdict:
@@ -49,10 +52,13 @@ def puts_back_a_kept_value(writer: CodeSite, spellings: Spellings) -> bool:
     return where is not None and saves.writes_a_kept_value(where, Search(spellings, writer.package))
 
 
-def _readings(callers: list[CodeSite], spellings: Spellings) -> Iterator[Reading]:
+def _readings(callers: list[CodeSite], spellings: Spellings, afresh: bool) -> Iterator[Reading]:
     for depth, (site, frame) in enumerate(_with_frames(callers)):
         key = (spellings, callers[0].package, min(depth, _KEEPERS))
-        yield site.readings.get(key) or _read(site, frame, key)
+        known = site.readings.get(key)
+        if not known or (known.verdict is Verdict.BARE and (afresh or site.depends_on_data)):
+            known = site.readings[key] = _read(site, frame, key, seeks_saves=afresh or not known)
+        yield known
 
 
 def _with_frames(callers: list[CodeSite]) -> Iterator[tuple[CodeSite, FrameType | None]]:
@@ -68,40 +74,35 @@ def _with_frames(callers: list[CodeSite]) -> Iterator[tuple[CodeSite, FrameType 
         yield from ((site_of(other), other) for other in (frame, *frames))
 
 
-def _read(site: CodeSite, frame: FrameType | None, key: tuple[Spellings, str, int]) -> Reading:
+def _read(
+    site: CodeSite, frame: FrameType | None, key: tuple[Spellings, str, int], *, seeks_saves: bool
+) -> Reading:
     spellings, package, depth = key
-    search, variables, was_asked = Search(spellings, package), variables_of(frame), False
+    search, variables = Search(spellings, package), variables_of(frame)
 
     def watched() -> dict[str, list[Any]]:
-        nonlocal was_asked
-        was_asked = True
+        site.depends_on_data = True
         return variables()
 
     is_foreign = search.is_foreign(site.module_globals)
     is_guarded = bool(site.code.co_exceptiontable)
     if is_foreign and not is_guarded:
-        reading = Reading(Verdict.BARE)
-    elif (where := site.location) is None:
+        return Reading(Verdict.BARE)
+    if (where := site.location) is None:
         # Without an exception table, a caller has neither a `with` nor a `finally`.
         may_restore = depth == 0 or (is_guarded and not is_foreign)
-        reading = Reading(Verdict.UNKNOWN if may_restore else Verdict.BARE)
-    else:
-        reading = _read_source(replace(where, variables=watched), search, depth)
-    # With other values the same line may be in another scope. Trust is checked later, and can stay.
-    if not was_asked or reading.verdict is not Verdict.BARE:
-        site.readings[key] = reading
-    return reading
-
-
-def _read_source(where: Location, search: Search, depth: int) -> Reading:
-    reading = read_line(where, search, is_writer=depth == 0)
-    if reading.verdict is not Verdict.BARE or depth == _KEEPERS or search.is_foreign(where.globals):
+        return Reading(Verdict.UNKNOWN if may_restore else Verdict.BARE)
+    reading = read_line(replace(where, variables=watched), search, is_writer=depth == 0)
+    if reading.verdict is not Verdict.BARE or not seeks_saves or depth == _KEEPERS or is_foreign:
         return reading
-    if depth == 0:
-        is_kept = saves.keeps_old_value(where, search) or saves.is_kept_nearby(where, search)
-    else:
-        is_kept = where.function is not None and saves.keeps_old_value(where, search, depth=1)
-    return Reading(Verdict.UNKNOWN) if is_kept else reading
+    is_saved = _is_saved(replace(where, variables=variables), search, is_writer=depth == 0)
+    return Reading(Verdict.UNKNOWN) if is_saved else reading
+
+
+def _is_saved(where: Location, search: Search, *, is_writer: bool) -> bool:
+    if is_writer:
+        return saves.keeps_old_value(where, search) or saves.is_kept_nearby(where, search)
+    return where.function is not None and saves.keeps_old_value(where, search, depth=1)
 
 
 def _elsewhere(package: str, spellings: Spellings) -> Iterator[Verdict]:

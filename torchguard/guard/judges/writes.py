@@ -126,7 +126,9 @@ class WriteJudge:
         if author.is_framework:
             return None  # It sets switches for good: that is what it is for.
         if verdict is Verdict.BARE and self._convictions[site.place, switch] < _SEARCHES_A_PLACE:
-            verdict = read_elsewhere(site, spellings)
+            verdict = author.reading(spellings, afresh=True).verdict
+            if verdict is Verdict.BARE:
+                verdict = read_elsewhere(site, spellings)
         if verdict is Verdict.BARE:
             return None
         was_owners = self.ledger.was_overruled(switch, value)

@@ -20,8 +20,10 @@ _ONLY_LOOKS = ast.JoinedStr | ast.BinOp | ast.If | ast.While | ast.Assert
 _HANDS_OUT = ast.Return | ast.Yield | ast.Lambda | ast.arguments
 
 
-def keeps_old_value(where: Location, search: Search, depth: int = 2) -> bool:
-    """In this function, or in one that it calls."""
+def keeps_old_value(
+    where: Location, search: Search, depth: int = 2, *, is_dropped: bool = False
+) -> bool:
+    """In this function, or in one that it calls. `is_dropped`: nobody takes what it returns."""
     body = where.body
     parents = {child: node for node in ast.walk(body) for child in ast.iter_child_nodes(node)}
     own = set(nodes_of(body))
@@ -33,8 +35,14 @@ def keeps_old_value(where: Location, search: Search, depth: int = 2) -> bool:
         node = pending.pop()
         parent = parents.get(node)
         following: list[ast.AST] = []
+        if is_dropped and node in own and isinstance(parent, ast.Return):
+            continue
         if node not in own or isinstance(parent, _HANDS_OUT):
             return True
+        if isinstance(parent, ast.Expr) and isinstance(node, ast.Call):
+            bodies = _bodies_run(node, where, search, depth)
+            if any(keeps_old_value(b, search, depth - 1, is_dropped=True) for b in bodies):
+                return True
         if isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr):
             targets = [t for t in ast.walk(parent) if isinstance(getattr(t, "ctx", 0), ast.Store)]
             names = {target.id for target in targets if isinstance(target, ast.Name)}
@@ -111,12 +119,18 @@ def _reads(node: ast.AST, where: Location, search: Search, depth: int) -> bool:
     if last_word(node) == "getattr" and len(node.args) > 1:
         store = ast.Call(ast.Name("setattr"), node.args[:2], [])
         return search.running_each([store], where) is not Verdict.BARE
-    if not depth or node in where.chain or node.lineno > where.line > 0:
-        return False
-    callees = known.values(node.func, where)
+    bodies = _bodies_run(node, where, search, depth)
+    return any(keeps_old_value(body, search, depth - 1) for body in bodies)
+
+
+def _bodies_run(call: ast.Call, where: Location, search: Search, depth: int) -> Iterator[Location]:
+    """The program's own functions that this call has run, if it came before the write."""
+    if not depth or call in where.chain or call.lineno > where.line > 0:
+        return
+    callees = known.values(call.func, where)
     callees += [m for c in callees if is_a(c, type) for m in known.members(c, "__init__")]
     bodies = (known.entered(c, [], {}) for c in callees if not _is_foreign(c, search))
-    return any(body and keeps_old_value(body, search, depth - 1) for body in bodies)
+    yield from filter(None, bodies)
 
 
 def _gets_indirectly(call: ast.Call, where: Location, spellings: Spellings) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, cast
 
 from torchguard.guard.attribution import live
@@ -21,6 +21,7 @@ from torchguard.model.spelling import last_word
 
 _DEPTH = 6
 _WIDTH = 32
+_CODE = (ModuleType, type, FunctionType, BuiltinFunctionType)
 _PASS_ON = (getattr, next, eval, partial, cast, copy, deepcopy, globals, locals, vars)
 """What these return is not of their own making."""
 
@@ -96,15 +97,15 @@ def items(value: Any, depth: int = 2) -> Iterator[Any]:
 
 
 def _named(name: str, where: Location, depth: int) -> Iterator[Any]:
-    known = where.variables().get(name, [])
-    yield from known
     scope = next((f for f in where.functions() if name in every_binding(f)), None)
-    if scope is None and not known:
-        found = where.globals.get(name, vars(builtins).get(name, MISSING))
-        if found is not MISSING:
-            yield found
-            if found is not None:
-                return
+    found = MISSING if scope else where.globals.get(name, vars(builtins).get(name, MISSING))
+    # Whoever asks for the variables is taken to depend on data, and is asked again next time.
+    known = [] if is_a(found, _CODE) else where.variables().get(name, [])
+    yield from known
+    if found is not MISSING and not known:
+        yield found
+        if found is not None:
+            return
     body = scope or where.source.tree
     bindings = every_binding(body).get(name, [])
     if known and known[0] is not None:
