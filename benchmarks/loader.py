@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 
-ROUNDS = 15
+ROUNDS = 60
 PROGRAM = """
 import resource, sys
 import torchguard.enforce
