@@ -62,6 +62,7 @@ RELEVANT = {
     "dataclass-default": {"function-call-in-dataclass-field-default"},
     "unknown-flag": {"attr-defined", "reportAttributeAccessIssue"},
     "inert-context": {"reportUnusedCallResult"},
+    "leaked-mode": {"reportUnusedCallResult"},
     "shared-default": {"function-call-in-parameter-default", "reportCallInDefaultInitializer"},
 }
 
