@@ -8,7 +8,7 @@ OLDEST_MYPY := $(abspath $(VENV))/mypy-1.15
 .PHONY: demo test test-oldest-mypy test-frameworks matrix check-install gpu lint generate
 
 demo: $(READY)
-	$(BIN)/python examples/demo.py
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python examples/demo.py
 
 # The tests start hundreds of interpreters, which may be set to write no bytecode themselves.
 test: $(READY)
