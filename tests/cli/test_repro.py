@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -12,86 +11,20 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.comparisons import COUNTING, KEEP, repro, start, survivors
 from torchguard.cli import main
-from torchguard.supervision import following
+from torchguard.repro.run import following
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
-# Importing torch takes seconds, so most of these programs write their own traces.
-STAND_IN = """
-    import json, os, sys, time
-
-    plan = json.loads(os.environ["TORCHGUARD_TRACE"])
-    parent = json.loads(os.environ["TORCHGUARD_INHERITED"])
-    folder = os.path.join(parent["folder"], parent["run"])
-
-    def write(event, **fields):
-        os.makedirs(folder, exist_ok=True)
-        with open(f"{folder}/{os.getpid()}.trace", "a") as file:
-            print(json.dumps({"event": event, **fields}), file=file)
-
-    def train(values=range(10**6), initial="start", rank=None, world=None, after=lambda: None):
-        write("trace", version=1, time=time.time(), host="here", pid=os.getpid(), argv=sys.argv,
-              cwd=os.getcwd(), rank=rank, world=world, **plan)
-        for number, value in enumerate(values, 1):
-            first = {"initial": {"digest": initial}} if number == 1 else {}
-            write("step", unit="optimizer", number=number, time=time.time(), optimizer=0,
-                  parameters={"digest": str(value)}, generators={}, **first)
-            if number == plan["steps"]:
-                write("end", reason="limit")
-                time.sleep(600)
-            after()
-        write("end", reason="exit")
-"""
-COUNTING = "echo >> runs; python main.py"
-TRAINING = """
-    import torch
-
-    def train(steps=10**9, batches=None, wrap=lambda net: net):
-        torch.manual_seed(0)
-        net = wrap(torch.nn.Linear(2, 1))
-        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
-        for _ in range(steps):
-            for batch in batches or [torch.ones(2, 2)]:
-                net(batch).sum().backward()
-                optimizer.step()
-"""
-
-
-def survivors(project):
-    found = []
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        with suppress(OSError):
-            if os.readlink(f"/proc/{name}/cwd") == str(project.root):
-                found.append(int(name))
-    return found
-
 
 @pytest.fixture
-def project(project):
-    yield project.write({"stand_in.py": STAND_IN, "training.py": TRAINING})
-    left = survivors(project)
-    for pid in left:
-        os.kill(pid, signal.SIGKILL)
-    assert left == []
-
-
-def repro(project, *options, script=COUNTING, **more):
-    command = ("torchguard", "repro", "--format", "json", *options, "--", "sh", "-c", script)
-    done = project.run(*command, **more)
-    result = json.loads(done.stdout)
-    assert done.returncode == ("same", "different", "unknown").index(result["verdict"]), done.stderr
-    return result
+def project(comparing):
+    return comparing
 
 
 def runs(project):
     return (project.root / "runs").read_text().count("\n")
-
-
-def start(project, *arguments, **options):
-    command = [sys.executable, "-m", "torchguard", *arguments, "--", sys.executable, "main.py"]
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("TORCHGUARD_")}
-    return subprocess.Popen(command, cwd=project.root, env=inherited | {"TERM": "xterm"}, **options)
 
 
 def test_a_stopped_command_gets_to_do_nothing_more(project):
@@ -144,7 +77,7 @@ def test_what_outlives_the_command_is_ended_and_a_stranger_is_not(project):
 
 @pytest.mark.parametrize(
     ("arguments", "number"),
-    [(["repro"], signal.SIGINT), (["run", "--trace", "--steps", "5"], signal.SIGTERM)],
+    [(["repro", *KEEP], signal.SIGINT), (["run", "--trace", "--steps", "5"], signal.SIGTERM)],
 )
 def test_a_signal_ends_the_command_without_reaching_it(project, arguments, number):
     main = """
@@ -170,10 +103,12 @@ def test_a_late_rank_is_awaited_and_one_that_never_steps_is_given_up(project, mo
         stand_in.train(rank=rank, world=2)
     """
     monkeypatch.chdir(project.write({"main.py": main}).root)
-    for delay, grace, status in (("0.6", 60, 0), ("600", 0.3, 2)):
+    for delay, grace, ranks in (("0.6", 60, 2), ("600", 0.3, 1)):
         monkeypatch.setattr(following, "LEAST_GRACE", grace)
-        assert torchguard("repro", "--", sys.executable, "main.py", delay) == status
-    assert "rank 1" in capsys.readouterr().out.lower()
+        command = ("run", "--trace", "--steps", "20", "--", sys.executable, "main.py", delay)
+        torchguard(*command)
+        folder = capsys.readouterr().err.rpartition("the trace is in ")[2].strip()
+        assert len(list(Path(folder).glob("*.trace"))) == ranks
 
 
 def test_a_difference_is_run_again_with_a_watch_on_its_step(project):
@@ -201,7 +136,7 @@ def test_a_crash_under_the_close_watch_leaves_the_verdict(project):
     """
     result = repro(project.write({"main.py": main}))
     assert (result["verdict"], result["first_difference"]["step"]) == ("different", 2)
-    assert runs(project) == 3 and "run 3 crashed" in json.dumps(result)
+    assert runs(project) == 3 and "run 3 ended with status 1" in json.dumps(result)
 
 
 @pytest.mark.parametrize(
@@ -235,13 +170,14 @@ RESUMING = """
 
 
 @pytest.mark.parametrize(("total", "saved"), [(100, 2), (3, 3)])
-def test_a_program_that_resumes_from_the_first_run(project, total, saved):
-    result = repro(project.write({"main.py": RESUMING.format(total=total, saved=saved)}))
-    assert (result["verdict"], result["first_difference"], runs(project)) == ("unknown", None, 2)
-    assert "last.pt" in json.dumps(result)
+def test_a_program_that_resumes_by_itself_starts_from_the_same_files(project, total, saved):
+    project.write({"main.py": RESUMING.format(total=total, saved=saved), "last.pt": "1"})
+    result = repro(project)
+    assert (result["verdict"], result["notes"], runs(project)) == ("same", [], 2)
+    assert (project.root / "last.pt").read_text() == "1"
 
 
-def test_a_resumed_run_stops_where_the_other_did(project):
+def test_a_resume_in_against_reads_what_the_first_command_saved(project):
     main = """
         import sys, torch
         weight = torch.load("last.pt") if "resume" in sys.argv else torch.ones(1).requires_grad_()
@@ -253,45 +189,23 @@ def test_a_resumed_run_stops_where_the_other_did(project):
             optimizer.step()
             if step % 4 == 3:
                 torch.save(weight, "last.pt")
-                print(step + 1, file=open("saved", "w"), flush=True)
     """
     project.write({"main.py": main})
     result = repro(project, "--steps", "6", "--against", "python main.py resume")
     assert (result["verdict"], result["steps"]) == ("same", 2)
-    assert (project.root / "saved").read_text() == "4\n"
-    # The weights after the first step are those of a fresh start, which must not be cut short.
-    (joints,) = project.root.glob(".torchguard/repro/*/joints.json")
-    assert list(json.loads(joints.read_text()).values()) == [4, 3, 2, 1, 1]
+    assert not (project.root / "last.pt").exists()
 
 
-def test_a_checkpoint_that_safetensors_opens_natively(project):
-    native = """
-        import subprocess
-        def load_file(filename):
-            return subprocess.check_output(["cat", filename])
-    """
-    main = RESUMING.format(total=100, saved=2).replace('open("last.pt").read()', 'load("last.pt")')
-    main = f"    from safetensors.torch import load_file as load{main}"
-    result = repro(project.write({"main.py": main, "safetensors/torch.py": native}))
-    assert "resume from last.pt" in result["reason"]
-
-
-@pytest.mark.parametrize(("initial", "verdict"), [("0", "same"), ("os.getpid()", "different")])
-def test_a_cache_is_no_checkpoint(project, initial, verdict):
-    main = f"""
-        import os, stand_in, time
+def test_each_run_fills_the_cache_for_itself(project):
+    main = """
+        import os, stand_in
         from pathlib import Path
         if not Path("cache").exists():
-            Path("cache").write_text("data")
-        Path("anew").write_text("data")
-        Path("cache").read_text(), Path("anew").read_text()
-        time.sleep(0.1)
-        stand_in.train(initial=str({initial}))
+            Path("cache").write_text(str(os.getpid()))
+        stand_in.train([Path("cache").read_text()])
     """
-    result = repro(project.write({"main.py": main}))
-    notes = " ".join(result["notes"])
-    assert (result["verdict"], "cache" in notes) == (verdict, verdict == "different")
-    assert "anew" not in notes
+    assert repro(project.write({"main.py": main}))["verdict"] == "different"
+    assert repro(project, "--keep", "cache")["verdict"] == "same"
 
 
 def test_listings_are_varied_and_still_work(project):
@@ -328,8 +242,8 @@ def test_progress_shows_on_a_terminal_and_only_the_latest_traces_are_kept(projec
     assert ours.wait() == 0
     assert b"Run 2" in shown and b" of 4" in shown and b"starting" not in shown
     assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")
-    kept = os.listdir(project.root / ".torchguard/repro")
-    assert len(kept) == 6 and "mine" in kept
+    kept = set(os.listdir(project.root / ".torchguard/repro"))
+    assert len(kept - {"lock"}) == 6 and "mine" in kept
 
 
 def torchguard(*arguments):
@@ -345,6 +259,8 @@ def torchguard(*arguments):
         ("repro --vary listing,thread", 'did you mean "threads"'),
         ("repro --steps 0", "from 1 up"),
         ("repro --against 'python", "No closing quotation"),
+        ("repro --keep=", "name a file"),
+        ("repro --timeout soon", "from 1 up"),
         ("repro --against=", "name a command"),
         ("run --steps 3", "--steps needs --trace"),
         ("run --detail 3", "--detail needs --trace"),

@@ -27,7 +27,7 @@ COMMANDS = {
     "check": "--strict --select --ignore --no-cache --fix --diff --baseline --update-baseline"
     " --format --output",
     "run": "--mode --trace --steps --detail",
-    "repro": "--steps --against --vary --format --output",
+    "repro": "--steps --against --vary --keep --timeout --format --output",
     "report": "--baseline --update-baseline --format --output",
     "diff": "--format --output",
     "explain": "",

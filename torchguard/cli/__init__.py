@@ -1,12 +1,14 @@
 """The ``torchguard`` command. Each row of COMMANDS is a module with `add_arguments` and `run`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.model.errors import ToolError, unknown
+from torchguard.model.record import journal_path
 from torchguard.model.version import __version__
 
 COMMANDS = {
@@ -47,7 +49,18 @@ def _dispatch(args: list[str]) -> int:
     command = import_module(f"{__name__}.{name}")
     parser = argparse.ArgumentParser(prog=f"torchguard {name}", description=COMMANDS[name])
     command.add_arguments(parser)
-    return int(command.run(parser.parse_args(rest)))
+    options = parser.parse_args(rest)
+    _finish_undoing()
+    return int(command.run(options))
+
+
+def _finish_undoing() -> None:
+    """A comparison that was killed outright has left its journal."""
+    if os.path.exists(journal_path()):
+        from torchguard.repro.run.recovery import recover_unless_in_use
+
+        for message in recover_unless_in_use():
+            complain(message)
 
 
 def _overview() -> argparse.ArgumentParser:

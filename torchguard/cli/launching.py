@@ -1,4 +1,4 @@
-"""What `run` and `repro` share: the user's command, and the environment that guards it."""
+"""What `run` and `repro` share: the user's command, and its options."""
 
 import argparse
 import os
@@ -7,12 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
 
-from torchguard.guard import KNOWN_VARIABLE, ROLL_VARIABLE, VARIABLE, boot
-from torchguard.guard.inheritance import Inheritance
-from torchguard.model.config_file import MODE_VARIABLE
 from torchguard.model.errors import ToolError
-from torchguard.model.launch import has_pth_file
-from torchguard.model.trace import PLAN_VARIABLE, Plan
 
 
 def given_command(options: argparse.Namespace, ours: str) -> list[str]:
@@ -47,23 +42,3 @@ def scratch_file(content: bytes = b"") -> Iterator[IO[bytes]]:
 def _remove(path: str) -> None:
     with suppress(OSError):
         os.unlink(path)
-
-
-def guarded_environment(
-    handed_down: Inheritance, roll: str, known: str, plan: Plan | None
-) -> dict[str, str]:
-    variables = {
-        **os.environ,
-        VARIABLE: handed_down.to_text(),
-        ROLL_VARIABLE: roll,
-        KNOWN_VARIABLE: known,
-        MODE_VARIABLE: str(handed_down.mode),
-    }
-    if plan:
-        variables[PLAN_VARIABLE] = plan.to_text()
-    if not has_pth_file():
-        stand_in = os.path.join(os.path.dirname(boot.__file__), "path")
-        checkout = os.path.abspath(os.path.join(stand_in, *[os.pardir] * 4))
-        paths = (stand_in, os.environ.get("PYTHONPATH"), checkout)
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    return variables

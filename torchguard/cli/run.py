@@ -5,19 +5,19 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from torchguard.cli.baselines import baselines_for_program, program_config, run_against_baselines
 from torchguard.cli.formats import publish
-from torchguard.cli.launching import given_command, guarded_environment, scratch_file, step_number
+from torchguard.cli.launching import given_command, scratch_file, step_number
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
-from torchguard.cli.stopping import Interrupted, run_to_limit
 from torchguard.diff.sides import store_command
 from torchguard.guard import UNGUARDED, UNWRITTEN
 from torchguard.guard.inheritance import Inheritance
+from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.guard.recording.run_ids import join_run
 from torchguard.model import trace
 from torchguard.model.config_file import MODE_VARIABLE, find_config, mode_from_environment
@@ -29,7 +29,7 @@ from torchguard.records.baseline import Baseline
 from torchguard.records.runs import record_files
 from torchguard.report.counts import counted
 from torchguard.report.merging import read_runs
-from torchguard.supervision.following import Follower
+from torchguard.repro.run.starting import guarded_environment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -121,9 +121,16 @@ def _plan(options: argparse.Namespace) -> trace.Plan | None:
 def _run_some_steps(
     command: list[str], environment: dict[str, str], steps: int, folders: Callable[[], list[str]]
 ) -> int:
+    # Imported here, so that a plain run needs no psutil.
+    from torchguard.repro.run.following import Follower
+    from torchguard.repro.run.limit import Interrupted, run_to_limit
+
     follower = Follower(steps)
+    with suppress(OSError):
+        make_records_folder(records_folder())
+    lease = os.path.join(records_folder(), f"{os.urandom(6).hex()}.lease")
     try:
-        status = run_to_limit(command, environment, follower, folders)
+        status = run_to_limit(command, environment, lease, follower, folders)
     except Interrupted as interruption:
         return -interruption.number
     if status is None:

@@ -1,18 +1,13 @@
 """Runs a command so that whoever started us can treat this process as if it were the command."""
 
-import errno
 import os
-import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from contextlib import suppress
 
-from torchguard.model.errors import ToolError
+from torchguard.repro.run.starting import handling_signals, start
 
-_FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 _ENDING_QUIETLY = ("SIGINT", "SIGTERM", "SIGHUP", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGALRM")
 
@@ -34,38 +29,6 @@ def supervise(command: list[str], environment: dict[str, str]) -> int:
             # Windows can send no other.
             child.send_signal(signal.SIGTERM if sys.platform == "win32" else number)
         return _wait(child)
-
-
-@contextmanager
-def handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
-    """For each signal that is sent to end a job, or to warn it."""
-    with ExitStack() as handlers:
-        for name in _FORWARDED:
-            number = getattr(signal, name, None)
-            # One that is ignored, as under nohup, stays so for the command.
-            if number is not None and signal.getsignal(number) != signal.SIG_IGN:
-                handlers.callback(signal.signal, number, signal.signal(number, handler))
-        yield
-
-
-def start(
-    command: list[str], environment: dict[str, str], **options: Any
-) -> subprocess.Popen[bytes]:
-    if sys.platform == "win32":
-        # Windows looks beside this interpreter before PATH, and so past a virtual environment.
-        options["executable"] = shutil.which(command[0])
-        if options.pop("start_new_session", False):
-            options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
-    try:
-        return subprocess.Popen(command, env=environment, **options)
-    except OSError as error:
-        raise _cannot_run(command[0], error.errno or 0) from None
-
-
-def check_startable(command: list[str]) -> None:
-    if shutil.which(program := command[0]) is None:
-        is_there = os.path.dirname(program) and os.path.exists(program)
-        raise _cannot_run(program, errno.EACCES if is_there else errno.ENOENT)
 
 
 def _wait(child: subprocess.Popen[bytes]) -> int:
@@ -108,10 +71,3 @@ def _shares_keyboard() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
-
-
-def _cannot_run(program: str, code: int) -> ToolError:
-    reason = "no such command" if code == errno.ENOENT else os.strerror(code)
-    if program.endswith(".py") and os.path.isfile(program):
-        reason += f"; write: python {program}"
-    return ToolError(f"cannot run {program}: {reason}")

@@ -13,6 +13,10 @@ from torchguard.records.traces import ProcessTrace
 from torchguard.report.counts import counted, ranges
 
 NAMED_RANKS = 1024
+NO_STEP_ADVICE = (
+    "GradScaler skips each step whose gradients are not finite, and an update that does not go"
+    " through a torch optimizer's step() is not seen."
+)
 
 
 class Doubt(NamedTuple):
@@ -35,6 +39,9 @@ def run_doubts(run: str, side: Side, files: list[ProcessTrace]) -> Iterator[Doub
             yield Doubt(f"a trace of run {run} is damaged: {file.damage}: {file.damage.message}")
     if marks.subjects(side.folder, "unguarded"):
         yield Doubt(f"in run {run}, torchguard could not start in every process")
+    passes = max((file.never_stepped for file in files), default=0)
+    if passes and not any(file.unit == "optimizer" for file in files):
+        yield Doubt(f"in run {run}, {without_step(passes)}", NO_STEP_ADVICE)
     stepping = [file for file in files if file.count]
     if not stepping:
         yield Doubt(f"run {run} has no step: no optimizer stepped, and no module was called")
@@ -56,6 +63,10 @@ def run_doubts(run: str, side: Side, files: list[ProcessTrace]) -> Iterator[Doub
                 f"run {run} has {counted(world, 'rank')}, but no step of rank {ranges(missing)}",
                 "If it ran on several machines, copy the traces of all into one folder.",
             )
+
+
+def without_step(passes: int) -> str:
+    return f"no optimizer stepped after {passes:,} or more backward passes"
 
 
 def pair_doubts(pair: ProcessPair, is_one_command: bool) -> Iterator[Doubt]:

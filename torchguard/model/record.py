@@ -47,6 +47,16 @@ def records_folder() -> str:
     return os.path.abspath(os.path.expanduser(os.environ.get(FOLDER_VARIABLE) or ".torchguard"))
 
 
+def comparisons_folder() -> str:
+    """Its runs lie two levels down, where `report` does not look for the latest run."""
+    return os.path.join(os.path.realpath(records_folder()), "repro")
+
+
+def journal_path() -> str:
+    """It exists while a comparison has changes to undo."""
+    return os.path.join(comparisons_folder(), "journal")
+
+
 class Frame(TypedDict):
     path: str
     line: int

@@ -12,11 +12,9 @@ from torchguard.model.unpatched import json, os
 VERSION = 1
 SUFFIX = ".trace"
 PLAN_VARIABLE = "TORCHGUARD_TRACE"
-SUPERVISOR_VARIABLE = "TORCHGUARD_SUPERVISOR"
-"""The id of the process that will end the command at the plan's limit."""
 
 Unit: TypeAlias = Literal["optimizer", "call"]
-"""What a step is. Calls count only in a process that has no optimizer."""
+"""What a step is. Calls count only in a process in which no optimizer steps."""
 Quantity: TypeAlias = Literal["initial", "outputs", "loss", "gradients", "parameters"]
 """What decides the verdict, in the order in which a step computes them."""
 
@@ -31,9 +29,7 @@ class Plan:
     """The step under the close watch."""
     vary: tuple[str, ...] = ()
     unit: Unit | None = None
-    """If it is known that an optimizer will be made, the calls before it never stop a process."""
-    joints: str | None = None
-    """A JSON file: the steps that are left to a process that begins from weights of that digest."""
+    """What an earlier run has shown the steps to be. The other unit never stops a process."""
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
@@ -43,8 +39,7 @@ class Plan:
         if PLAN_VARIABLE not in os.environ:
             return None
         fields = json.loads(os.environ[PLAN_VARIABLE])
-        vary, unit, joints = tuple(fields["vary"]), fields.get("unit"), fields.get("joints")
-        return Plan(fields["steps"], fields["detail"], vary, unit, joints)
+        return Plan(fields["steps"], fields["detail"], tuple(fields["vary"]), fields.get("unit"))
 
 
 class Fingerprint(TypedDict):
@@ -113,6 +108,13 @@ class Step(TypedDict):
     """The arguments of the outermost calls of modules since the last step."""
     generators: dict[str, str]
     """A digest of the state of each global generator after the step."""
+
+
+class NoStep(TypedDict):
+    """An optimizer exists, and has not stepped for so many backward passes."""
+
+    event: Literal["no-step"]
+    passes: int
 
 
 class TraceEnd(TypedDict):

@@ -66,6 +66,8 @@ class ProcessTrace:
         self.detail: int | None = None
         self.ending: str | None = None
         self.message = ""
+        self.passes = 0
+        """Backward passes that no optimizer's step followed, at least."""
         self.damage: Place | None = None
         self.last_time = -math.inf
         self.initials: dict[int, str | None] = {}
@@ -77,6 +79,8 @@ class ProcessTrace:
                 self.initials.setdefault(step.optimizer, step.digest("initial"))
         self.unit: trace.Unit = "optimizer" if "optimizer" in counts else "call"
         self.count = counts.get(self.unit, 0)
+        self.never_stepped = self.passes if self.unit == "call" else 0
+        """The backward passes of a process that set out to train, and never did."""
 
     @property
     def name(self) -> str:
@@ -101,7 +105,11 @@ class ProcessTrace:
                     counts[step.unit] = due = counts.get(step.unit, 0) + 1
                     if step.number != due:
                         raise Damaged(f"step {step.number} stands where step {due} should")
+                    if step.unit == "optimizer":
+                        self.passes = 0
                     yield step
+                elif kind == "no-step":
+                    self.passes = field(event, "passes", int)
                 elif kind == "trace":
                     self._header(event)
                     has_header = True

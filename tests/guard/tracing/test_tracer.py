@@ -269,17 +269,17 @@ def test_calls_do_not_stop_a_process_whose_optimizer_is_awaited(forked):
 
 def test_at_the_limit_a_process_waits_and_runs_no_handler(project):
     project.write({"main.py": program(SAVES_AT_THE_END)})
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as supervisor:
-        env = {PLAN_VARIABLE: Plan(2).to_text(), "TORCHGUARD_SUPERVISOR": str(supervisor.pid)}
-        command = [sys.executable, "main.py"]
-        process = subprocess.Popen(command, cwd=project.root, env=os.environ | env)
-        while not any('"limit"' in path.read_text() for path in project.root.rglob("*.trace")):
-            assert process.poll() is None
-            time.sleep(0.05)
-        for number in (signal.SIGINT, signal.SIGINT, signal.SIGTERM):
-            process.send_signal(number)
-            time.sleep(0.1)
+    (lease := project.root / "lease").touch()
+    env = {PLAN_VARIABLE: Plan(2).to_text(), "TORCHGUARD_LEASE": str(lease)}
+    process = subprocess.Popen([sys.executable, "main.py"], cwd=project.root, env=os.environ | env)
+    while not any('"limit"' in path.read_text() for path in project.root.rglob("*.trace")):
         assert process.poll() is None
+        time.sleep(0.05)
+    for number in (signal.SIGINT, signal.SIGINT, signal.SIGTERM):
+        process.send_signal(number)
+        time.sleep(0.1)
+    assert process.poll() is None
+    lease.unlink()
     assert process.wait(60) == 0
     assert not (project.root / "checkpoint").exists()
 

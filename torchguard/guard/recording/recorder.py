@@ -12,6 +12,7 @@ from torchguard.guard.faults import FaultBarrier, tell_user
 from torchguard.guard.recording.record_file import RecordFile
 from torchguard.model import record
 from torchguard.model.launch import launcher_rank
+from torchguard.model.lease import host_name
 from torchguard.model.signals import relay_handlers
 from torchguard.model.unpatched import os, time
 from torchguard.model.version import __version__
@@ -222,7 +223,7 @@ def _start_event(run: str, mode: str, rank: int | None) -> record.Start:
         "version": record.VERSION,
         "time": time.time(),
         "run": run,
-        "host": os.uname().nodename if hasattr(os, "uname") else os.getenv("COMPUTERNAME", ""),
+        "host": host_name(),
         "pid": os.getpid(),
         "parent": os.getppid(),
         "argv": [str(argument) for argument in sys.argv],

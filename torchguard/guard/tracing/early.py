@@ -11,5 +11,5 @@ from torchguard.model.trace import Plan
 def prepare() -> None:
     with suppress(ValueError, LookupError, TypeError):
         if plan := Plan.from_environment():
-            vary.install(plan.vary)
             files.install()
+            vary.install(plan.vary)

@@ -17,7 +17,7 @@ class TraceFile:
         self._header: trace.Header | None = None
         self._path = ""
 
-    def append(self, *events: trace.Settings | trace.Step | trace.TraceEnd) -> None:
+    def append(self, *events: trace.Settings | trace.Step | trace.NoStep | trace.TraceEnd) -> None:
         if not self.is_whole:
             return
         try:

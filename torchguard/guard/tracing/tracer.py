@@ -1,6 +1,7 @@
 """Turns what the hooks see into the steps of a trace."""
 
 import dis
+import math
 import re
 import sys
 import weakref
@@ -28,7 +29,7 @@ from torchguard.guard.tracing.surroundings import SettingsWatch, generator_diges
 from torchguard.guard.tracing.trace_file import TraceFile
 from torchguard.guard.tracing.watch.close_watch import CloseWatch
 from torchguard.model.trace import At, Plan, Quantity, Step, TraceEnd, Unit
-from torchguard.model.unpatched import json, open, time
+from torchguard.model.unpatched import time
 from torchguard.torch_state.private.tensors import gradients_of
 from torchguard.torch_state.tensor_sums import TensorSum, fingerprints
 
@@ -40,6 +41,7 @@ _NOUNS: dict[Quantity, str] = {
     "gradients": "gradient",
     "parameters": "parameter",
 }
+_MANY_PASSES = 64
 _MOST_PREPARATION = 100
 """How many times the limit the calls may go on for, while none has reached a model."""
 
@@ -75,6 +77,7 @@ class Tracer:
         self.has_compiled_step = False
         """Compiled code can call nothing without a graph break, so it leaves this mark."""
         self._recorder, self._plan = recorder, plan
+        self._lease = stopping.LeaseWatch()
         self._unit: Unit = "call"
         self._settings = SettingsWatch(recorder)
         self._optimizers: weakref.WeakValueDictionary[int, Optimizer]
@@ -85,7 +88,8 @@ class Tracer:
 
     def begin_process(self) -> None:
         self._file = TraceFile(self._recorder, self._plan)
-        self._done, self._limit = 0, self._plan.steps
+        self._done = self._calls = self._passes = 0
+        """Steps, the calls that were written as steps, and backward passes since the last step."""
         self._has_called_model = False
         self._is_in_use = self._has_ended = self.has_compiled_step = False
         self._sums: dict[str, TensorSum] = {}
@@ -104,7 +108,7 @@ class Tracer:
         self._is_in_use |= not is_importing_main()
         self._indices.pop(id(optimizer), None)
         self._optimizers[next(self._serials)] = optimizer
-        if self._unit == "call":
+        if self._unit == "call" and self._plan.unit != "call":
             self._unit = "optimizer"
             if self._done:
                 self._done = 0
@@ -116,6 +120,7 @@ class Tracer:
 
     def before_call(self, module: Module, arguments: object) -> None:
         self._settle_compiled_step()
+        self._lease.leave_if_abandoned()
         self._is_in_use |= not is_importing_main()
         if self._unit == "call" and not self._has_called_model:
             self._has_called_model = next(Module.parameters(module), None) is not None
@@ -129,15 +134,31 @@ class Tracer:
         if self._unit == "call":
             tensors = list(tensors_in(outputs))
             self._finish_step(self._take("outputs", tensors).has_values or not tensors)
+        elif not (self._done or self._passes or self._plan.unit or is_importing_main()):
+            self._write_spare_call(outputs)
+
+    def _write_spare_call(self, returned: object) -> None:
+        """Compared only if the optimizer is never used, as in a trainer that only evaluates."""
+        if self._has_ended or self._calls >= (self._plan.steps or math.inf):
+            return
+        outputs = TensorSum("sums").add(tensors_in(returned))
+        if outputs.has_values and outputs.can_be_read:
+            self._calls += 1
+            self._write_step("call", self._calls, {"outputs": outputs}, None, _users_line())
 
     def before_backward(self, roots: object) -> None:
         self._settle_compiled_step()
         if not self._done and self._optimizers and self._untrained is None:
             self._untrained = TensorSum("sums").add(self._all_parameters())
         self._take("loss", list(tensors_in(roots)))
+        if self._unit == "optimizer" and not (self._has_ended or is_importing_main()):
+            self._passes += 1
+            if self._passes.bit_count() == 1 and (not self._done or self._passes >= _MANY_PASSES):
+                self._file.append({"event": "no-step", "passes": self._passes})
 
     def before_step(self, optimizer: Optimizer, *, has_closure: bool) -> None:
         self._settle_compiled_step()
+        self._lease.leave_if_abandoned()
         parameters = parameters_of(optimizer)
         if id(optimizer) not in self._indices:
             self._indices[id(optimizer)] = next(self._next_index)
@@ -201,16 +222,18 @@ class Tracer:
         is_real = is_real and not is_importing_main()
         if self._has_ended or not is_real or not all(group.can_be_read for group in sums.values()):
             return
-        self._done += 1
+        self._done, self._passes = self._done + 1, 0
+        self._calls += self._unit == "call"
         try:
-            self._write_step(sums, optimizer, None if is_late else _users_line())
+            at = None if is_late else _users_line()
+            self._write_step(self._unit, self._done, sums, optimizer, at)
         finally:
             if may_stop and self._is_at_limit():
                 self._stop()
         self.announce()
 
     def _is_at_limit(self) -> bool:
-        limit = self._limit
+        limit = self._plan.steps
         if limit is None or (self._plan.unit == "optimizer" and self._unit == "call"):
             return False
         # A batch's transforms are modules too. To stop among them would compare no model at all.
@@ -220,12 +243,19 @@ class Tracer:
         is_preparing = not self._has_called_model or _will_train()
         return not is_preparing or self._done >= limit * _MOST_PREPARATION
 
-    def _write_step(self, sums: dict[str, TensorSum], optimizer: int | None, at: At | None) -> None:
+    def _write_step(
+        self,
+        unit: Unit,
+        number: int,
+        sums: dict[str, TensorSum],
+        optimizer: int | None,
+        at: At | None,
+    ) -> None:
         self._is_in_use = True
         step: Step = {
             "event": "step",
-            "unit": self._unit,
-            "number": self._done,
+            "unit": unit,
+            "number": number,
             "time": time.time(),
             "generators": generator_digests(),
         }
@@ -236,12 +266,9 @@ class Tracer:
         if at:
             step["at"] = at
         step.update(zip(sums, fingerprints(list(sums.values())), strict=True))  # type: ignore[typeddict-item]
-        if self._unit == "call" or self._done == 1:
+        if unit == "call" or number == 1:
             self._file.learn_rank()
-        self._file.append(*self._settings.news(self._done), step)
-        if self._plan.joints and self._done == 1 and "initial" in step:
-            with open(self._plan.joints, "rb") as file:
-                self._limit = json.loads(file.read()).get(step["initial"]["digest"], self._limit)
+        self._file.append(*self._settings.news(number), step)
 
     def _stop(self) -> None:
         try:
@@ -250,7 +277,7 @@ class Tracer:
             self._end({"event": "end", "reason": "limit"})
             stopping.flush_output()
         finally:
-            stopping.wait_to_be_killed(is_on_record=self._file.is_whole)
+            stopping.wait_to_be_killed(self._lease, is_on_record=self._file.is_whole)
 
     def _end(self, end: TraceEnd) -> None:
         if not self._has_ended:

@@ -6,6 +6,7 @@ that stops its uploads, HF_HUB_OFFLINE, stops downloads too and makes an upload 
 
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 _STORE = "<a database in the scratch folder>"
 
@@ -33,7 +34,7 @@ _SWITCHES = (
         },
         # Not a file: store. To number an experiment, that draws from Python's `random` about one
         # time in ten, so two runs with one seed would differ.
-        "It cannot be switched off, so it gets an empty store, where the server's ids are unknown.",
+        "It has no off switch, so an empty store stands in for the server, without its ids.",
     ),
     _Switch(
         "Comet",
@@ -62,6 +63,9 @@ def without_trackers(environment: Mapping[str, str], scratch: str) -> dict[str, 
     store = f"sqlite:///{scratch}/mlflow.db"
     result = dict(environment)
     for switch in _SWITCHES:
+        # A store on this disk is undone as any file is, and its earlier runs stay readable.
+        if switch.project == "MLflow" and not _names_mlflow_server(environment):
+            continue
         for name, value in switch.variables.items():
             if value is None:
                 result.pop(name, None)
@@ -70,3 +74,9 @@ def without_trackers(environment: Mapping[str, str], scratch: str) -> dict[str, 
     # It is W&B's server that names a run. Without it `run.name` is None, and paths are made of it.
     result["WANDB_NAME"] = environment.get("WANDB_NAME") or "torchguard-repro"
     return result
+
+
+def _names_mlflow_server(environment: Mapping[str, str]) -> bool:
+    uris = [environment.get(f"MLFLOW_{name}_URI", "") for name in ("TRACKING", "REGISTRY")]
+    local = ("", "file", "sqlite")
+    return any(urlsplit(uri).scheme not in local or uri.startswith("databricks") for uri in uris)

@@ -1,11 +1,25 @@
-"""Stands in for the .pth file where torchguard is not installed: `run` puts it on PYTHONPATH."""
+"""Starts the guard in a Python that may not have torchguard. Commands put it on PYTHONPATH."""
 
 import os
 import sys
 from contextlib import suppress
+from importlib.machinery import PathFinder
 
 _here = os.path.dirname(__file__)
 sys.path[:] = [folder for folder in sys.path if folder != _here]
+
+
+class _Lender:
+    """The last to be asked, and only for the guard's own packages: nothing else changes."""
+
+    paths = os.environ.get("TORCHGUARD_LENT", "").split(os.pathsep)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> object:
+        folders = [os.path.dirname(lent) for lent in self.paths if os.path.basename(lent) == name]
+        return PathFinder.find_spec(name, folders) if folders else None
+
+
+sys.meta_path.append(_Lender())  # type: ignore[arg-type]
 
 with suppress(Exception):
     from torchguard.guard import VARIABLE

@@ -35,14 +35,16 @@ class WatchLog:
         self._numbers = count(1)
         self._sites: dict[tuple[object, ...], int] = {}
         self._codes: list[CodeType] = []
-        self._descriptor: int | None = None
+        self._path = ""
+        self._descriptor = -1
+        self._inode: tuple[float, ...] = ()
         self._inherits = 0
         spawned = inherited().spawned
         self._starter = spawned.parent if spawned else 0
         self._begin_process()
 
     def forked(self) -> None:
-        self._descriptor, self._inherits = None, next(self._numbers)
+        self._path, self._inherits = "", next(self._numbers)
         if not is_fork_server():
             self._starter = 0
         self._begin_process()
@@ -118,11 +120,24 @@ class WatchLog:
         return site.number
 
     def _write(self, row: object) -> None:
-        if self._descriptor is None:
-            self._descriptor = self._open()
+        if not self._path:
+            self._begin_file()
+        elif not self._holds_file():
+            self._open()
         os.write(self._descriptor, f"{_encode(row)}\n".encode())
 
-    def _open(self) -> int:
+    def _holds_file(self) -> bool:
+        """The program may have closed the descriptor, and opened a file of its own in its place."""
+        try:
+            return os.fstat(self._descriptor)[1:3] == self._inode
+        except OSError:
+            return False
+
+    def _open(self) -> None:
+        self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._inode = os.fstat(self._descriptor)[1:3]
+
+    def _begin_file(self) -> None:
         header: watch.WatchHeader = {
             "event": "watch",
             "version": watch.VERSION,
@@ -134,7 +149,6 @@ class WatchLog:
         }
         os.makedirs(self._folder, exist_ok=True)
         name = f"{header['host']}-{os.getpid()}-{os.urandom(3).hex()}{watch.SUFFIX}"
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        descriptor = os.open(os.path.join(self._folder, name), flags, 0o666)
-        os.write(descriptor, f"{_encode(header)}\n".encode())
-        return descriptor
+        self._path = os.path.join(self._folder, name)
+        self._open()
+        os.write(self._descriptor, f"{_encode(header)}\n".encode())

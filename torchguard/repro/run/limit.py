@@ -3,16 +3,18 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from pathlib import Path
 
-from torchguard.cli.signals import handling_signals, start
-from torchguard.model.trace import SUPERVISOR_VARIABLE
-from torchguard.supervision.following import Follower
-from torchguard.supervision.processes import Family
+from torchguard.model.lease import LEASE_VARIABLE
+from torchguard.repro.run.following import Follower
+from torchguard.repro.run.processes import ProcessTree
+from torchguard.repro.run.starting import handling_signals, start
 
 _PAUSE = 0.05
+_RENEWAL = 0.5
 _QUIET_JANITOR = "ignore:resource_tracker:UserWarning"
 
 
@@ -26,40 +28,63 @@ class Interrupted(KeyboardInterrupt):
 def run_to_limit(
     command: list[str],
     environment: dict[str, str],
+    lease: str,
     follower: Follower,
     folders: Callable[[], Iterable[str]],
     *,
-    log: IO[bytes] | None = None,
-    on_look: Callable[[], None] = lambda: None,
+    starter: Callable[..., subprocess.Popen[bytes]] = start,
+    may_go_on: Callable[[], bool] = lambda: True,
 ) -> int | None:
-    """The command's status, or None if it was stopped. With a `log` it gets none of our streams."""
+    """The command's status, or None if it was stopped. `may_go_on` is asked many times a second."""
     warnings = filter(None, (environment.get("PYTHONWARNINGS"), _QUIET_JANITOR))
     environment = {
         **environment,
-        SUPERVISOR_VARIABLE: str(os.getpid()),
+        LEASE_VARIABLE: lease,
         "PYTHONUNBUFFERED": "1",  # What is in a buffer is lost with the process.
         "PYTHONWARNINGS": ",".join(warnings),
     }
-    streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log} if log else {}
     received: list[int] = []
-    with handling_signals(lambda number, frame: received.append(number)), _keeping_terminal():
-        family = Family()
-        # In a session of its own, or Ctrl-C would reach it and it would save what it has.
-        child = start(command, environment, start_new_session=True, **streams)
+    with (
+        handling_signals(lambda number, frame: received.append(number)),
+        _keeping_terminal(),
+        _holding(Path(lease)) as renew,
+    ):
+        tree, child = ProcessTree(lease), None
         try:
+            # In a session of its own, or Ctrl-C would reach it and it would save what it has.
+            child = starter(command, environment, start_new_session=True)
             while (status := child.poll()) is None and not received:
+                renew()
                 follower.look(folders())
-                on_look()
-                if follower.is_finished(family.members):
+                if follower.is_finished(tree.members) or not may_go_on():
                     break
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(_PAUSE)
         finally:
-            family.end(child)
+            tree.end(child)
     if received:
         raise Interrupted(received[0])
     follower.look(folders())
     return status
+
+
+@contextmanager
+def _holding(lease: Path) -> Iterator[Callable[[], None]]:
+    due = 0.0
+
+    def renew() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _RENEWAL
+            with suppress(OSError):
+                lease.touch()
+
+    renew()
+    try:
+        yield renew
+    finally:
+        with suppress(OSError):
+            lease.unlink()
 
 
 @contextmanager

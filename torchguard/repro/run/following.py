@@ -9,13 +9,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import psutil
+
 from torchguard.model import trace
-from torchguard.model.liveness import is_alive
+from torchguard.model.lease import host_name
 
 LEAST_GRACE = 10.0
 """Seconds without a step after which a process is given up, once another waits at the limit."""
 _GRACE_IN_STEPS = 5
 _CALM_LOOKS = 3
+_MOST_WORK = 100
+"""Beyond so many times the limit, further steps no longer count as progress."""
+_BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 
 @dataclass
@@ -73,6 +78,8 @@ class Follower:
         self._advance: object = None
         self._advanced_at = time.monotonic()
         self._calm_looks = 0
+        self._work = 0
+        self.stepped_at = time.monotonic()
 
     @property
     def processes(self) -> list[Followed]:
@@ -100,19 +107,34 @@ class Follower:
         advance = [(min(process.done, self._limit), process.end) for process in self.processes]
         if advance != self._advance:
             self._advance, self._advanced_at = advance, time.monotonic()
+        # Bounded, or a script that starts short programs for ever would never end.
+        most = (
+            _MOST_WORK
+            * self._limit
+            * max((p.header["world"] or 1 for p in self.processes), default=1)
+        )
+        calls = sum(min(p.steps.get("call", 0), _MOST_WORK * self._limit) for p in self.processes)
+        steps = sum(p.steps.get("optimizer", 0) for p in self.processes)
+        if (work := min(calls, most) + min(steps, most)) > self._work:
+            self._work, self.stepped_at = work, time.monotonic()
 
-    def is_finished(self, members: Callable[[], Mapping[int, str]]) -> bool:
+    def has_stalled(self, timeout: float) -> bool:
+        """Once a process is at the limit, `is_finished` decides instead."""
+        is_at_limit = any(process.end == "limit" for process in self.processes)
+        return not is_at_limit and time.monotonic() - self.stepped_at > timeout
+
+    def is_finished(self, members: Callable[[], Mapping[psutil.Process, str]]) -> bool:
         """Whether nothing more is to be had. `members` gives the state of each living process."""
         processes = self.processes
         waiting = {p.header["pid"] for p in processes if p.end == "limit"}
         if not waiting:
             return False
-        # Windows lists none.
-        living = members() or {p.header["pid"]: "S" for p in processes if is_alive(p.header["pid"])}
+        living = {process.pid: state for process, state in members().items()}
         # One that is still importing torch has no trace yet, and may have no rank that is missed.
-        is_busy = any(state in "RD" for pid, state in living.items() if pid not in waiting)
+        is_busy = any(state in _BUSY for pid, state in living.items() if pid not in waiting)
         self._calm_looks = 0 if is_busy else self._calm_looks + 1
-        lags = any(p.end is None and p.header["pid"] in living for p in processes)
+        unfinished = [p.header for p in processes if p.end is None]
+        lags = any(each["pid"] in living or each["host"] != host_name() for each in unfinished)
         world = max(p.header["world"] or 1 for p in processes)
         lacks_ranks = len({p.header["rank"] for p in processes}) < world
         if not (lags or lacks_ranks) and self._calm_looks >= _CALM_LOOKS:

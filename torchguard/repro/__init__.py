@@ -1,0 +1,1 @@
+"""Compares runs of a program. This file imports nothing."""

@@ -1,0 +1,74 @@
+"""What `repro` does: two runs for the verdict, and two closely watched ones for the line."""
+
+import os
+from dataclasses import replace
+
+from torchguard.diff import result
+from torchguard.diff.compare import compare, with_cause
+from torchguard.diff.result import Comparison, Side
+from torchguard.model.errors import ToolError
+from torchguard.model.findings import display_path
+from torchguard.model.trace import Plan
+from torchguard.repro.run.failures import cut_short, failure
+from torchguard.repro.run.runner import FinishedRun, Runner
+
+
+class RunPair:
+    """Run A starts from the user's files. So does run B, unless it has a command of its own."""
+
+    def __init__(
+        self, runner: Runner, command: list[str], against: list[str] | None, vary: tuple[str, ...]
+    ) -> None:
+        self.commands = command, against or command
+        self.b_sees_a = against is not None
+        self._runner, self._vary = runner, vary
+        given = os.environ.get("PYTHONHASHSEED", "")
+        seed = int(given) if given.isdecimal() else int.from_bytes(os.urandom(4))
+        self._hash_seeds = seed, (seed + 1 + int.from_bytes(os.urandom(3))) % 2**32
+
+    def run_a(self, plan: Plan) -> FinishedRun:
+        self._runner.undo()
+        return self._run(0, plan)
+
+    def run_b(self, plan: Plan) -> FinishedRun:
+        if not self.b_sees_a:
+            self._runner.undo()
+        return self._run(1, replace(plan, vary=self._vary))
+
+    def _run(self, side: int, plan: Plan) -> FinishedRun:
+        seed = {"PYTHONHASHSEED": str(self._hash_seeds[side])} if "hash-seed" in self._vary else {}
+        return self._runner.run(self.commands[side], plan, seed)
+
+
+def investigate(pair: RunPair, steps: int) -> Comparison:
+    a = pair.run_a(Plan(steps))
+    if doubt := failure("A", a):
+        return result.unknown(doubt.reason, a.side, Side("", tuple(pair.commands[1])), doubt.advice)
+    b = pair.run_b(Plan(steps))
+    comparison = compare(a.side, b.side)
+    if comparison.first is None:
+        if doubt := cut_short("B", b):
+            return result.unknown(doubt.reason, a.side, b.side, doubt.advice)
+        return comparison
+    try:
+        return with_cause(comparison, _watch_closely(pair, comparison, steps))
+    except ToolError as error:
+        return replace(comparison, notes=(*comparison.notes, f"The close watch failed: {error}."))
+
+
+def _watch_closely(pair: RunPair, comparison: Comparison, steps: int) -> Comparison:
+    first = comparison.first
+    assert first
+    # What happens by chance may come later this time.
+    further = max(0, min(3 * first.step_b, steps - first.step))
+    # Run B may need whatever run A wrote.
+    last_of_a = steps if pair.b_sees_a else first.step_a + further
+    a = _usable("3", pair.run_a(Plan(last_of_a, first.step_a, unit=first.unit)))
+    b = _usable("4", pair.run_b(Plan(first.step_b + further, first.step_b, unit=first.unit)))
+    return compare(a, b)
+
+
+def _usable(name: str, run: FinishedRun) -> Side:
+    if doubt := failure(name, run):
+        raise ToolError(f"{doubt.reason}; see {display_path(run.log)}")
+    return run.side
