@@ -13,7 +13,7 @@ from torchguard.model.trace import Plan
 from torchguard.repro.run.files import seccomp
 from torchguard.repro.run.runner import Runner
 
-ROUNDS = 7
+ROUNDS = 5
 WORK = {
     "reading 100,000 files": "for n in range(100_000): open(f'data/{n}', 'rb').read()",
     "writing 10,000 new files": "for n in range(10_000): open(f'new/{n}', 'wb').write(BYTES)",
