@@ -9,7 +9,7 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-from torchguard.model.trace import Plan
+from torchguard.repro.protocol.trace import Plan
 from torchguard.repro.run.files import seccomp
 from torchguard.repro.run.runner import Runner
 

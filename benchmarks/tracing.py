@@ -27,9 +27,9 @@ import torch
 import torch._dynamo  # Optimizers import it; here, that is done once for all processes.
 from torch import nn
 
-from torchguard.guard import startup
+from torchguard.guard import TRACE_VARIABLE, startup
 from torchguard.model.record import FOLDER_VARIABLE
-from torchguard.model.trace import PLAN_VARIABLE, SUFFIX, Plan
+from torchguard.repro.protocol.trace import SUFFIX, Plan
 
 WARM_UP = 20
 """Beyond the first steps, during which the guard itself keeps watch."""
@@ -72,7 +72,7 @@ def guard(folder: str, plan: Plan | None) -> None:
     torch.set_num_threads(1)
     os.environ[FOLDER_VARIABLE] = folder
     if plan:
-        os.environ[PLAN_VARIABLE] = plan.to_text()
+        os.environ[TRACE_VARIABLE] = plan.to_text()
     startup.start(mode="warn")
 
 

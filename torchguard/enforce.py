@@ -1,6 +1,6 @@
 """``import torchguard.enforce`` starts the guard, before or after ``import torch``."""
 
-from torchguard.model.gc_pause import collector_paused as _collector_paused
+from torchguard.process.gc_pause import collector_paused as _collector_paused
 
 __all__: list[str] = []
 

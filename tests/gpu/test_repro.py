@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from torchguard.model.trace import PLAN_VARIABLE, Plan
+from torchguard.guard import TRACE_VARIABLE
+from torchguard.repro.protocol.trace import Plan
 
 TRAINING = """\
 import sys, torch
@@ -91,7 +92,7 @@ def test_a_step_takes_one_transfer_and_a_capture_takes_none(project, device_envi
         graph.replay()
         torch.cuda.synchronize()
     """
-    env = {**device_environment, PLAN_VARIABLE: Plan().to_text()}
+    env = {**device_environment, TRACE_VARIABLE: Plan().to_text()}
     done = project.write({"main.py": main}).run(sys.executable, "main.py", env=env)
     assert done.returncode == 0 and "internal error" not in done.stderr, done.stderr
     [trace] = project.root.glob(".torchguard/*/*.trace")

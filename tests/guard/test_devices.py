@@ -12,7 +12,8 @@ from tests.gpu.test_kernels import *  # noqa: F403
 from tests.gpu.test_processes import *  # noqa: F403
 from tests.gpu.test_streams import *  # noqa: F403
 from tests.support.programs import enforced
-from torchguard.model.trace import PLAN_VARIABLE, Plan
+from torchguard.guard import TRACE_VARIABLE
+from torchguard.repro.protocol.trace import Plan
 
 pytestmark = pytest.mark.skipif(torch.backends.cuda.is_built(), reason="needs a CPU build")
 
@@ -194,7 +195,7 @@ def test_the_tracer_and_the_close_watch_follow_a_gpu_and_leave_a_capture_alone(o
             model(torch.rand(2, generator=held))
         model(torch.rand(2, device="cuda"))
     """)
-    outcome = on_device(main, {PLAN_VARIABLE: Plan(detail=2).to_text()}).check()
+    outcome = on_device(main, {TRACE_VARIABLE: Plan(detail=2).to_text()}).check()
     [trace] = outcome.root.glob(".torchguard/*/*.trace")
     events = map(json.loads, trace.read_text().splitlines())
     first, captured, last = (e["generators"].get("cuda:0") for e in events if e["event"] == "step")

@@ -45,7 +45,7 @@ def test_a_deleted_folder_is_written_anew(forked):
 
 def test_sigkill_in_the_middle_of_a_write(forked):
     die = """
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 def write_half(descriptor, data, write=os.write):
     write(descriptor, data[: len(data) // 2])
     os.kill(os.getpid(), signal.SIGKILL)
@@ -58,7 +58,7 @@ os.write = write_half
 def test_a_fork_while_another_thread_records(forked):
     main = enforced("""
         import signal, threading
-        from torchguard.model.unpatched import os
+        from torchguard.process.unpatched import os
         writing, forked, write = threading.Event(), threading.Event(), os.write
 
         def slow_write(descriptor, data):

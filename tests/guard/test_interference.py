@@ -27,7 +27,7 @@ def use_every_hook():
 
 def test_a_handler_may_raise_at_any_line_of_a_hook(forked):
     main = """
-from torchguard.model.signals import held
+from torchguard.process.signals import held
 
 def stop(*_):
     raise kind("from the handler")
@@ -77,7 +77,7 @@ signal.signal(signal.SIGUSR1, stop)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 """
     main = """
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 def interrupted(descriptor, data, write=os.write):
     os.write = write
     signal.raise_signal(signal.SIGUSR1)

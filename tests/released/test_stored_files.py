@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from torchguard.cli import main
-from torchguard.model import record, trace, watch
+from torchguard.model import record
 from torchguard.records import baseline
+from torchguard.repro.protocol import trace, watch
 from torchguard.torch_state import saved_streams
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*"))

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from tests.support.programs import enforced
-from torchguard.diff.settings import _side_by_side
 from torchguard.records.states import read_state
+from torchguard.repro.compare.settings import _side_by_side
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.11", reason="older ones lack some settings")
 

@@ -16,7 +16,7 @@ from torchguard.analysis.tree.walk import outline_module
 from torchguard.check.cache import digest
 from torchguard.check.decoding import BadSource, own_fault
 from torchguard.check.workspace import Workspace
-from torchguard.model.gc_pause import collector_paused
+from torchguard.process.gc_pause import collector_paused
 
 _WORTH_HIDING = 20_000  # Fewer new objects than this are left for the next collection.
 _KEPT_CHARACTERS = 36_000_000

@@ -5,10 +5,10 @@ from functools import partial
 
 from torchguard.cli.formats import add_output_arguments, deliver
 from torchguard.cli.output import ExitStatus, complain
-from torchguard.diff.compare import compare
-from torchguard.diff.formats import FORMATS, render
-from torchguard.diff.result import Comparison
-from torchguard.diff.sides import stored_side
+from torchguard.repro.compare.result import Comparison
+from torchguard.repro.compare.sides import stored_side
+from torchguard.repro.compare.verdict import compare
+from torchguard.repro.output import FORMATS, render
 
 _STATUSES = {
     "same": ExitStatus.CLEAN,

@@ -11,10 +11,10 @@ from torchguard.cli.launching import given_command, step_number
 from torchguard.cli.output import complain
 from torchguard.cli.progress import progress_bar
 from torchguard.cli.signals import end_like
-from torchguard.diff import result
-from torchguard.diff.result import Side
 from torchguard.model.errors import ToolError, unknown
 from torchguard.report.counts import counted
+from torchguard.repro.compare import result
+from torchguard.repro.compare.result import Side
 from torchguard.repro.investigation import RunPair, investigate
 from torchguard.repro.run.limit import Interrupted
 from torchguard.repro.run.runner import TIMEOUT, Runner

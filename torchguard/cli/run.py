@@ -14,12 +14,10 @@ from torchguard.cli.formats import publish
 from torchguard.cli.launching import given_command, scratch_file, step_number
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
-from torchguard.diff.sides import store_command
 from torchguard.guard import UNGUARDED, UNWRITTEN
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.guard.recording.run_ids import join_run
-from torchguard.model import trace
 from torchguard.model.config_file import MODE_VARIABLE, find_config, mode_from_environment
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
@@ -29,6 +27,8 @@ from torchguard.records.baseline import Baseline
 from torchguard.records.runs import record_files
 from torchguard.report.counts import counted
 from torchguard.report.merging import read_runs
+from torchguard.repro.compare.sides import store_command
+from torchguard.repro.protocol import trace
 from torchguard.repro.run.starting import guarded_environment
 
 

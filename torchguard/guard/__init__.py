@@ -20,6 +20,9 @@ UNWRITTEN = "?"
 KNOWN_VARIABLE = "TORCHGUARD_KNOWN"
 """A file in which `torchguard run` lists the lines of its baselines."""
 
+TRACE_VARIABLE = "TORCHGUARD_TRACE"
+"""The plan of a traced run. Without it the guard loads nothing of `torchguard.repro`."""
+
 FROM_SPAWNER: dict[int, str] = {}
 """Takes the variable's place in the process with this id, and not in its forks."""
 

@@ -3,7 +3,7 @@
 import sys
 
 from torchguard.guard.recording.recorder import Recorder
-from torchguard.model.unpatched import time
+from torchguard.process.unpatched import time
 
 _OUTERMOST = ("<module>", "_run_module_as_main")
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from torchguard.model.rules.violation import Violation
-from torchguard.model.signals import held
-from torchguard.model.unpatched import os
+from torchguard.process.signals import held
+from torchguard.process.unpatched import os
 
 
 def tell_user(text: str) -> None:

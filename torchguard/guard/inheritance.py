@@ -8,7 +8,7 @@ from torchguard.guard import FROM_SPAWNER, VARIABLE
 from torchguard.model.config import Mode
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import Found
-from torchguard.model.unpatched import json, os
+from torchguard.process.unpatched import json, os
 
 
 class Reset(TypedDict):

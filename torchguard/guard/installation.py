@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 import torchguard.torch_state.seeds  # noqa: F401  # Nor may the first call of `seeded`.
-from torchguard.guard import children, notebooks
+from torchguard.guard import TRACE_VARIABLE, children, notebooks
 from torchguard.guard.hooks import backward as backward_hooks
 from torchguard.guard.hooks import models as model_hooks
 from torchguard.guard.hooks import seeds as seed_hooks
@@ -26,8 +26,7 @@ from torchguard.guard.recording.changes import ChangeLog
 from torchguard.guard.unseeded import judge as unseeded
 from torchguard.model.errors import ConfigError
 from torchguard.model.pytorch.catalogue import SWITCHES
-from torchguard.model.trace import Plan
-from torchguard.model.unpatched import time
+from torchguard.process.unpatched import os, time
 from torchguard.torch_state import access
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.flags import pin
@@ -78,10 +77,10 @@ def _install_hooks(policy: Policy) -> None:
     recorder.at_exit(log.close)
     recorder.at_exit(writes.close)
 
-    if plan := Plan.from_environment():
-        from torchguard.guard.tracing import tracer
+    if TRACE_VARIABLE in os.environ:
+        from torchguard.repro.record import tracer
 
-        tracer.install(policy, patcher, plan)
+        tracer.install(policy, patcher)
 
     absent = [switch.spelling for switch in SWITCHES.values() if not access.exists(switch)]
     recorder.write(

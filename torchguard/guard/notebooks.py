@@ -13,7 +13,7 @@ from torchguard.guard.policy import Policy
 from torchguard.model.config_file import mode_from_environment
 from torchguard.model.errors import ConfigError
 from torchguard.model.record import Found
-from torchguard.model.unpatched import source_lines
+from torchguard.process.unpatched import source_lines
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 

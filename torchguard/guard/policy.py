@@ -15,7 +15,7 @@ from torchguard.model.record import Found
 from torchguard.model.rules.registry import RULES
 from torchguard.model.rules.violation import Violation
 from torchguard.model.rules.waivers import waived
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 from torchguard.records.identity import code_of, portable, resolved
 
 if TYPE_CHECKING:

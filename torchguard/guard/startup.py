@@ -22,9 +22,9 @@ from torchguard.guard.testing.suite import Suite
 from torchguard.model.config import Mode
 from torchguard.model.config_file import find_config, mode_from_environment
 from torchguard.model.findings import Place
-from torchguard.model.gc_pause import collector_paused
 from torchguard.model.record import records_folder
-from torchguard.model.unpatched import json, open, os
+from torchguard.process.gc_pause import collector_paused
+from torchguard.process.unpatched import json, open, os
 from torchguard.records import marks
 
 _policy: Policy | None = None

@@ -8,7 +8,8 @@ from functools import cache
 from torchguard.model.config import Config
 from torchguard.model.config_file import find_config
 
-_NEVER_IN_A_CHECK = {"__pycache__", "guard", "report", "doctor"}  # Left out only to save time.
+_NEVER_IN_A_CHECK = {"__pycache__", "guard", "report", "repro", "doctor"}
+"""Left out only to save time."""
 
 
 @cache

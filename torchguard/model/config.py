@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.rules.registry import RULES
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

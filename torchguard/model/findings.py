@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 
 JSON_VERSION = 1
 

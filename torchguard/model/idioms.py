@@ -1,6 +1,6 @@
 """The names by which tests and scopes are recognised, statically and at run time."""
 
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 
 RESTORING_METHODS = {
     "__enter__": ("__exit__",),

@@ -7,7 +7,7 @@ do not know, so only a change of meaning needs a new VERSION.
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
 from torchguard.model.pytorch.switch import Value
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 
 VERSION = 1
 SUFFIX = ".jsonl"

@@ -8,7 +8,7 @@ import pytest
 
 from torchguard.guard.testing.turns import Actor
 from torchguard.model.findings import Place
-from torchguard.model.unpatched import source_lines
+from torchguard.process.unpatched import source_lines
 
 _WRAPPED_SETUPS = {
     "unittest_setUpClass_fixture": ("setUpClass",),

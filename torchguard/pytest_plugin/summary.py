@@ -8,7 +8,7 @@ import pytest
 from torchguard.guard.testing.suite import Suite
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Place
-from torchguard.model.unpatched import json
+from torchguard.process.unpatched import json
 from torchguard.pytest_plugin.run_record import RunRecord, Shown
 from torchguard.records.baseline import Baseline, Coverage, load_baseline
 from torchguard.report.counts import counted

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 
 INSTALLED = "<site-packages>/"
 NOTEBOOK = "<notebook>"

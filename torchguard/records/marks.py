@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Literal, TypeAlias
 
-from torchguard.model.unpatched import open, os
+from torchguard.process.unpatched import open, os
 
 Kind: TypeAlias = Literal[
     "unwritten",  # the record of this name lacks events that could not be written

@@ -3,12 +3,12 @@
 import os
 from dataclasses import replace
 
-from torchguard.diff import result
-from torchguard.diff.compare import compare, with_cause
-from torchguard.diff.result import Comparison, Side
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
-from torchguard.model.trace import Plan
+from torchguard.repro.compare import result
+from torchguard.repro.compare.result import Comparison, Side
+from torchguard.repro.compare.verdict import compare, with_cause
+from torchguard.repro.protocol.trace import Plan
 from torchguard.repro.run.failures import cut_short, failure
 from torchguard.repro.run.runner import FinishedRun, Runner
 

@@ -7,7 +7,7 @@ import torch
 import wrapt
 
 from torchguard.model.pytorch.switch import Value
-from torchguard.model.undo import Undo
+from torchguard.process.undo import Undo
 from torchguard.torch_state import private
 
 _compiler_should_be_deterministic: bool | None = None

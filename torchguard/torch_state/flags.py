@@ -9,13 +9,13 @@ from typing import Unpack
 
 import torch
 
-from torchguard.model import handover
 from torchguard.model.errors import ConfigError
 from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.pytorch.values import checked_values
 from torchguard.model.record import Right
-from torchguard.model.undo import Scope, Undo
+from torchguard.process import handover
+from torchguard.process.undo import Scope, Undo
 from torchguard.torch_state import access, snapshots
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.keywords import Flags

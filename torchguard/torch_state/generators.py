@@ -11,8 +11,8 @@ from zlib import crc32
 
 import torch
 
-from torchguard.model.undo import Undo
-from torchguard.model.unpatched import time
+from torchguard.process.undo import Undo
+from torchguard.process.unpatched import time
 from torchguard.torch_state import private
 from torchguard.torch_state.private.devices import mark_queue, present
 from torchguard.torch_state.private.loaders import bit_generator

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from torchguard.model.undo import Undo
+from torchguard.process.undo import Undo
 
 
 class ModeAccess(NamedTuple):

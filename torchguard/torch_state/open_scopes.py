@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from torchguard.model.signals import held
-from torchguard.model.undo import Undo
-from torchguard.model.unpatched import os
+from torchguard.process.signals import held
+from torchguard.process.undo import Undo
+from torchguard.process.unpatched import os
 
 
 @dataclass(eq=False)

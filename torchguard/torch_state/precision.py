@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
 from torchguard.model.pytorch.switch import Switch, Value
-from torchguard.model.undo import Undo
+from torchguard.process.undo import Undo
 from torchguard.torch_state import access
 from torchguard.torch_state.private import read_cell, write_cell
 

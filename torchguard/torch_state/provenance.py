@@ -8,8 +8,8 @@ from torchguard.model.pytorch.catalogue import overlapping
 from torchguard.model.pytorch.environment import variable_behind
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.undo import decorated_by
-from torchguard.model.unpatched import os
+from torchguard.process.undo import decorated_by
+from torchguard.process.unpatched import os
 from torchguard.torch_state import access, variables
 
 NOWHERE = Place("", 0)

@@ -2,8 +2,8 @@
 
 import torch
 
-from torchguard.model.launch import launcher_rank, launcher_seat, launcher_world
-from torchguard.model.unpatched import os
+from torchguard.process.launch import launcher_rank, launcher_seat, launcher_world
+from torchguard.process.unpatched import os
 
 _worker: int | None = None
 

@@ -14,7 +14,7 @@ from typing import Any, TypedDict, cast
 import torch
 
 from torchguard.model.record import Right
-from torchguard.model.unpatched import json
+from torchguard.process.unpatched import json
 from torchguard.torch_state import generators
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.named_generators import NAMED, NamedState

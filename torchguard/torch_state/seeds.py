@@ -7,9 +7,9 @@ from typing import SupportsIndex
 
 import torch
 
-from torchguard.model import handover
 from torchguard.model.record import Right
-from torchguard.model.undo import Scope, Undo
+from torchguard.process import handover
+from torchguard.process.undo import Scope, Undo
 from torchguard.torch_state import generators
 from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.named_generators import NAMED

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import torch
 
 from torchguard.model.pytorch.switch import Switch
-from torchguard.model.undo import Undo
+from torchguard.process.undo import Undo
 from torchguard.torch_state import access, determinism, precision, private
 
 

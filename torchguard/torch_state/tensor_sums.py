@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from torchguard.model.trace import Fingerprint
+from torchguard.model.fingerprint import Fingerprint
 from torchguard.torch_state.private.tensors import Unseen, dense_parts, is_bare, memory_of
 
 _COLUMNS, _ROWS = 1024, 4096

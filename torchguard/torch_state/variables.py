@@ -9,7 +9,7 @@ import torch
 import wrapt
 
 from torchguard.model.pytorch.environment import Reader, reader_of, result_variables
-from torchguard.model.unpatched import open, os
+from torchguard.process.unpatched import open, os
 from torchguard.torch_state import private
 from torchguard.torch_state.private.devices import when_cuda_starts
 

@@ -10,7 +10,7 @@ import pytest
 from tests.support.programs import library
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.run_ids import join_run
-from torchguard.model.launch import launcher_rank, launcher_seat, launcher_world
+from torchguard.process.launch import launcher_rank, launcher_seat, launcher_world
 
 MEDDLER = library("def go():\n    cudnn.benchmark = True  # warned: unscoped-flag\n")
 RANK = """

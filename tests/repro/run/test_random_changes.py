@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.comparisons import snapshot
-from torchguard.model.trace import Plan
+from torchguard.repro.protocol.trace import Plan
 from torchguard.repro.run import recovery
 from torchguard.repro.run.files import seccomp, undo
 from torchguard.repro.run.runner import Runner

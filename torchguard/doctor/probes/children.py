@@ -10,7 +10,7 @@ from functools import partial
 import torch
 
 import torchguard
-from torchguard.model.launch import PTH_FILE, has_pth_file
+from torchguard.process.launch import PTH_FILE, has_pth_file
 
 from .expectations import NotTried, Probes, expect, expect_block
 

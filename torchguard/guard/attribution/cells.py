@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 from typing import Any, NamedTuple
 
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 
 _SHELL_PACKAGES = ("IPython.", "ipykernel.")
 

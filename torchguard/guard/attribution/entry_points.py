@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 
 MAIN_NAMES = ("__main__", "__mp_main__")
 PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})

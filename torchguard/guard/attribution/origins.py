@@ -18,7 +18,7 @@ from torchguard.guard.attribution.entry_points import (
 )
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_SETTER
 from torchguard.model.pytorch.names import CUDA_SEEDERS, FREEZE, GLOBAL_SEEDERS
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 from torchguard.torch_state import private
 from torchguard.torch_state.provenance import PACKAGE_FOLDER
 
@@ -50,6 +50,7 @@ def _folder(module_file: str | None) -> str:
 
 _HOMES = {
     os.path.join(PACKAGE_FOLDER, "guard", ""): Origin.GUARD,
+    os.path.join(PACKAGE_FOLDER, "repro", ""): Origin.GUARD,
     _folder(wrapt.__file__): Origin.GUARD,
     PACKAGE_FOLDER: Origin.API,
     _folder(torch.__file__): Origin.TORCH,

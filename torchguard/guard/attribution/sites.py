@@ -15,14 +15,14 @@ from torchguard.guard.attribution.source import bytecode, seeding
 from torchguard.guard.attribution.source.locations import Location, locate, position
 from torchguard.guard.attribution.source.restores import Reading
 from torchguard.guard.attribution.source.spellings import Spellings
-from torchguard.model.caching import computed_once
 from torchguard.model.config import owner_covers
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_test_file
 from torchguard.model.pytorch.frameworks import DEFAULT_OWNERS
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.rules.as_written import switch_value
-from torchguard.model.unpatched import os
+from torchguard.process.caching import computed_once
+from torchguard.process.unpatched import os
 
 _CACHE_LIMIT = 4096
 _TEXT_LIMIT = 500

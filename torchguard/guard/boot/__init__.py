@@ -6,8 +6,8 @@ Most never do, so this imports next to nothing, and nothing here may fail them.
 import os
 import sys
 
-from torchguard.guard import FROM_SPAWNER, UNGUARDED, sign_roll
-from torchguard.model.torch_import import after_torch
+from torchguard.guard import FROM_SPAWNER, TRACE_VARIABLE, UNGUARDED, sign_roll
+from torchguard.process.torch_import import after_torch
 
 
 def arrive(inheritance: str) -> None:
@@ -17,9 +17,8 @@ def arrive(inheritance: str) -> None:
 
 def wait_for_torch() -> None:
     sign_roll("")
-    # `trace.PLAN_VARIABLE`, whose module an untraced process need not load.
-    if "TORCHGUARD_TRACE" in os.environ:
-        from torchguard.guard.tracing.early import prepare
+    if TRACE_VARIABLE in os.environ:
+        from torchguard.repro.record.early import prepare
 
         prepare()
     after_torch(_start)
@@ -30,7 +29,7 @@ def _start() -> None:
 
     with ExitStack() as until_started:
         try:
-            from torchguard.model.signals import held, relay_handlers
+            from torchguard.process.signals import held, relay_handlers
 
             relay_handlers()
             until_started.enter_context(held)

@@ -11,8 +11,8 @@ from torchguard.guard.children import hooks
 from torchguard.guard.children.resets import ChildResets, ParentSwitches
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.policy import Policy
-from torchguard.model import handover
-from torchguard.model.unpatched import os
+from torchguard.process import handover
+from torchguard.process.unpatched import os
 from torchguard.torch_state.generators import initial_seeds, looks_chosen
 
 

@@ -12,7 +12,7 @@ import torch
 
 from torchguard.guard.faults import FaultBarrier
 from torchguard.guard.inheritance import Inheritance
-from torchguard.model import handover
+from torchguard.process import handover
 
 
 def on_spawn(barrier: FaultBarrier, hand_down: Callable[[], Inheritance]) -> None:

@@ -17,7 +17,7 @@ from torchguard.model import record
 from torchguard.model.findings import Advice, Place
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Switch, Value
-from torchguard.model.unpatched import time
+from torchguard.process.unpatched import time
 from torchguard.torch_state import access
 
 RULE = "spawn-resets-flags"

@@ -12,9 +12,9 @@ import wrapt
 
 from torchguard.guard.attribution import dynamo_frames
 from torchguard.guard.recording.recorder import Recorder
-from torchguard.model.caching import computed_once
 from torchguard.model.rules.violation import Violation
-from torchguard.model.signals import held
+from torchguard.process.caching import computed_once
+from torchguard.process.signals import held
 from torchguard.torch_state import private
 from torchguard.torch_state.private import dynamo
 

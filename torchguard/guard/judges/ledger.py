@@ -9,7 +9,7 @@ from torchguard.guard.attribution.sites import CodeSite
 from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 from torchguard.torch_state import access
 
 _KEPT = 64

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from torchguard.guard.attribution.authors import Author
 from torchguard.guard.attribution.origins import Origin, origin_of
-from torchguard.model.unpatched import source_lines
+from torchguard.process.unpatched import source_lines
 
 _WORDS = frozenset({"default_generator", "set_state"})
 

@@ -16,9 +16,9 @@ from torchguard.guard.policy import Policy
 from torchguard.guard.recording.events import frames, stamp
 from torchguard.model import record
 from torchguard.model.findings import Advice, Place
-from torchguard.model.launch import launcher_job
 from torchguard.model.rules.waivers import waived
-from torchguard.model.unpatched import os
+from torchguard.process.launch import launcher_job
+from torchguard.process.unpatched import os
 from torchguard.torch_state.fingerprints import digest
 from torchguard.torch_state.ranks import peer_rank
 

@@ -22,7 +22,7 @@ from torchguard.guard.policy import Policy
 from torchguard.guard.recording.recorder import Tallied
 from torchguard.model import record
 from torchguard.model.findings import Place
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 from torchguard.torch_state.private import loaders as private
 from torchguard.torch_state.ranks import peer_rank, remember_worker
 

@@ -10,7 +10,7 @@ from torch.utils.data import IterableDataset
 from torchguard.guard.loaders.draws import Move, Stream, global_streams, held_streams
 from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model import record
-from torchguard.model.unpatched import time
+from torchguard.process.unpatched import time
 from torchguard.torch_state.fingerprints import digest
 
 _WATCHED_BATCHES = 8

@@ -9,7 +9,7 @@ import torch
 
 from torchguard.guard.faults import FaultBarrier
 from torchguard.guard.loaders.weight_updates import WeightUpdates, changed
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 from torchguard.torch_state.private import hide_from_dynamo
 from torchguard.torch_state.private import loaders as private
 

@@ -19,7 +19,7 @@ from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice
 from torchguard.model.rules import advice
 from torchguard.model.rules.waivers import waived
-from torchguard.model.unpatched import os
+from torchguard.process.unpatched import os
 
 _ROUTES_KEPT = 8
 

@@ -11,7 +11,7 @@ from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
 from torchguard.model.pytorch.names import SWITCH_SCOPES
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.unpatched import time
+from torchguard.process.unpatched import time
 from torchguard.torch_state import access, generators
 from torchguard.torch_state.provenance import NOWHERE, PROVENANCE
 from torchguard.torch_state.ranks import loader_worker

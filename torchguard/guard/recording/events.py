@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from torchguard.model import record
 from torchguard.model.findings import Advice, Place
-from torchguard.model.unpatched import time
+from torchguard.process.unpatched import time
 
 
 class Stamp(TypedDict):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from torchguard.guard import UNWRITTEN, sign_roll
 from torchguard.model.record import Event
-from torchguard.model.unpatched import json, open, os
+from torchguard.process.unpatched import json, open, os
 from torchguard.records import marks
 
 

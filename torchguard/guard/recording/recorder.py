@@ -11,11 +11,10 @@ from itertools import count
 from torchguard.guard.faults import FaultBarrier, tell_user
 from torchguard.guard.recording.record_file import RecordFile
 from torchguard.model import record
-from torchguard.model.launch import launcher_rank
-from torchguard.model.lease import host_name
-from torchguard.model.signals import relay_handlers
-from torchguard.model.unpatched import os, time
 from torchguard.model.version import __version__
+from torchguard.process.launch import host_name, launcher_rank
+from torchguard.process.signals import relay_handlers
+from torchguard.process.unpatched import os, time
 
 _EXACT_UP_TO = 64
 """Each repeat up to here is written at once; after that, each doubling and the final count."""

@@ -7,8 +7,8 @@ from dataclasses import replace
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.model import record
-from torchguard.model.launch import Job, launcher_job, launcher_seat
-from torchguard.model.unpatched import open, os, time
+from torchguard.process.launch import Job, launcher_job, launcher_seat
+from torchguard.process.unpatched import open, os, time
 
 _GATHERING_SECONDS = 600
 """A rank that comes this long after the last one belongs to the next job."""

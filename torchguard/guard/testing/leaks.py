@@ -12,7 +12,7 @@ from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Found
 from torchguard.model.rules import advice
-from torchguard.model.undo import Undo
+from torchguard.process.undo import Undo
 from torchguard.torch_state import access, precision, snapshots
 from torchguard.torch_state.choices import CHOICES
 

@@ -6,7 +6,7 @@ from torchguard.guard.policy import Policy
 from torchguard.guard.testing.turns import Actor, Period, Turn
 from torchguard.guard.testing.unseen import is_silenced, record_at
 from torchguard.model.findings import Advice
-from torchguard.model.undo import Undo
+from torchguard.process.undo import Undo
 from torchguard.torch_state.modes import ModeAccess, readable_modes
 
 _RULE = "leaked-mode"

@@ -6,7 +6,7 @@ from torchguard.guard.recording.recorder import Tallied
 from torchguard.guard.testing.turns import Actor
 from torchguard.model.findings import Advice
 from torchguard.model.rules.ignores import inline_ignores
-from torchguard.model.unpatched import source_lines
+from torchguard.process.unpatched import source_lines
 
 
 def is_silenced(policy: Policy, rule: str, actor: Actor) -> bool:

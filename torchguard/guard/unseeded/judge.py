@@ -18,7 +18,7 @@ from torchguard.guard.unseeded.entropy import EntropyHooks, fed_by, sequence_of
 from torchguard.guard.unseeded.program import UserCode
 from torchguard.guard.unseeded.suspects import Suspect
 from torchguard.model.findings import Advice, Place
-from torchguard.model.unpatched import source_lines
+from torchguard.process.unpatched import source_lines
 from torchguard.torch_state.generators import host_generators, looks_chosen
 from torchguard.torch_state.private.loaders import bit_generator
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from torchguard.model.caching import computed_once
 from torchguard.model.errors import nearest
+from torchguard.process.caching import computed_once
 
 Value: TypeAlias = bool | int | str | tuple[bool, bool] | None
 """A switch's value as plain data: a dtype is ``"float64"``, a device ``"cuda:0"``.

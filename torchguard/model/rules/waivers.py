@@ -3,7 +3,7 @@
 from contextvars import ContextVar
 
 from torchguard.model.rules.registry import known_rules
-from torchguard.model.undo import Scope, Undo
+from torchguard.process.undo import Scope, Undo
 
 waived: ContextVar[frozenset[str]] = ContextVar("torchguard_waived", default=frozenset())
 _open: ContextVar[tuple[frozenset[str], ...]] = ContextVar("torchguard_waivers", default=())

@@ -1,8 +1,8 @@
 """Why a run is of no use for a comparison, and what the user can do."""
 
-from torchguard.diff.doubts import NO_STEP_ADVICE, Doubt, run_doubts, without_step
 from torchguard.records.runs import changed
 from torchguard.report.counts import counted
+from torchguard.repro.compare.doubts import NO_STEP_ADVICE, Doubt, run_doubts, without_step
 from torchguard.repro.run.runner import FinishedRun
 
 _UNGUARDED = (

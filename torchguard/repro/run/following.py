@@ -11,8 +11,8 @@ from typing import Any
 
 import psutil
 
-from torchguard.model import trace
-from torchguard.model.lease import host_name
+from torchguard.process.launch import host_name
+from torchguard.repro.protocol import trace
 
 LEAST_GRACE = 10.0
 """Seconds without a step after which a process is given up, once another waits at the limit."""

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchguard.model.errors import ToolError
-from torchguard.model.file_changes import PROTECTION_VARIABLE, Protection
-from torchguard.model.lease import host_name
+from torchguard.process.launch import host_name
+from torchguard.repro.protocol.file_changes import PROTECTION_VARIABLE, Protection
 from torchguard.repro.run import recovery
 from torchguard.repro.run.files import seccomp
 from torchguard.repro.run.files.hook_server import HookServer

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from torchguard.model.lease import LEASE_VARIABLE
+from torchguard.repro.protocol.lease import LEASE_VARIABLE
 from torchguard.repro.run.following import Follower
 from torchguard.repro.run.processes import ProcessTree
 from torchguard.repro.run.starting import handling_signals, start

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import psutil
 
-from torchguard.model.lease import LEASE_VARIABLE
+from torchguard.repro.protocol.lease import LEASE_VARIABLE
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _JANITORS = ("resource_tracker import main", "torch_shm_manager")

@@ -8,8 +8,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
-from torchguard.model.lease import LEASE_TIME
 from torchguard.model.record import comparisons_folder, journal_path
+from torchguard.repro.protocol.lease import LEASE_TIME
 from torchguard.repro.run.files.journal import Beginning, Started, read_journal
 from torchguard.repro.run.files.undo import UNDONE, undo
 from torchguard.repro.run.processes import ProcessTree

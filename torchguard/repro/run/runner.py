@@ -14,19 +14,19 @@ from typing import Self, TypeAlias
 
 from filelock import Timeout
 
-from torchguard.diff.result import Side
-from torchguard.diff.sides import store_command
 from torchguard.guard import VARIABLE
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
-from torchguard.model.lease import host_name
-from torchguard.model.trace import Plan
+from torchguard.process.launch import host_name
 from torchguard.records import marks
-from torchguard.records.traces import ProcessTrace, read_traces
 from torchguard.report.counts import counted
+from torchguard.repro.compare.result import Side
+from torchguard.repro.compare.sides import store_command
+from torchguard.repro.compare.traces import ProcessTrace, read_traces
+from torchguard.repro.protocol.trace import Plan
 from torchguard.repro.run import folders, recovery
 from torchguard.repro.run.files import journal, seccomp
 from torchguard.repro.run.files.caches import caches

@@ -11,12 +11,12 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from torchguard.guard import KNOWN_VARIABLE, ROLL_VARIABLE, VARIABLE, boot
+from torchguard.guard import KNOWN_VARIABLE, ROLL_VARIABLE, TRACE_VARIABLE, VARIABLE, boot
 from torchguard.guard.inheritance import Inheritance
 from torchguard.model.config_file import MODE_VARIABLE
 from torchguard.model.errors import ToolError
-from torchguard.model.launch import has_pth_file
-from torchguard.model.trace import PLAN_VARIABLE, Plan
+from torchguard.process.launch import has_pth_file
+from torchguard.repro.protocol.trace import Plan
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 _LENT = ("torchguard", "wrapt", "typing_extensions")
@@ -34,7 +34,7 @@ def guarded_environment(
         MODE_VARIABLE: str(handed_down.mode),
     }
     if plan:
-        variables[PLAN_VARIABLE] = plan.to_text()
+        variables[TRACE_VARIABLE] = plan.to_text()
     # A limit on steps must hold in another Python too, as under `uv run`.
     if plan or not has_pth_file():
         stand_in = os.path.join(os.path.dirname(boot.__file__), "path")

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from torchguard.model.undo import Undo
+from torchguard.process.undo import Undo
 from torchguard.torch_state import private
 
 REGISTER_DEVICE = "torch._register_device_module"

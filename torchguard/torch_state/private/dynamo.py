@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import wrapt
 
-from torchguard.model.undo import Scope, not_inlined
+from torchguard.process.undo import Scope, not_inlined
 from torchguard.torch_state.private import hide_from_dynamo
 
 F = TypeVar("F", bound=Callable[..., Any])

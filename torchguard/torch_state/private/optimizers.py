@@ -7,7 +7,7 @@ from typing import Any
 
 import torch.optim
 
-from torchguard.model.undo import Undo
+from torchguard.process.undo import Undo
 
 StepHook = Callable[[Any, Any, Any], None]
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, TypeAlias
 
-from torchguard.model.caching import computed_once
 from torchguard.model.rules.ignores import inline_ignores
-from torchguard.model.unpatched import source_lines
+from torchguard.process.caching import computed_once
+from torchguard.process.unpatched import source_lines
 
 Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from torchguard.guard.attribution.source.names import name_of
-from torchguard.model.caching import computed_once
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, overlapping
 from torchguard.model.pytorch.names import (
     OTHER_GETTERS,
     SWITCH_SCOPES,
 )
 from torchguard.model.pytorch.switch import Switch
+from torchguard.process.caching import computed_once
 from torchguard.torch_state import private
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from string import Template
 
-from torchguard.model.file_changes import is_within
+from torchguard.repro.protocol.file_changes import is_within
 
 _CACHES = """
     $HF_HUB_CACHE $HUGGINGFACE_HUB_CACHE $TRANSFORMERS_CACHE $HF_XET_CACHE

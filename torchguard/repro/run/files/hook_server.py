@@ -6,7 +6,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from torchguard.model.file_changes import FileChange
+from torchguard.repro.protocol.file_changes import FileChange
 from torchguard.repro.run.files.seccomp import ChangeJudge
 
 _LONGEST_REQUEST = 1 << 16

@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from itertools import count
 
-from torchguard.model.file_changes import FileChange, is_bytecode, is_kept, is_within
 from torchguard.model.findings import display_path
+from torchguard.repro.protocol.file_changes import FileChange, is_bytecode, is_kept, is_within
 from torchguard.repro.run.files import journal
 from torchguard.repro.run.files.disks import copy_file, highest_writable, is_one_mount, status_of
 

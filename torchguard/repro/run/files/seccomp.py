@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Protocol
 
-from torchguard.model.file_changes import PROBE, PROBE_ANSWER, WRITING, FileChange
+from torchguard.repro.protocol.file_changes import PROBE, PROBE_ANSWER, WRITING, FileChange
 from torchguard.repro.run.files.syscalls import BY_NUMBER, UnreachableFile, decode
 
 if sys.platform == "linux":

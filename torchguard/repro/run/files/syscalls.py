@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from torchguard.model.file_changes import Action, FileChange, is_kept
+from torchguard.repro.protocol.file_changes import Action, FileChange, is_kept
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2

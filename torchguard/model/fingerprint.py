@@ -1,0 +1,11 @@
+"""What is stored of tensors in place of their values."""
+
+from typing import NotRequired, TypedDict
+
+
+class Fingerprint(TypedDict):
+    """Of some tensors, in order."""
+
+    digest: str
+    sketch: NotRequired[list[float]]
+    """Sums with fixed signs. Two sketches are, in proportion, as far apart as their tensors."""

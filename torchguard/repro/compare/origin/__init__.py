@@ -1,0 +1,60 @@
+"""Follows a differing value back through the close watches of two runs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from torchguard.model.findings import Place
+from torchguard.repro.compare.origin.branches import paired
+from torchguard.repro.compare.origin.choice import choose
+from torchguard.repro.compare.origin.leads import Twins, differ
+from torchguard.repro.compare.origin.search import OriginSearch
+from torchguard.repro.compare.origin.wording import NOT_CHOSEN, describe
+from torchguard.repro.compare.result import Cause, Difference, SuspectPair
+from torchguard.repro.compare.watches import WatchedProcess, read_watches
+
+_RESULTS = ("loss", "outputs", "initial", "gradients", "parameters")
+
+
+def find_cause(
+    a_folder: str, b_folder: str, suspects: list[SuspectPair], differences: Sequence[Difference]
+) -> Cause | None:
+    """None if the close watch saw no difference, or left no record."""
+    ours, theirs = read_watches(a_folder), read_watches(b_folder)
+    earliest = None
+    for suspect in suspects:
+        if suspect.a not in ours or suspect.b not in theirs:
+            continue
+        is_resume = suspect.step_a != suspect.step_b
+        for result in _results(ours[suspect.a], theirs[suspect.b], suspect):
+            search = OriginSearch(list(ours.values()), list(theirs.values()), is_resume=is_resume)
+            are_alike = not is_resume and all(d.what in NOT_CHOSEN for d in differences)
+            clues, is_certain = choose(search.clues(result), are_alike=are_alike)
+            causes = [
+                describe(clue, differences, is_certain=is_certain, is_resume=is_resume)
+                for clue in clues
+            ]
+            if causes and (is_certain or earliest is None):
+                first, *others = causes
+                also = [_mention(other, is_certain) for other in others[:3]]
+                earliest = replace(first, related=(*first.related, *also))
+                if is_certain:
+                    return earliest
+    return earliest
+
+
+def _results(a: WatchedProcess, b: WatchedProcess, suspect: SuspectPair) -> Iterator[Twins]:
+    """The first of each quantity that differs in the step."""
+    for quantity in _RESULTS:
+        ours, theirs = (
+            [e for e in process.events if e.name == quantity and e.signs.get("step") == step]
+            for process, step in ((a, suspect.step_a), (b, suspect.step_b))
+        )
+        for twins in paired(ours, theirs):
+            reads = twins.b.reads
+            if any(differ(v[0], reads[k][0]) for k, v in twins.a.reads.items() if k in reads):
+                yield twins
+                break
+
+
+def _mention(cause: Cause, is_certain: bool) -> Place:
+    return replace(cause.place, message=f"{'also' if is_certain else 'perhaps'}: {cause.message}")

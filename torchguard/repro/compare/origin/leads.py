@@ -1,0 +1,105 @@
+"""What the search follows, and what it finds."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Literal, NamedTuple, TypeAlias
+
+from torchguard.repro.compare.watches import Happening
+from torchguard.repro.protocol.watch import RETURNED, Tag, WatchedSite
+
+Digests: TypeAlias = tuple[str | None, str | None]
+
+
+class Twins(NamedTuple):
+    """The same piece of work, in run A and in run B."""
+
+    a: Happening
+    b: Happening
+
+    @property
+    def is_line(self) -> bool:
+        return self.a.kind == "line"
+
+    @property
+    def outputs(self) -> list[Digests]:
+        """A function's returned value comes first."""
+        labels = sorted(self.a.writes, key=lambda label: label != RETURNED)
+        return [(self.a.writes[label], self.b.writes.get(label)) for label in labels]
+
+    def inputs(self, label: str) -> Digests:
+        a, b = (event.reads.get(label, (None,))[0] for event in self)
+        return a, b
+
+    @property
+    def parents(self) -> "Twins | None":
+        return Twins(self.a.parent, self.b.parent) if self.a.parent and self.b.parent else None
+
+
+class Link(IntEnum):
+    """How well it is known that one value came from another. A path is as weak as its weakest."""
+
+    SEEN = 0
+    THROUGH_LIBRARY = 1
+    """It differs, and was handed to or made by library code that then gave the value."""
+    POSSIBLE = 2
+    """It was used, but whether it differs or matters could not be seen."""
+
+
+class Lead(NamedTuple):
+    twins: Twins
+    link: Link
+    wanted: Digests = (None, None)
+    """The value that is being traced, if it is known."""
+    until: Twins | None = None
+    """For a line: only what it did before these counts."""
+
+
+Reason: TypeAlias = Literal[
+    "unseeded", "made from entropy", "seeded from entropy", "set", "listing", "race",
+    "clock", "entropy", "identity", "hash", "operation",
+    "memory", "restart", "extra draw", "draw size", "seed", "lone seed", "lone line",
+    "other operation", "other files", "file", "input", "unexplained",
+]  # fmt: skip
+"""In order of precedence. The last ones are true of many harmless values too."""
+
+
+class Clue(NamedTuple):
+    """A place at which the search has ended."""
+
+    reason: Reason
+    event: Happening
+    link: Link
+    line: int = 0
+    """In a statement of several lines."""
+    beside: Happening | None = None
+    """Where it takes effect, or where the decision fell."""
+    subject: str = ""
+    side: str = ""
+    """The run, if it happens in only one."""
+    is_own_decision: bool = False
+    """It, or the branch that led to it, read the same in both runs and yet came out otherwise."""
+
+
+Found: TypeAlias = Iterator[Lead | Clue]
+
+
+def differ(a: str | None, b: str | None) -> bool:
+    return a is not None and b is not None and a != b
+
+
+def are_equal(a: str | None, b: str | None) -> bool:
+    return a is not None and a == b and a[0] != Tag.PARTIAL
+
+
+def differ_in_order(a: str | None, b: str | None) -> bool:
+    members = str(a).partition(":")[0]
+    return differ(a, b) and members[0] == Tag.SET and str(b).startswith(f"{members}:")
+
+
+def users_site(event: Happening) -> WatchedSite:
+    """Where a library has no line of the user's above it, its own frame has to do."""
+    found = next((e.site for e in (event, *event.callers()) if e.site.path), event.site)
+    if not found.path and found.library:
+        path, line, function = found.library[0]
+        return found._replace(path=path, line=line, function=function)
+    return found

@@ -1,0 +1,119 @@
+"""What a comparison of two runs comes to."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from torchguard.model.findings import Place
+from torchguard.repro.compare.traces import TracedStep
+from torchguard.repro.protocol.trace import Quantity, Unit
+
+Kind: TypeAlias = Literal["generator", "order", "data", "weights", "operation", "setting"]
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Where a difference comes from, as far as the close watch could follow it."""
+
+    kind: Kind
+    place: Place
+    message: str
+    fix: str
+    is_certain: bool
+    """If not, `place` is only the earliest line at which the runs are known to differ."""
+    source: str = ""
+    """The text of that line."""
+    related: tuple[Place, ...] = ()
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A setting, or a part of the environment, in the two runs."""
+
+    what: str
+    a: object
+    b: object
+    places: tuple[Place, ...] = ()
+    """The lines that set it, where they are known."""
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two runs."""
+
+    folder: str
+    command: tuple[str, ...] = ()
+    status: int | None = None
+    """None where it was stopped on purpose, or is not known."""
+    output: str = ""
+    """The end of what the program wrote."""
+
+
+@dataclass(frozen=True)
+class SuspectPair:
+    """Two processes, each as (host, pid), that differ at the first step at which any do."""
+
+    a: tuple[str, int]
+    b: tuple[str, int]
+    step_a: int
+    step_b: int
+
+
+@dataclass(frozen=True)
+class Parting:
+    """The first step at which two processes differ."""
+
+    step_a: int
+    step_b: int
+    """Not `step_a` where one run resumed."""
+    unit: Unit
+    rank: int | None
+    quantity: Quantity
+    size: float | None
+    """The largest relative distance in that step. Infinite where one side alone is not finite."""
+    place: Place | None
+    """The line of the step."""
+    kind: Kind
+    """What the coarse evidence points to."""
+    clues: tuple[str, ...] = ()
+    """That evidence, in sentences."""
+
+    @property
+    def step(self) -> int:
+        """As the run that did not resume counts."""
+        return max(self.step_a, self.step_b)
+
+
+@dataclass(frozen=True)
+class Track:
+    """A pair of processes, with the first steps and those around the parting."""
+
+    name: str
+    rows: tuple[tuple[TracedStep, TracedStep], ...]
+    parting: Parting | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Literal["same", "different", "unknown"]
+    a: Side
+    b: Side
+    steps: int = 0
+    """How many both runs have."""
+    unit: Unit = "optimizer"
+    ranks: int = 0
+    reason: str = ""
+    """Why the verdict is unknown."""
+    advice: str = ""
+    notes: tuple[str, ...] = ()
+    first: Parting | None = None
+    cause: Cause | None = None
+    differences: tuple[Difference, ...] = ()
+    tracks: tuple[Track, ...] = ()
+    resumed: Literal["a", "b"] | None = None
+    """The run that began from the other's checkpoint, whether or not it could be joined."""
+    was_watched: bool = False
+    """The close watch has been tried, so there is no use in advising it."""
+
+
+def unknown(reason: str, a: Side, b: Side, advice: str = "") -> Comparison:
+    return Comparison("unknown", a, b, reason=reason, advice=advice)

@@ -1,0 +1,109 @@
+"""The verdict on two traced runs."""
+
+from dataclasses import replace
+
+from torchguard.records.grouping import grouped
+from torchguard.report.counts import counted
+from torchguard.repro.compare.doubts import Doubt, pair_doubts, pair_notes, run_doubts
+from torchguard.repro.compare.evidence import describe
+from torchguard.repro.compare.origin import find_cause
+from torchguard.repro.compare.pairing import pair_processes, turns
+from torchguard.repro.compare.result import Comparison, Parting, Side, SuspectPair, Track, unknown
+from torchguard.repro.compare.settings import differences
+from torchguard.repro.compare.steps import ProcessPair
+from torchguard.repro.compare.traces import QUANTITIES, ProcessTrace, read_traces
+from torchguard.repro.protocol.trace import Unit
+
+NOTED_DOUBTS = 5
+
+
+def compare(a: Side, b: Side) -> Comparison:
+    """With the cause, if both runs had a close watch. Raises ToolError."""
+    ours, theirs = read_traces(a.folder), read_traces(b.folder)
+    if _identities(ours) & _identities(theirs):
+        advice = "Run the command again, and compare the two."
+        return unknown("A and B are one and the same run, which proves nothing", a, b, advice)
+    stepping = [file for file in ours if file.count]
+    pairing = pair_processes(stepping, [file for file in theirs if file.count])
+    pairs = pairing.pairs
+    is_one_command = a.command == b.command or not (a.command and b.command)
+    doubts = [*run_doubts("A", a, ours), *run_doubts("B", b, theirs), *map(Doubt, pairing.doubts)]
+    doubts += [doubt for pair in pairs for doubt in pair_doubts(pair, is_one_command)]
+    partings = {pair: describe(pair, pair.parting) for pair in pairs if pair.parting}
+    turn = turns(stepping)
+    culprits = _culprits(partings, turn)
+    unit: Unit = "call" if {pair.a.unit for pair in pairs} == {"call"} else "optimizer"
+    # Programs that run in turn add up. Processes that run side by side do not.
+    programs = grouped((pair for pair in pairs if pair.a.unit == unit), lambda pair: turn[pair.a])
+    result = Comparison(
+        "same",
+        a,
+        b,
+        steps=sum(min(pair.common for pair in program) for program in programs),
+        unit=unit,
+        ranks=len({pair.a.rank or 0 for pair in pairs}),
+        notes=tuple(dict.fromkeys(note for pair in pairs for note in pair_notes(pair))),
+        differences=differences(a, b, culprits + pairs),
+        tracks=tuple(Track(pair.a.name, tuple(pair.rows), partings.get(pair)) for pair in pairs),
+        resumed=next((pair.resumed for pair in pairs if pair.resumed), None),
+    )
+    doubts = list(dict.fromkeys(doubts))
+    if culprits:
+        result = replace(result, verdict="different", first=partings[culprits[0]])
+        result = _with_origin(result, culprits, partings)
+    elif doubts:
+        reason, advice = doubts.pop(0)
+        result = replace(result, verdict="unknown", reason=reason, advice=advice)
+    further = [f"Also, {doubt.reason}." for doubt in doubts[:NOTED_DOUBTS]]
+    if more := len(doubts[NOTED_DOUBTS:]):
+        further.append(f"And {counted(more, 'more such fault')}.")
+    return replace(result, notes=(*result.notes, *further))
+
+
+def with_cause(comparison: Comparison, watched: Comparison) -> Comparison:
+    """The verdict of the first two runs, with what two closely watched runs add to it."""
+    comparison = replace(comparison, was_watched=True)
+    if watched.cause:
+        return replace(comparison, cause=watched.cause)
+    if watched.verdict == "unknown":
+        note = f"The closely watched runs could not be compared: {watched.reason}."
+    elif watched.first is None:
+        note = "The difference did not recur under the close watch, so it may be a rare race."
+    else:
+        note = "The difference recurred, but the close watch did not see where it began."
+    return replace(comparison, notes=(*comparison.notes, note))
+
+
+def _identities(files: list[ProcessTrace]) -> set[tuple[str, int, float]]:
+    return {(file.host, file.pid, file.start) for file in files if file.count}
+
+
+def _culprits(
+    partings: dict[ProcessPair, Parting], turn: dict[ProcessTrace, int]
+) -> list[ProcessPair]:
+    """The pairs that part first. The guilty rank parts at its loss, the rest at their gradients."""
+    when = {pair: (turn[pair.a], parting.step) for pair, parting in partings.items()}
+    earliest = min(when.values(), default=None)
+    first = [pair for pair in partings if when[pair] == earliest]
+    return sorted(first, key=lambda pair: QUANTITIES.index(partings[pair].quantity))
+
+
+def _with_origin(
+    result: Comparison, culprits: list[ProcessPair], partings: dict[ProcessPair, Parting]
+) -> Comparison:
+    suspects = [
+        SuspectPair(
+            (pair.a.host, pair.a.pid),
+            (pair.b.host, pair.b.pid),
+            partings[pair].step_a,
+            partings[pair].step_b,
+        )
+        for pair in culprits
+        if pair.a.detail and pair.b.detail
+    ]
+    if not suspects:
+        return result
+    cause = find_cause(result.a.folder, result.b.folder, suspects, result.differences)
+    # Away from the chosen step the watch sees less, so another try may find more.
+    is_chosen = culprits[0].a.detail == suspects[0].step_a
+    return replace(result, cause=cause, was_watched=is_chosen or cause is not None)

@@ -1,0 +1,66 @@
+"""A comparison as one web page, in the report's frame."""
+
+from typing import NamedTuple
+
+from torchguard.report.formats.html import web_page
+from torchguard.repro.compare.result import Comparison, Track
+from torchguard.repro.compare.steps import Row, differing_generators, differs, distance, drawn_from
+from torchguard.repro.compare.traces import QUANTITIES
+from torchguard.repro.output import words
+
+OPEN_TRACKS, SHOWN_TRACKS = 2, 32
+DIGITS = 6
+
+
+class _Cell(NamedTuple):
+    a: str | None
+    b: str | None
+    tone: str = ""
+    size: str = ""
+
+
+class _Table(NamedTuple):
+    track: Track
+    columns: list[str]
+    rows: list[tuple[int, Row, list[_Cell], list[str]]]
+    """How many steps are left out before it, the step, its cells, the generators that differ."""
+    is_open: bool
+
+
+def render(comparison: Comparison, *, colour: bool) -> str:
+    # The process that parts first leads.
+    tracks = sorted(
+        (track for track in comparison.tracks if track.rows),
+        key=lambda track: track.parting is not comparison.first,
+    )
+    tables = [_table(track, n < OPEN_TRACKS) for n, track in enumerate(tracks[:SHOWN_TRACKS])]
+    return web_page(
+        "comparison.html",
+        comparison=comparison,
+        headline=words.headline(comparison),
+        tables=tables,
+        left_out=tracks[SHOWN_TRACKS:],
+        words=words,
+        DIGITS=DIGITS,
+    )
+
+
+def _table(track: Track, is_open: bool) -> _Table:
+    held = {name for row in track.rows for step in row for name in step.prints}
+    columns = [name for name in ("batch", *QUANTITIES) if name in held]
+    rows, previous = [], track.rows[0][0].number - 1
+    used = drawn_from(track.rows)
+    for row in track.rows:
+        cells = [_cell(row, name) for name in columns]
+        rows.append((row[0].number - previous - 1, row, cells, differing_generators(row, used)))
+        previous = row[0].number
+    return _Table(track, columns, rows, is_open)
+
+
+def _cell(row: Row, name: str) -> _Cell:
+    x, y = row
+    if not differs(x, y, name):
+        return _Cell(x.digest(name), y.digest(name))
+    size = distance(x, y, name)
+    tone = "differs" if name in QUANTITIES else "explains"
+    return _Cell(x.digest(name), y.digest(name), tone, f"{size:.0e}" if size else "")

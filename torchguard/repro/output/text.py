@@ -1,0 +1,53 @@
+"""A comparison for people."""
+
+from collections.abc import Iterator
+
+from torchguard.report.formats.styled import Text, joined, source_lines, styled
+from torchguard.repro.compare.result import Cause, Comparison
+from torchguard.repro.output import words
+
+_TONES = {"found": "bold red", "unsure": "bold yellow", "clean": "bold green"}
+
+
+def render(comparison: Comparison, *, colour: bool) -> str:
+    return joined(_lines(comparison), colour=colour)
+
+
+def _lines(comparison: Comparison) -> Iterator[Text]:
+    text, tone = words.headline(comparison)
+    reason = f": {comparison.reason.removesuffix('.')}" if comparison.reason else ""
+    yield styled((text, _TONES[tone]), f"{reason}.")
+    if comparison.cause:
+        yield from _cause(comparison.cause)
+    if comparison.first:
+        yield styled((words.evidence(comparison.first), "dim" if comparison.cause else ""))
+    if comparison.advice:
+        yield styled((f"  {comparison.advice}", "green"))
+    for note in comparison.notes:
+        yield styled(("note: ", "blue"), note)
+    if comparison.differences:
+        yield styled()
+        what = (
+            "What differs without effect" if comparison.verdict == "same" else "What else differs"
+        )
+        yield styled((f"{what}, in run A and run B:", "bold"))
+    for found in comparison.differences:
+        yield styled(f"  {found.what}: {words.setting(found.a)} | {words.setting(found.b)}")
+        yield from (styled((f"    {place}: {place.message}", "dim")) for place in found.places)
+    blocks = [(f"The end of the output of {run}:", end) for run, end in words.outputs(comparison)]
+    for title, lines in [("To find the line:", words.next_commands(comparison)), *blocks]:
+        if lines:
+            yield styled()
+            yield styled((title, "bold"))
+            yield from (styled(f"  {line}") for line in lines)
+
+
+def _cause(cause: Cause) -> Iterator[Text]:
+    if not cause.is_certain:
+        yield styled((words.UNCERTAIN, "yellow"))
+    yield styled((f"{cause.place}: ", "bold"), cause.message)
+    yield from source_lines(cause.source, cause.place.line)
+    if cause.fix:
+        yield styled((f"  {cause.fix}", "green"))
+    for place in cause.related:
+        yield styled(("  note: ", "blue"), f"{place}: {place.message}")

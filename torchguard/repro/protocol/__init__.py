@@ -1,0 +1,1 @@
+"""What torchguard and the traced processes tell each other: the plan, the traces and the lease."""

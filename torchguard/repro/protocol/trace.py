@@ -1,0 +1,119 @@
+"""The trace format, and what a traced command is asked to do. docs/formats.md describes it.
+
+A trace is a JSON Lines file a process, in the run's folder. It holds fingerprints, never data.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Literal, NotRequired, TypeAlias, TypedDict
+
+from torchguard.guard import TRACE_VARIABLE
+from torchguard.model.fingerprint import Fingerprint
+from torchguard.model.record import State
+from torchguard.process.unpatched import json, os
+
+VERSION = 1
+SUFFIX = ".trace"
+
+Unit: TypeAlias = Literal["optimizer", "call"]
+"""What a step is. Calls count only in a process in which no optimizer steps."""
+Quantity: TypeAlias = Literal["initial", "outputs", "loss", "gradients", "parameters"]
+"""What decides the verdict, in the order in which a step computes them."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Reaches every process of the command through the environment."""
+
+    steps: int | None = None
+    """Where a process stops, and waits to be ended. Calls go on until one reaches a model."""
+    detail: int | None = None
+    """The step under the close watch."""
+    vary: tuple[str, ...] = ()
+    unit: Unit | None = None
+    """What an earlier run has shown the steps to be. The other unit never stops a process."""
+
+    def to_text(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_environment() -> "Plan | None":
+        if TRACE_VARIABLE not in os.environ:
+            return None
+        fields = json.loads(os.environ[TRACE_VARIABLE])
+        return Plan(fields["steps"], fields["detail"], tuple(fields["vary"]), fields.get("unit"))
+
+
+class At(TypedDict):
+    """The innermost line of the user's own code."""
+
+    path: str
+    line: int
+
+
+class Header(TypedDict):
+    """The first line. A process that never makes an optimizer or calls a module leaves no file."""
+
+    event: Literal["trace"]
+    version: int
+    time: float
+    host: str
+    pid: int
+    argv: list[str]
+    cwd: str
+    rank: int | None
+    world: int | None
+    """How many ranks the job has."""
+    steps: int | None
+    detail: int | None
+    vary: list[str]
+
+
+class Settings(TypedDict):
+    """Stands before the first step, and before any later one at which it has changed."""
+
+    event: Literal["settings"]
+    state: State
+
+
+class Step(TypedDict):
+    event: Literal["step"]
+    unit: Unit
+    number: int
+    """From 1, for each unit. The steps of all of a process's optimizers count together."""
+    time: float
+    optimizer: NotRequired[int]
+    """From 0, in the order of their first steps."""
+    at: NotRequired[At]
+    """A compiled step is noticed only later. It lacks this, `optimizer` and `gradients`."""
+    initial: NotRequired[Fingerprint]
+    """The optimizer's parameters before its first step."""
+    resumed: NotRequired[bool]
+    """Beside `initial`: the optimizer already had state."""
+    loaded: NotRequired[bool]
+    """Beside `initial`: some `load_state_dict` had been called."""
+    outputs: NotRequired[Fingerprint]
+    loss: NotRequired[Fingerprint]
+    """What the backward passes since the last step began from."""
+    gradients: NotRequired[Fingerprint]
+    parameters: NotRequired[Fingerprint]
+    """After the step."""
+    batch: NotRequired[Fingerprint]
+    """The arguments of the outermost calls of modules since the last step."""
+    generators: dict[str, str]
+    """A digest of the state of each global generator after the step."""
+
+
+class NoStep(TypedDict):
+    """An optimizer exists, and has not stepped for so many backward passes."""
+
+    event: Literal["no-step"]
+    passes: int
+
+
+class TraceEnd(TypedDict):
+    """The last line. A process that was killed has none."""
+
+    event: Literal["end"]
+    reason: Literal["limit", "exit", "crash"]
+    """ "limit": it has done the plan's steps, and waits."""
+    message: NotRequired[str]

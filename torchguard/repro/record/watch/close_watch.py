@@ -1,0 +1,65 @@
+"""Turns the watch up for the set-up and for the chosen step, and down in between."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from torchguard.guard.recording.recorder import Recorder
+from torchguard.repro.protocol.trace import Quantity
+from torchguard.repro.record.watch.lines import LineWatch
+from torchguard.repro.record.watch.listings import watch_listings
+from torchguard.repro.record.watch.log import WatchLog
+from torchguard.repro.record.watch.memory import TensorMemory
+from torchguard.repro.record.watch.operations import OperationWatch
+from torchguard.repro.record.watch.streams import WatchedStreams
+from torchguard.repro.record.watch.variables import LastWriters
+
+_STEPS = 3
+"""How many are watched closely, up to the chosen one: a batch is often fetched ahead."""
+_CHEAP_EVENTS = 20_000
+_OPERATIONS = 300_000
+_CLOSE = {"runs": 2000, "work": 300_000}
+_DISTANT = {"runs": 4, "work": 2000}
+"""What one statement may spend in a step. A loader's worker has no steps, and stays close."""
+
+
+class CloseWatch:
+    def __init__(self, recorder: Recorder, step: int) -> None:
+        barrier, variables = recorder.surviving_faults, LastWriters()
+        self._chosen = step
+        self._step = 0
+        self._log = log = WatchLog(recorder.run_folder, recorder.start["host"])
+        self._memory = memory = TensorMemory()
+        self._streams = streams = WatchedStreams(log, variables, barrier)
+        self._lines = LineWatch(log, memory, variables, streams, barrier)
+        self._operations = OperationWatch(log, memory, streams, barrier)
+        self._look(closely=True)
+        recorder.after_fork(self._forked)
+        streams.start()
+        watch_listings(log, barrier)
+        self._operations.start()
+        self._lines.start()
+
+    def step_begins(self, number: int) -> None:
+        self._step = number
+        is_near = number == 1 or 0 <= self._chosen - number < _STEPS
+        # What happens by chance may part these runs at another step than it did the first two.
+        self._look(closely=is_near or self._log.count < _CHEAP_EVENTS)
+
+    def result(self, quantity: Quantity, tensors: Sequence[tuple[str, Tensor]]) -> None:
+        if self._is_close or quantity in ("loss", "outputs"):
+            reads = {name: self._memory.read(tensor) for name, tensor in tensors}
+            self._log.add("result", quantity, None, reads, {}, {"step": self._step})
+
+    def finish(self) -> None:
+        self._look(closely=False)
+
+    def _look(self, *, closely: bool) -> None:
+        self._is_close = closely
+        self._lines.allow(**(_CLOSE if closely else _DISTANT))
+        self._operations.allow(_OPERATIONS if closely else 0)
+
+    def _forked(self) -> None:
+        self._log.forked()
+        self._streams.forked()
+        self._look(closely=True)

@@ -1,0 +1,154 @@
+"""Writes the close watch's file, and knows where in the program each event happens."""
+
+import threading
+from itertools import count
+from types import CodeType, FrameType
+
+from torchguard.guard.attribution.cells import path_of
+from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.attribution.sites import site_of
+from torchguard.guard.attribution.source.files import source_of
+from torchguard.guard.inheritance import inherited, is_fork_server
+from torchguard.process.unpatched import json, os
+from torchguard.repro.protocol import watch
+from torchguard.repro.protocol.watch import EntryKind, Read, Sign
+
+_LIBRARIES = (Origin.INSTALLED, Origin.TORCH)
+_FRAMES_KEPT = 12
+_TEXT_LIMIT = 300
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class _Running(threading.local):
+    def __init__(self, line: int | None) -> None:
+        self.line = line
+
+
+class WatchLog:
+    """Each row goes to the disk at once, since the process will be killed."""
+
+    def __init__(self, folder: str, host: str) -> None:
+        self.count = 0
+        self.running = _Running(None)
+        self.origins: dict[str, Origin] = {}
+        self._folder, self._host = folder, host
+        self._numbers = count(1)
+        self._sites: dict[tuple[object, ...], int] = {}
+        self._codes: list[CodeType] = []
+        self._path = ""
+        self._descriptor = -1
+        self._inode: tuple[float, ...] = ()
+        self._inherits = 0
+        spawned = inherited().spawned
+        self._starter = spawned.parent if spawned else 0
+        self._begin_process()
+
+    def forked(self) -> None:
+        self._path, self._inherits = "", next(self._numbers)
+        if not is_fork_server():
+            self._starter = 0
+        self._begin_process()
+
+    def _begin_process(self) -> None:
+        """What runs outside any line of the user's belongs to one that stands for the process."""
+        self.running.line = None
+        self.running = _Running(self.add("line", watch.PROCESS, None, {}, {}))
+
+    def add(
+        self,
+        kind: EntryKind,
+        name: str,
+        site: int | None,
+        reads: dict[str, Read],
+        writes: dict[str, str | None],
+        signs: dict[Sign, int] | None = None,
+        under: int | None = None,
+    ) -> int:
+        number = self.count = next(self._numbers)
+        parent = self.running.line
+        self._write(("event", number, kind, name, site, parent, under, reads, writes, signs or {}))
+        return number
+
+    def wrote(self, line: int, writes: dict[str, str | None]) -> None:
+        self._write(("wrote", line, writes))
+
+    def origin(self, frame: FrameType) -> Origin:
+        """The entry point's own package is the user's, even if it is installed."""
+        filename = frame.f_code.co_filename
+        if (origin := self.origins.get(filename)) is None:
+            origin = origin_of(filename)
+            if origin is Origin.INSTALLED and not site_of(frame).is_installed:
+                origin = Origin.USER
+            elif origin is Origin.USER and not source_of(frame.f_code, frame.f_globals):
+                origin = Origin.STANDARD_LIBRARY  # Generated, as a dataclass's methods are.
+            elif str(frame.f_globals.get("__name__")).startswith("torch."):
+                origin = Origin.TORCH  # What inductor has written.
+            self.origins[filename] = origin
+        return origin
+
+    def is_users_own(self, frame: FrameType) -> bool:
+        return self.origin(frame) is Origin.USER
+
+    def site(self, frame: FrameType | None, line: int | None = None) -> int:
+        """The user's innermost line at or above `frame`, with the libraries' frames below it."""
+        below: list[FrameType] = []
+        while frame is not None:
+            origin = self.origins.get(frame.f_code.co_filename) or self.origin(frame)
+            if origin is Origin.USER:
+                break
+            if origin in _LIBRARIES:
+                below.append(frame)
+            frame = frame.f_back
+        place = frame and (frame.f_code.co_filename, line or frame.f_lineno)
+        key = place, *[(id(each.f_code), each.f_lasti) for each in below]
+        if key not in self._sites:
+            self._codes += [each.f_code for each in below]  # So that no id is used again.
+            self._sites[key] = self._describe(frame, line, below)
+        return self._sites[key]
+
+    def _describe(self, frame: FrameType | None, line: int | None, below: list[FrameType]) -> int:
+        below = sorted(below, key=lambda each: self.origin(each) is Origin.TORCH)[:_FRAMES_KEPT]
+        library = [(f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_qualname) for f in below]
+        site = watch.WatchedSite(next(self._numbers), "", 0, "", "", library)
+        if frame is not None:
+            code, line = frame.f_code, line or frame.f_lineno or 0
+            source = source_of(code, frame.f_globals)
+            text = source.line(line).strip()[:_TEXT_LIMIT] if source else ""
+            path = path_of(code.co_filename)
+            site = site._replace(path=path, line=line, function=code.co_qualname, text=text)
+        self._write(("site", *site))
+        return site.number
+
+    def _write(self, row: object) -> None:
+        if not self._path:
+            self._begin_file()
+        elif not self._holds_file():
+            self._open()
+        os.write(self._descriptor, f"{_encode(row)}\n".encode())
+
+    def _holds_file(self) -> bool:
+        """The program may have closed the descriptor, and opened a file of its own in its place."""
+        try:
+            return os.fstat(self._descriptor)[1:3] == self._inode
+        except OSError:
+            return False
+
+    def _open(self) -> None:
+        self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._inode = os.fstat(self._descriptor)[1:3]
+
+    def _begin_file(self) -> None:
+        header: watch.WatchHeader = {
+            "event": "watch",
+            "version": watch.VERSION,
+            "host": self._host,
+            "pid": os.getpid(),
+            "parent": os.getppid(),
+            "starter": self._starter or os.getppid(),
+            "inherits": self._inherits,
+        }
+        os.makedirs(self._folder, exist_ok=True)
+        name = f"{header['host']}-{os.getpid()}-{os.urandom(3).hex()}{watch.SUFFIX}"
+        self._path = os.path.join(self._folder, name)
+        self._open()
+        os.write(self._descriptor, f"{_encode(header)}\n".encode())
