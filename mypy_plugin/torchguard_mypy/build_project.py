@@ -7,7 +7,7 @@ from mypy.nodes import MypyFile
 from mypy.util import DecodeError, decode_python_encoding
 
 from torchguard.analysis.checks import WATCHED, may_matter
-from torchguard.analysis.project.graph import Conftest, Launched, Project
+from torchguard.analysis.project.import_graph import Conftest, Launched, Project
 from torchguard.analysis.project.summarize import summarize
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.tree.parsing import parse_module

@@ -4,11 +4,11 @@ import os
 from functools import cache
 from typing import Any
 
-from torchguard.model.cache_inputs import configs_by_folder
+from torchguard.analysis.cache_inputs import configs_by_folder
 from torchguard.model.config import Config
 from torchguard.model.errors import ToolError
 from torchguard.records.baseline import Baseline, load_baseline
-from torchguard_mypy.neighbour_files import NeighbourFiles
+from torchguard_mypy.outside_files import NeighbourFiles
 from torchguard_mypy.parent_packages import Parents
 
 

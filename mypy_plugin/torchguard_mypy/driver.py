@@ -14,16 +14,16 @@ from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.run import check_module
 from torchguard.analysis.silencing import silencing_line
 from torchguard.analysis.tree.imports import dependencies
-from torchguard.analysis.tree.node_kinds import require_known
 from torchguard.analysis.tree.outline import Outline
 from torchguard.analysis.tree.syntax import MARKER
+from torchguard.analysis.tree.unknown_syntax import require_known
 from torchguard.analysis.tree.walk import outline_module
 from torchguard.model.rules.ignores import inline_ignores
-from torchguard_mypy import codes, faults, internals
-from torchguard_mypy.accepted import not_accepted
+from torchguard_mypy import error_codes, error_messages, internals
+from torchguard_mypy.baseline_filter import not_accepted
 from torchguard_mypy.build_project import BuildProject
 from torchguard_mypy.cache_keys import CacheKeys, is_installed
-from torchguard_mypy.reach_digests import ReachDigests
+from torchguard_mypy.import_digests import ReachDigests
 
 
 class Driver:
@@ -79,7 +79,7 @@ class Driver:
             summary = self._outline(tree, installed=installed, silent=silent)
         except Exception as error:
             self._outlines.pop(name, None)
-            self._faults[name] = faults.unchecked(tree.path, error)
+            self._faults[name] = error_messages.unchecked(tree.path, error)
         else:
             analyzer.store(tree, internals.SUMMARY, summary)
 
@@ -99,7 +99,7 @@ class Driver:
                 diagnostics = not_accepted(diagnostics, outline, self._keys.baseline(tree.path))
                 _release(outline)
         except Exception as error:
-            fault = fault or faults.unchecked(tree.path, error)
+            fault = fault or error_messages.unchecked(tree.path, error)
             self.forget()
         self._analyzer.store(tree, internals.DIGEST, digest)
         if self._options.fine_grained_incremental or self._options.cache_fine_grained:
@@ -123,7 +123,7 @@ class Driver:
             self._analyzer.store(tree, internals.FAULT, fault)
         elif self._keys.config(tree.path).static_rules_for(tree.path):
             advice = 'To go on without checking this file, add it to "exclude" in [tool.torchguard]'
-            internals.report(checker, (1, 0, 1, 1), [1], codes.UNCHECKED, fault, [advice])
+            internals.report(checker, (1, 0, 1, 1), [1], error_codes.UNCHECKED, fault, [advice])
 
     def _outline(self, tree: MypyFile, *, installed: bool, silent: bool) -> str:
         """Keeps the outline for the checks, and returns the summary as text."""
@@ -185,7 +185,7 @@ def _report(checker: CheckerPluginInterface, found: Diagnostic) -> None:
         checker,
         (found.line, found.column, found.end_line, found.end_column),
         [found.line, *range(found.statement[0], found.statement[1] + 1)],
-        codes.BY_RULE[found.rule],
+        error_codes.BY_RULE[found.rule],
         found.advice.message,
         [*related, found.advice.fix],
     )

@@ -51,7 +51,7 @@ def without_flag(args: Sequence[str]) -> list[str]:
 
 def _add_plugin(options: Any) -> None:
     # mypy 1.15 checks the names given to --disable-error-code before it loads plugins.
-    import torchguard_mypy.codes  # noqa: F401
+    import torchguard_mypy.error_codes  # noqa: F401
 
     if not any(entry.partition(":")[0] == PLUGIN for entry in options.plugins):
         options.plugins = [*options.plugins, PLUGIN]

@@ -14,10 +14,10 @@ from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext, FunctionContext, Plugin, ReportConfigContext
 from mypy.types import Type
 
-import torchguard_mypy.codes  # noqa: F401 (for --disable-error-code)
+import torchguard_mypy.error_codes  # noqa: F401 (for --disable-error-code)
+from torchguard.analysis.cache_inputs import source_digest
 from torchguard.analysis.tree.syntax import MARKER
-from torchguard.model.cache_inputs import source_digest
-from torchguard_mypy import daemon, faults, internals
+from torchguard_mypy import daemon, error_messages, internals
 from torchguard_mypy.cache_keys import CacheKeys, is_checked
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class TorchguardPlugin(Plugin):
             try:
                 daemon.before_each_check(self._is_current)
             except Exception as error:
-                raise faults.incompatible(faults.cause(error)) from None
+                raise error_messages.incompatible(error_messages.cause(error)) from None
 
     def report_config_data(self, ctx: ReportConfigContext) -> Any:
         if not ctx.is_check:
@@ -74,7 +74,7 @@ class TorchguardPlugin(Plugin):
             try:
                 self._driver.begin_module()
             except Exception as error:
-                self._breakage = faults.cause(error)
+                self._breakage = error_messages.cause(error)
         return None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
@@ -91,7 +91,7 @@ class TorchguardPlugin(Plugin):
             self._driver = Driver(analyzer, self._trees, self.options, self._keys)
             self._driver.begin_module()
         except Exception as error:
-            self._breakage = faults.cause(error)
+            self._breakage = error_messages.cause(error)
         return ctx.api.named_type("builtins.str", [])
 
     def _check(self, ctx: FunctionContext) -> Type:
@@ -99,17 +99,17 @@ class TorchguardPlugin(Plugin):
             assert self._driver
             self._driver.finish_module(ctx.api)
         except Exception as error:
-            self._breakage = faults.cause(error)
+            self._breakage = error_messages.cause(error)
         return ctx.default_return_type
 
     def _require_checked(self, module: str, path: str) -> None:
         """Stops mypy before it can cache, or call clean, a module that the checks never saw."""
         if self._breakage:
-            raise faults.incompatible(self._breakage)
+            raise error_messages.incompatible(self._breakage)
         if self.options.semantic_analysis_only or not is_checked(module, path):
             return
         if module not in self._trees or internals.DIGEST not in self._trees[module].names:
-            raise faults.incompatible(f"it did not call the plugin's hooks for {path}")
+            raise error_messages.incompatible(f"it did not call the plugin's hooks for {path}")
 
     def _is_current(self) -> bool:
         if self._driver:

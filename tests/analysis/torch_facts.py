@@ -17,8 +17,9 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend
 
-from torchguard.model.pytorch import contexts, loaders, misspellings, tf32
-from torchguard.model.pytorch import layers as stateful
+from torchguard.analysis.torch_facts import contexts, loaders
+from torchguard.analysis.torch_facts import layers as stateful
+from torchguard.model.pytorch import misspellings, tf32
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, SWITCHES
 from torchguard.torch_state import access
 

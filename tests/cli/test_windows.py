@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from torchguard.cli import launching, repro, signals
+from torchguard.cli import repro, signals, user_command
 from torchguard.repro.run import starting
 
 
@@ -37,7 +37,7 @@ def test_a_path_in_against_keeps_its_backslashes(monkeypatch):
 
 
 def test_a_scratch_file_is_shared_and_then_removed():
-    with launching.scratch_file(b"ours ") as file:
+    with user_command.scratch_file(b"ours ") as file:
         code = "import sys; open(sys.argv[1], 'ab').write(b'theirs')"
         subprocess.run([sys.executable, "-S", "-c", code, file.name], check=True)
         file.seek(0)

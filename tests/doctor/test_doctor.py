@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from torchguard.cli.doctor import present
-from torchguard.doctor.examination import examine
 from torchguard.doctor.results import ProbeStatus
+from torchguard.doctor.runner import examine
 from torchguard.model.pytorch.catalogue import SWITCHES
 
 CHECKOUT = Path(__file__).resolve().parents[2]

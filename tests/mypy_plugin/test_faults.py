@@ -4,12 +4,12 @@ import pytest
 
 from tests.support.mypy_runs import FAST, findings, mypy
 from tests.support.warm_cache import warm_project
-from torchguard.analysis.tree.node_kinds import unknown_kinds
+from torchguard.analysis.tree.unknown_syntax import unknown_kinds
 
 MISTAKE = "import torch\ntorch.manual_seed(0)\n"
 SHIM = """\
 import sys
-from torchguard.analysis.tree import node_kinds
+from torchguard.analysis.tree import unknown_syntax
 from torchguard_mypy import driver, internals
 from torchguard_mypy.plugin import TorchguardPlugin as Plugin
 
@@ -111,7 +111,7 @@ def test_every_kind_of_node_is_known():
 
 
 def test_an_unknown_kind_of_node_is_named_where_it_is_used(changed):
-    project = changed('node_kinds.KNOWN -= {"WhileStmt", "AwaitExpr"}').write(
+    project = changed('unknown_syntax.KNOWN -= {"WhileStmt", "AwaitExpr"}').write(
         {
             "a.py": MISTAKE,
             "b.py": "def f():\n    while f(): pass",

@@ -46,8 +46,8 @@ def test_a_new_question_about_other_modules_enters_the_digest(project):
     code = """
         from torchguard.analysis.project.lookup import Lookup
         Lookup.colours = lambda self, name: {"red", name}
-        from torchguard.analysis.project.graph import Project
-        from torchguard_mypy.reach_digests import _meaning
+        from torchguard.analysis.project.import_graph import Project
+        from torchguard_mypy.import_digests import _meaning
         print(_meaning(Lookup(Project(lambda module: None, {}, frozenset()), "a"), "b.c"))
     """
     assert "['b.c', 'red']" in project.write({"ask.py": code}).run("python", "ask.py").stdout

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torchguard.model.findings import Place
 from torchguard.model.record import GROUNDS
 from torchguard.records.timeline import EndState, HeldValue, TimedChange, Timeline
-from torchguard.report.formats.html.folding import charts
+from torchguard.report.formats.html.timeline_charts import charts
 from torchguard.report.result import Run
 
 SWITCH = "cudnn_benchmark"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from torchguard.analysis.checks import CALLS, CHECKS, HOLDERS, NEEDS
 from torchguard.analysis.diagnostics import Diagnostic
-from torchguard.analysis.project.graph import Project
+from torchguard.analysis.project.import_graph import Project
 from torchguard.analysis.project.lookup import Lookup
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.silencing import Allowances

@@ -6,7 +6,7 @@ from functools import cache
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Diagnostic
-from torchguard.analysis.state.callers import EveryWayIn
+from torchguard.analysis.state.call_paths import EveryWayIn
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Namespace, Site
 from torchguard.analysis.tree.prefilter import API_ALLOW

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from torchguard.model.cache_inputs import source_digest
+from torchguard.analysis.cache_inputs import source_digest
 
 FOLDER = ".torchguard_cache"
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
+from torchguard.analysis.cache_inputs import conftest_places
 from torchguard.analysis.diagnostics import Diagnostic
-from torchguard.analysis.project.neighbours import conftest_places
 from torchguard.analysis.run import check_module
 from torchguard.analysis.tree.parsing import TOO_DEEP
 from torchguard.check.cache import Cache, digest_of
@@ -15,9 +15,9 @@ from torchguard.check.decoding import BadSource, own_fault
 from torchguard.check.findings import findings_in, problem_in
 from torchguard.check.module_names import Layout
 from torchguard.check.outlines import Outlines, Unit, collecting_by_hand
+from torchguard.check.project_usage import Survey
 from torchguard.check.search_paths import Inquiry, ProjectQuestions, View
-from torchguard.check.suites.freeze import ProjectSuites
-from torchguard.check.survey import Survey
+from torchguard.check.suites.frozen_flags import ProjectSuites
 from torchguard.check.workspace import CheckedFile, Workspace
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Place

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple, cast
 
 from torchguard.analysis.checks import WATCHED
-from torchguard.analysis.project.graph import Conftest, Launched, Project
+from torchguard.analysis.project.import_graph import Conftest, Launched, Project
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.run import alias_words
 from torchguard.check import typeshed

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from torchguard.analysis.cache_inputs import configs_by_folder
 from torchguard.check.cache import digest
 from torchguard.check.decoding import BadSource, read_bytes
 from torchguard.check.notebooks import SourceFile, read_source
-from torchguard.model.cache_inputs import configs_by_folder
 from torchguard.model.config import Config
 from torchguard.model.findings import Finding, Place, Span
 

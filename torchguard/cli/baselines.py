@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePath
 
+from torchguard.analysis.cache_inputs import configs_by_folder
 from torchguard.cli.output import complain, save
-from torchguard.model.cache_inputs import configs_by_folder
 from torchguard.model.config import Config
 from torchguard.model.config_file import find_config
 from torchguard.model.errors import ToolError

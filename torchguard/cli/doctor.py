@@ -8,8 +8,8 @@ from importlib import metadata
 from itertools import groupby
 
 from torchguard.cli.output import ExitStatus, show
-from torchguard.doctor.examination import examine
 from torchguard.doctor.results import ProbeResult, ProbeStatus
+from torchguard.doctor.runner import examine
 from torchguard.model.version import __version__
 from torchguard.report.printable import printable
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from torchguard.cli.baselines import program_config
 from torchguard.cli.diff import add_comparison_arguments, publish_comparison
-from torchguard.cli.launching import given_command, step_number
 from torchguard.cli.output import complain
 from torchguard.cli.progress import progress_bar
 from torchguard.cli.signals import end_like
+from torchguard.cli.user_command import given_command, step_number
 from torchguard.model.errors import ToolError, unknown
 from torchguard.report.counts import counted
 from torchguard.repro.compare import result

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from torchguard.cli.baselines import baselines_for_program, program_config, run_against_baselines
 from torchguard.cli.formats import publish
-from torchguard.cli.launching import given_command, scratch_file, step_number
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
+from torchguard.cli.user_command import given_command, scratch_file, step_number
 from torchguard.guard import UNGUARDED, UNWRITTEN
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder

@@ -9,7 +9,7 @@ from torchguard.guard.testing.suite import Suite
 from torchguard.model.config import Mode
 from torchguard.model.config_file import checked_mode, mode_from_environment
 from torchguard.model.errors import ConfigError
-from torchguard.pytest_plugin.periods import Periods
+from torchguard.pytest_plugin.lifecycle_hooks import Periods
 from torchguard.pytest_plugin.summary import LeakSummary
 
 

@@ -10,7 +10,7 @@ from torchguard.records.process import NAMED_DAMAGE, Launch, Process, Sighting
 from torchguard.records.runs import record_files
 from torchguard.records.states import ProcessEnd, fold_states
 from torchguard.records.timeline import Timeline
-from torchguard.report import mishaps
+from torchguard.report import run_failures
 from torchguard.report.cross_rank_rules import AcrossProcesses
 from torchguard.report.result import Report, Run
 
@@ -102,7 +102,7 @@ class _Totals:
         if process.launch and (not self.launch or process.launch.time < self.launch.time):
             self.launch, self.first_ended = process.launch, process.ended
         if process.crash:
-            self.crashes[mishaps.uncaught(process.crash, process.launch)] = None
+            self.crashes[run_failures.uncaught(process.crash, process.launch)] = None
         self.had_fault |= process.had_fault
         self.processes += 1
         self.unfinished += not process.ended
@@ -117,7 +117,7 @@ class _Totals:
         self.damaged_count += process.damaged_count
 
     def report(self, folders: tuple[str, ...]) -> Report:
-        statuses = mishaps.statuses(folders)
+        statuses = run_failures.statuses(folders)
         run = Run(
             folders=folders,
             launch=self.launch,
@@ -132,8 +132,8 @@ class _Totals:
             damaged_count=self.damaged_count,
             states=fold_states(self.ends),
             timelines=tuple(sorted(self.timelines, key=lambda t: (t.rank or 0, t.start))),
-            losses=tuple(mishaps.losses(folders, had_fault=self.had_fault)),
-            crashes=(*self.crashes, *map(mishaps.failed, filter(None, statuses))),
+            losses=tuple(run_failures.losses(folders, had_fault=self.had_fault)),
+            crashes=(*self.crashes, *map(run_failures.failed, filter(None, statuses))),
             is_open_ended=bool(self.launch and not self.first_ended and not statuses),
         )
         standing = (merged for merged in self.merged.values() if not merged.leading.lapsed)

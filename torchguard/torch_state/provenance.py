@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import overlapping
-from torchguard.model.pytorch.environment import variable_behind
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
 from torchguard.process.undo import decorated_by
 from torchguard.process.unpatched import os
 from torchguard.torch_state import access, variables
+from torchguard.torch_state.variable_names import variable_behind
 
 NOWHERE = Place("", 0)
 

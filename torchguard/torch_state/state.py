@@ -7,13 +7,13 @@ import torch
 
 from torchguard.model import record
 from torchguard.model.pytorch.catalogue import SWITCHES
-from torchguard.model.pytorch.environment import variable_behind
 from torchguard.model.version import __version__
 from torchguard.torch_state import access, variables
 from torchguard.torch_state.generators import cuda_has_started
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.private.kernels import kernel_choices
 from torchguard.torch_state.provenance import PROVENANCE
+from torchguard.torch_state.variable_names import variable_behind
 
 
 @untraced

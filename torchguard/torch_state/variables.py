@@ -8,10 +8,10 @@ from functools import partial
 import torch
 import wrapt
 
-from torchguard.model.pytorch.environment import Reader, reader_of, result_variables
 from torchguard.process.unpatched import open, os
 from torchguard.torch_state import private
 from torchguard.torch_state.private.devices import when_cuda_starts
+from torchguard.torch_state.variable_names import Reader, reader_of, result_variables
 
 _as_read: dict[Reader, dict[str, str]] = {}
 

@@ -9,8 +9,8 @@ from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.changes import changed_by
+from torchguard.analysis.state.conditions import conditions, leaves
 from torchguard.analysis.state.module import Module
-from torchguard.analysis.state.version_tests import conditions, leaves
 from torchguard.analysis.tree.names import settled
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.syntax import as_code, has_unpacking

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
-from torchguard.analysis.seeds.flow import OTHER_GLOBAL_SEEDERS
+from torchguard.analysis.seeds.data_flow import OTHER_GLOBAL_SEEDERS
 from torchguard.analysis.seeds.per_item import is_occasional, is_same_for_every_item
 from torchguard.analysis.state.changes import STREAMS, is_device_restored
 from torchguard.analysis.state.module import Module

@@ -6,11 +6,11 @@ from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.module import Module
+from torchguard.analysis.torch_facts.contexts import CONTEXTS, INERT_UNTIL_ENTERED, SELF_UNDOING
 from torchguard.analysis.tree.outline import Call, Context, Joined, Namespace, Site
 from torchguard.analysis.tree.prefilter import FUNCTION_WORDS, is_suspect, last_words
 from torchguard.analysis.tree.syntax import last_name
 from torchguard.model.findings import Advice
-from torchguard.model.pytorch.contexts import CONTEXTS, INERT_UNTIL_ENTERED, SELF_UNDOING
 
 _EXPECTING = ("raises", "warns", "assertRaises", "assertWarns")
 _STILL_ASYNC = frozenset(

@@ -7,10 +7,10 @@ from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, Change
 from torchguard.analysis.state.modes import departs, lasting_modes
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
+from torchguard.analysis.torch_facts.contexts import AUTOCASTS, GRADIENTS_OFF
 from torchguard.analysis.tree.outline import Namespace
 from torchguard.analysis.tree.syntax import last_name
 from torchguard.model.findings import Advice
-from torchguard.model.pytorch.contexts import AUTOCASTS, GRADIENTS_OFF
 from torchguard.model.pytorch.names import AUTOCAST_SETTERS
 
 _WORDS = {

@@ -6,10 +6,10 @@ from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.module import Module
+from torchguard.analysis.torch_facts.loaders import GENERATOR_POSITIONS, SHUFFLE_POSITION
 from torchguard.analysis.tree.names import settled
 from torchguard.analysis.tree.outline import Call
 from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking
-from torchguard.model.pytorch.loaders import GENERATOR_POSITIONS, SHUFFLE_POSITION
 from torchguard.model.rules import advice
 
 NEEDS = Needs(calls=GENERATOR_POSITIONS)

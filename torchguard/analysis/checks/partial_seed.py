@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from torchguard.analysis.diagnostics import Hit
-from torchguard.analysis.project.closure import Closure
+from torchguard.analysis.project.reachability import Closure
 from torchguard.analysis.state.changes import STREAMS, is_device_restored
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Namespace

@@ -12,13 +12,13 @@ from torchguard.analysis.checks.dataclass_default import (
 )
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.project.hashability import ANNOTATED_ATTRS, ATTRS_DECORATORS
-from torchguard.analysis.project.held_state import HeldState, parts_of
+from torchguard.analysis.project.mutable_state import HeldState, parts_of
 from torchguard.analysis.state.module import Module
-from torchguard.analysis.tree.escapes import Escapes
+from torchguard.analysis.torch_facts import layers
 from torchguard.analysis.tree.outline import Default, Namespace, Site
 from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking
+from torchguard.analysis.tree.tensor_escapes import Escapes
 from torchguard.model.findings import Advice
-from torchguard.model.pytorch import layers
 
 _IN_WORDS = {
     layers.TENSOR: "a tensor",

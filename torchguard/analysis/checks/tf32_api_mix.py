@@ -11,8 +11,8 @@ from typing import NamedTuple
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit
+from torchguard.analysis.state.conditions import conditions, leaves, probes_torch
 from torchguard.analysis.state.module import Module
-from torchguard.analysis.state.version_tests import conditions, leaves, probes_torch
 from torchguard.analysis.tree.names import settled
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.syntax import as_code

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
+from torchguard.analysis.state.conditions import asks_for, conditions, probes_torch
 from torchguard.analysis.state.module import Module
-from torchguard.analysis.state.version_tests import asks_for, conditions, probes_torch
 from torchguard.analysis.tree.names import origins
 from torchguard.analysis.tree.outline import Site
 from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, FUNCTION_WORDS, is_suspect

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
-from torchguard.analysis.seeds import flow
-from torchguard.analysis.seeds.declared import declared
-from torchguard.analysis.seeds.flow import Scoped, ingredients, is_zero, seed_arguments
+from torchguard.analysis.seeds import data_flow
+from torchguard.analysis.seeds.data_flow import Scoped, ingredients, is_zero, seed_arguments
+from torchguard.analysis.seeds.declarations import declared
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.syntax import as_code, last_name, subexpressions
@@ -22,7 +22,7 @@ _TEXT_TYPES = {"str", "bytes", "Path"}
 _TEXT_MAKERS = {*_TEXT_TYPES, "repr", "format", "join", "encode", "decode", "lower", "upper"}
 _TEXT_MAKERS |= {"strip", "basename", "dumps", "gethostname", "getenv", "hexdigest"}
 _names_text = re.compile(r"(\w*_)?((file|host|user)?name|(file)?path|prompt|text|str)_*", re.I)
-_PRIVATE_GENERATOR = re.compile(rf"\b({'|'.join(flow.GENERATOR_WORDS)})\(|random_state")
+_PRIVATE_GENERATOR = re.compile(rf"\b({'|'.join(data_flow.GENERATOR_WORDS)})\(|random_state")
 
 
 def _hashes_for_a_generator(source: str) -> bool:
@@ -30,7 +30,7 @@ def _hashes_for_a_generator(source: str) -> bool:
     return "hash(" in source and bool(_PRIVATE_GENERATOR.search(source))
 
 
-NEEDS = Needs(names=flow.OTHER_GLOBAL_SEEDERS, in_text=_hashes_for_a_generator)
+NEEDS = Needs(names=data_flow.OTHER_GLOBAL_SEEDERS, in_text=_hashes_for_a_generator)
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -75,7 +75,7 @@ def _is_text(module: Module, expr: n.Expression, scope: Namespace) -> bool:
         return not known.types.isdisjoint(_TEXT_TYPES)
     if known and known.default not in (None, "None", "..."):
         return str(known.default).startswith('"')
-    is_number = any(isinstance(b.value, n.IntExpr) for b in flow.bindings_of(expr, scope))
+    is_number = any(isinstance(b.value, n.IntExpr) for b in data_flow.bindings_of(expr, scope))
     return not is_number and bool(_names_text.fullmatch(expr.name))
 
 
@@ -139,7 +139,7 @@ def _provides_for_zero(module: Module, call: Call, statement: n.IfStmt) -> bool:
 
 def _is_given(seed: n.Expression, call: Call) -> bool:
     """Whether it is no stand-in that was just assigned."""
-    return all(binding.line == 0 for binding in flow.bindings_of(seed, call.context.scope))
+    return all(binding.line == 0 for binding in data_flow.bindings_of(seed, call.context.scope))
 
 
 def _is_optional(module: Module, seed: n.Expression, scope: Namespace) -> bool:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchguard.analysis.project.closure import Closure
-from torchguard.analysis.project.graph import Project
 from torchguard.analysis.project.hashability import PLAIN_BASES, UNHASHABLE
+from torchguard.analysis.project.import_graph import Project
+from torchguard.analysis.project.reachability import Closure
 from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, ModuleSummary
+from torchguard.analysis.torch_facts.loaders import GENERATOR_POSITIONS
 from torchguard.analysis.tree.prefilter import sounds_relevant
 from torchguard.model.idioms import CLOSERS
-from torchguard.model.pytorch.loaders import GENERATOR_POSITIONS
 from torchguard.model.pytorch.names import LIBRARY_SEEDING_HELPERS
 
 _MAX_STEPS = 40

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.analysis.project.fixtures import fixture_name, resets
+from torchguard.analysis.project.fixture_summary import fixture_name, resets
 from torchguard.analysis.project.hashability import class_hashing
-from torchguard.analysis.project.held_state import parts_by_name
+from torchguard.analysis.project.mutable_state import parts_by_name
 from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, ModuleSummary
 from torchguard.analysis.tree import imports
 from torchguard.analysis.tree.names import CONSTANT, Names, find_binding, is_fixed_seed, origins

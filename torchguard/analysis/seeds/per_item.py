@@ -2,7 +2,7 @@
 
 from mypy import nodes as n
 
-from torchguard.analysis.seeds.flow import bindings_of
+from torchguard.analysis.seeds.data_flow import bindings_of
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.names import CONSTANT, origins, settled
 from torchguard.analysis.tree.outline import Call, Namespace

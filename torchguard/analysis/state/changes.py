@@ -7,12 +7,12 @@ from mypy import nodes as n
 
 from torchguard.analysis.project.summarize import set_attribute
 from torchguard.analysis.state.resolved import SEEDERS, ResolvedModule
+from torchguard.analysis.torch_facts.contexts import ACTING_WHEN_CALLED, AUTOCASTS, GRADIENTS_OFF
 from torchguard.analysis.tree.outline import Call, Site
-from torchguard.analysis.tree.reparsing import statement_on
+from torchguard.analysis.tree.python_ast import statement_on
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, BY_ATTRIBUTE, BY_SETTER, SWITCHES
-from torchguard.model.pytorch.contexts import ACTING_WHEN_CALLED, AUTOCASTS, GRADIENTS_OFF
 from torchguard.model.pytorch.switch import Switch
 from torchguard.model.rules.as_written import switch_value
 

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from mypy import nodes as n
 
-from torchguard.analysis.project import launches
-from torchguard.analysis.project.launchers import MULTI_PROCESS_TESTS, may_launch
+from torchguard.analysis.project import launched_functions
+from torchguard.analysis.project.launcher_names import MULTI_PROCESS_TESTS, may_launch
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.state.scripts import is_main_file
 from torchguard.analysis.tree.names import find_binding
@@ -44,8 +44,8 @@ class EntryFunctions:
             found = {function for function in found if not function.name.startswith("test")}
         children = set(self._run_by_their_class())
         if may_launch(outline.source) or not outline.source:
-            found |= self._commands(launches.commands(outline, module.names))
-            children |= self._named(launches.child_targets(outline, module.names))
+            found |= self._commands(launched_functions.commands(outline, module.names))
+            children |= self._named(launched_functions.child_targets(outline, module.names))
         return found | self._only_in_children(children, found)
 
     @cached_property

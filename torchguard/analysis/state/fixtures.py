@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mypy import nodes as n
 
-from torchguard.analysis.project.fixtures import AUTOUSE, fixture_name
+from torchguard.analysis.project.fixture_summary import AUTOUSE, fixture_name
 from torchguard.analysis.project.lookup import Lookup
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.outline import Namespace

@@ -6,10 +6,10 @@ from mypy import nodes as n
 
 from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, MODES, Change
 from torchguard.analysis.state.module import Module
+from torchguard.analysis.torch_facts.contexts import SELF_UNDOING
 from torchguard.analysis.tree.names import origins, settled
 from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
-from torchguard.model.pytorch.contexts import SELF_UNDOING
 
 _ONE_DEVICE = ("torch.cuda.", "torch.cpu.")
 """Their `autocast` takes `enabled` first."""

@@ -1,8 +1,8 @@
 """One module as the checks see it."""
 
-from torchguard.analysis.project.graph import Project
+from torchguard.analysis.project.import_graph import Project
 from torchguard.analysis.state.changes import find_changes
-from torchguard.analysis.state.freezes import Freezes
+from torchguard.analysis.state.frozen_flags import Freezes
 from torchguard.analysis.state.ownership import Ownership
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.state.restores import Restores

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mypy import nodes as n
 
-from torchguard.analysis.project.graph import Project
+from torchguard.analysis.project.import_graph import Project
 from torchguard.analysis.project.lookup import Lookup
 from torchguard.analysis.tree.imports import with_parents
 from torchguard.analysis.tree.names import Names

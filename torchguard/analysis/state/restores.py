@@ -3,12 +3,12 @@
 from collections import defaultdict
 from functools import cache, cached_property
 
-from torchguard.analysis.state.callers import EveryWayIn
+from torchguard.analysis.state.call_paths import EveryWayIn
 from torchguard.analysis.state.changes import STREAMS, Change
-from torchguard.analysis.state.doubts import Doubts
-from torchguard.analysis.state.open_around import OpenAround
+from torchguard.analysis.state.enclosing_scopes import OpenAround
+from torchguard.analysis.state.possible_writes import Doubts
 from torchguard.analysis.state.resolved import ResolvedModule
-from torchguard.analysis.state.saves import Saves
+from torchguard.analysis.state.saved_values import Saves
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.model.idioms import CLOSERS
 from torchguard.model.pytorch.switch import Switch

@@ -3,7 +3,7 @@
 import os
 import re
 
-from torchguard.analysis.project.launchers import PARSERS, PARSING_METHODS
+from torchguard.analysis.project.launcher_names import PARSERS, PARSING_METHODS
 from torchguard.analysis.state.changes import changed_by
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.outline import Call, Namespace

@@ -6,7 +6,7 @@ from torchguard.check.fixes.bindings import binders, imported, scopes, spelling
 from torchguard.check.fixes.class_uses import ClassUses
 from torchguard.check.fixes.codebase import Codebase
 from torchguard.check.fixes.document import Document, Edit, Unsafe, insertion
-from torchguard.check.fixes.plain_values import PlainValues, is_field, is_plain_dataclass
+from torchguard.check.fixes.pure_expressions import PlainValues, is_field, is_plain_dataclass
 from torchguard.model.findings import Finding
 
 _EMPTY = {"[]": "list", "{}": "dict"}

@@ -6,7 +6,7 @@ import re
 from torchguard.check.fixes.bindings import FUNCTIONS, imported, spelling
 from torchguard.check.fixes.codebase import Codebase
 from torchguard.check.fixes.document import Document, Edit, Unsafe, last_name
-from torchguard.check.fixes.plain_values import constant_of
+from torchguard.check.fixes.pure_expressions import constant_of
 from torchguard.model.findings import Finding
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, BY_SETTER
 from torchguard.model.pytorch.switch import Switch

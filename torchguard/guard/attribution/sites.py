@@ -9,6 +9,7 @@ from typing import Any
 
 from torchguard.guard.attribution.cells import path_of
 from torchguard.guard.attribution.entry_points import entry_package, is_entry_module
+from torchguard.guard.attribution.framework_owners import DEFAULT_OWNERS
 from torchguard.guard.attribution.live import GlobalsHandle
 from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.attribution.source import bytecode, seeding
@@ -18,7 +19,6 @@ from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.config import owner_covers
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_test_file
-from torchguard.model.pytorch.frameworks import DEFAULT_OWNERS
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.rules.as_written import switch_value
 from torchguard.process.caching import computed_once

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from torchguard.model.findings import Finding
-from torchguard.report.formats import ci_words
+from torchguard.report.formats import ci_wording
 from torchguard.report.formats.repository import Repository, Spot
 from torchguard.report.printable import printable
 from torchguard.report.result import Report, could_not_check
@@ -27,7 +27,7 @@ def _lines(report: Report) -> Iterator[str]:
         for place in report.problems
     ]
     level = "error" if report.may_lack_findings else "warning"
-    caveats = [_command(level, "torchguard", caveat) for caveat in ci_words.other_caveats(report)]
+    caveats = [_command(level, "torchguard", caveat) for caveat in ci_wording.other_caveats(report)]
     findings = [_annotation(finding, repository) for finding in ordered]
     commands = [*findings, *unchecked, *caveats]
     totals = Counter(command.split()[0].lstrip(":") for command in commands)
@@ -36,7 +36,7 @@ def _lines(report: Report) -> Iterator[str]:
         commands = [
             *caveats[:2],
             *unchecked[:1],
-            *(findings[index] for index in ci_words.by_importance(ordered)),
+            *(findings[index] for index in ci_wording.by_importance(ordered)),
             *unchecked[1:],
             *caveats[2:],
         ]
@@ -44,15 +44,15 @@ def _lines(report: Report) -> Iterator[str]:
         yield _command("notice", "torchguard", words)
     yield from commands
     # The runner takes its older form of command from anywhere in a line.
-    name = ci_words.run_name(report).replace("##[", "## [")
-    yield f"torchguard: {ci_words.summary(report)}{name and '. '}{name}"
+    name = ci_wording.run_name(report).replace("##[", "## [")
+    yield f"torchguard: {ci_wording.summary(report)}{name and '. '}{name}"
 
 
 def _annotation(finding: Finding, repository: Repository) -> str:
     spot, _ = repository.anchor(finding)
     # The job's log shows only the message, so that names the place too.
-    words = "\n".join([f"{finding.where}: {finding.message}", *ci_words.details(finding)])
-    return _command(ci_words.level(finding), f"torchguard ({finding.rule})", words, spot)
+    words = "\n".join([f"{finding.where}: {finding.message}", *ci_wording.details(finding)])
+    return _command(ci_wording.level(finding), f"torchguard ({finding.rule})", words, spot)
 
 
 def _command(level: str, title: str, message: str, spot: Spot | None = None) -> str:

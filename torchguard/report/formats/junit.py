@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from torchguard.model.findings import Finding, Place
-from torchguard.report.formats import ci_words
+from torchguard.report.formats import ci_wording
 from torchguard.report.formats.repository import Repository, Spot
 from torchguard.report.printable import printable
 from torchguard.report.result import Report
@@ -23,11 +23,11 @@ def render(report: Report, *, colour: bool) -> str:
     totals = {"tests": str(len(cases))} | {key: str(outcomes[tag]) for key, tag in _TOTALS.items()}
     root = Element("testsuites", {"name": "torchguard"} | totals)
     suite = SubElement(root, "testsuite", {"name": _suite_name(report)} | totals)
-    if name := ci_words.run_name(report):
+    if name := ci_wording.run_name(report):
         SubElement(SubElement(suite, "properties"), "property", name="run", value=_text(name))
     suite.extend(cases)
-    SubElement(suite, "system-out").text = ci_words.summary(report)
-    if caveats := ci_words.other_caveats(report):
+    SubElement(suite, "system-out").text = ci_wording.summary(report)
+    if caveats := ci_wording.other_caveats(report):
         SubElement(suite, "system-err").text = _body(caveats)
     indent(root)
     # As ASCII, it is what it declares in any terminal's encoding.
@@ -55,13 +55,13 @@ def _cases(report: Report) -> Iterator[Element]:
     elif report.findings:
         return
     elif report.checked_nothing:
-        SubElement(whole, "skipped", message=ci_words.summary(report))
+        SubElement(whole, "skipped", message=ci_wording.summary(report))
     yield whole
 
 
 def _account(finding: Finding) -> Iterator[str]:
     yield f"{finding.where}: {finding.message}"
-    yield from ci_words.details(finding)
+    yield from ci_wording.details(finding)
     stack: tuple[Place, ...] = finding.occurrence.stack if finding.occurrence else ()
     yield from (f"  at {frame} in {frame.message}" for frame in reversed(stack))
 

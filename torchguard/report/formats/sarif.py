@@ -16,7 +16,7 @@ from torchguard.model.rules.explanations import explanation, where_found
 from torchguard.model.rules.registry import RULES
 from torchguard.model.version import __version__
 from torchguard.records.identity import code_of, is_fileless, portable
-from torchguard.report.formats import ci_words
+from torchguard.report.formats import ci_wording
 from torchguard.report.formats.repository import Repository, Spot
 from torchguard.report.printable import printable
 from torchguard.report.result import Report, could_not_check
@@ -45,7 +45,7 @@ def _document(report: Report, room: int) -> str:
     repository, findings = Repository(), report.ordered()
     rules = list(dict.fromkeys([*RULES, *(finding.rule for finding in findings)]))
     fingerprints = _fingerprints(findings, repository)
-    kept = sorted(ci_words.by_importance(findings)[:room])
+    kept = sorted(ci_wording.by_importance(findings)[:room])
     driver = {"name": "torchguard", "version": __version__, "rules": list(map(_descriptor, rules))}
     run: _Json = {
         "tool": {"driver": driver},
@@ -69,7 +69,7 @@ def _document(report: Report, room: int) -> str:
     }
     if report.baseline:
         run["properties"] = {"baseline": asdict(report.baseline)}
-    if name := ci_words.run_name(report):
+    if name := ci_wording.run_name(report):
         run["invocations"][0]["properties"] = {"run": name}
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
@@ -113,13 +113,13 @@ def _result(finding: Finding, repository: Repository) -> _Json:
     spot, true_place = repository.anchor(finding)
     lead = f"In {true_place}: {finding.message}" if true_place else finding.message
     fix = finding.fix and f"Fix: {finding.fix}"
-    lines = [_text(line) for line in (lead, fix, ci_words.seen(finding)) if line]
+    lines = [_text(line) for line in (lead, fix, ci_wording.seen(finding)) if line]
     # Code scanning shows a related place only where the message links to it.
     related = dict(enumerate(finding.related, 1))
     lines += (f"[{_link_text(place.message or str(place))}]({n})" for n, place in related.items())
     properties: _Json = {"source": printable(finding.source.strip())}
     result: _Json = {
-        "level": ci_words.level(finding),
+        "level": ci_wording.level(finding),
         "message": {"text": "\n".join(lines) or "No message was recorded"},
         # It refuses a whole file for one result without a place, so each has a name and a line.
         "locations": [_location(spot._replace(line=spot.line or 1))],
@@ -175,7 +175,7 @@ def _notifications(report: Report, repository: Repository, room: int) -> Iterato
             "locations": [_location(repository.spot(place))],
         }
     level = "error" if report.may_lack_findings else "warning"
-    for caveat in ci_words.other_caveats(report):
+    for caveat in ci_wording.other_caveats(report):
         yield {"level": level, "message": {"text": _text(caveat)}}
 
 

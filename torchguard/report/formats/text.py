@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from torchguard.model.findings import Finding, Occurrence, Place
 from torchguard.records.timeline import EndState, HeldValue
 from torchguard.report.counts import counted, ranges
-from torchguard.report.formats import words
+from torchguard.report.formats import wording
 from torchguard.report.formats.styled import Text, joined, source_lines, styled
 from torchguard.report.result import Report, Run, was_blocked
 
@@ -41,8 +41,8 @@ def _heading(run: Run) -> Iterator[Text]:
     if len(run.ranks) > 1:
         facts.append(counted(len(run.ranks), "rank"))
     if run.launch:
-        command = words.command(run.launch)
-        yield styled("Run of ", (command, "bold"), f", started {words.clock(run.launch.time)}")
+        command = wording.command(run.launch)
+        yield styled("Run of ", (command, "bold"), f", started {wording.clock(run.launch.time)}")
         facts.append(f"mode {run.launch.mode}")
     if run.guarded:
         switches = counted(len(run.switches), "switch")
@@ -99,7 +99,7 @@ def _states(states: tuple[EndState, ...]) -> Iterator[Text]:
         if state.versions:
             versions = ", ".join(f"{name} {version}" for name, version in state.versions)
             yield styled((f"  {versions}; {', '.join(state.devices)}", "dim"))
-        yield from (styled((f"  {row}", "dim")) for row in words.surroundings(state))
+        yield from (styled((f"  {row}", "dim")) for row in wording.surroundings(state))
         yield from (styled(f"  {row}") for row in _state_rows(state))
         yield styled()
     if more := len(states[STATES_SHOWN:]):
@@ -123,7 +123,7 @@ def _state_rows(state: EndState) -> Iterator[str]:
     if state.is_exact and not state.seeds:
         yield f"not seeded: torch picked {state.initial_seed}"
     for switch in state.switches:
-        default = words.value(switch.default, switch.subject)
+        default = wording.value(switch.default, switch.subject)
         usual = " (the default)" if switch.value == switch.default else f" (default {default})"
         yield f"{_assignment(switch)}{'' if switch.default is None else usual}, {_origin(switch)}"
     if state.is_exact:
@@ -135,11 +135,11 @@ def _state_rows(state: EndState) -> Iterator[str]:
 
 
 def _assignment(switch: HeldValue) -> str:
-    return f"{switch.subject} = {words.value(switch.value, switch.subject)}"
+    return f"{switch.subject} = {wording.value(switch.value, switch.subject)}"
 
 
 def _origin(setting: HeldValue) -> str:
-    ground = words.ground(setting.right)
+    ground = wording.ground(setting.right)
     if setting.variable:
         return f"set {ground} ({setting.variable})"
     return f"set {ground} at {setting.place}" if setting.place.path else ground
@@ -148,7 +148,7 @@ def _origin(setting: HeldValue) -> str:
 def _summary(findings: Sequence[Finding], report: Report) -> Iterator[Text]:
     run = report.run
     if not findings:
-        text, tone = words.headline(report)
+        text, tone = wording.headline(report)
         scope = f" in {counted(report.files, 'file')}" if report.files else ""
         yield styled((f"{text}{scope}.", "bold green" if tone == "clean" else "bold yellow"))
         return

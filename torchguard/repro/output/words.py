@@ -5,7 +5,7 @@ import shlex
 
 from torchguard.model.findings import display_path
 from torchguard.report.counts import counted
-from torchguard.report.formats.words import Headline
+from torchguard.report.formats.wording import Headline
 from torchguard.repro.compare.evidence import ROUNDING
 from torchguard.repro.compare.result import Comparison, Parting, Side
 

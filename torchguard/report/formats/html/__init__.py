@@ -13,8 +13,8 @@ from torchguard.model.findings import display_path
 from torchguard.model.rules.explanations import explanations
 from torchguard.model.rules.registry import RULES
 from torchguard.report.counts import counted, ranges
-from torchguard.report.formats import words
-from torchguard.report.formats.html import folding
+from torchguard.report.formats import wording
+from torchguard.report.formats.html import timeline_charts
 from torchguard.report.printable import printable
 from torchguard.report.result import Report, was_blocked
 
@@ -25,12 +25,12 @@ PAGE = 25
 def render(report: Report, *, colour: bool) -> str:
     findings, run = report.ordered(), report.run
     paths = sorted(Counter(finding.path for finding in findings).items())
-    charts = folding.charts(run) if run else []
+    charts = timeline_charts.charts(run) if run else []
     return web_page(
         "page.html",
         report=report,
         run=run,
-        headline=words.headline(report),
+        headline=wording.headline(report),
         findings=findings,
         blocked=sum(map(was_blocked, findings)),
         rules=sorted(Counter(finding.rule for finding in findings).items()),
@@ -74,16 +74,16 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        clock=words.clock,
+        clock=wording.clock,
         command=shlex.join,
         counted=counted,
-        elapsed=words.elapsed,
-        ground=words.ground,
+        elapsed=wording.elapsed,
+        ground=wording.ground,
         path=display_path,
         ranges=ranges,
-        seeding=words.seeding,
-        surroundings=words.surroundings,
-        value=words.value,
+        seeding=wording.seeding,
+        surroundings=wording.surroundings,
+        value=wording.value,
     )
     environment.globals.update(PAGE=PAGE, RULES=RULES, explanations=explanations())
     return environment

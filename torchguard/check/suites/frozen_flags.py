@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import cache, cached_property
 
 from torchguard.analysis.project.summarize import is_freeze
-from torchguard.analysis.state.freezes import frozen_by, in_words
+from torchguard.analysis.state.frozen_flags import frozen_by, in_words
 from torchguard.check.decoding import BadSource
 from torchguard.check.search_paths import View
 from torchguard.check.suites.collection import group
-from torchguard.check.suites.mentions import Mentions, ParsedFile
-from torchguard.check.suites.reach import Reach
+from torchguard.check.suites.references import Mentions, ParsedFile
+from torchguard.check.suites.run_by_tests import Reach
 from torchguard.check.workspace import Workspace
 from torchguard.model.findings import Place
 

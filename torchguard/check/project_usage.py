@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any
 
-from torchguard.analysis.project.graph import Launched
-from torchguard.analysis.project.launchers import may_make_commands, may_start_children
-from torchguard.analysis.project.launches import Launches, follow_launched, read_launches
+from torchguard.analysis.project.import_graph import Launched
+from torchguard.analysis.project.launched_functions import Launches, follow_launched, read_launches
+from torchguard.analysis.project.launcher_names import may_make_commands, may_start_children
 from torchguard.check.decoding import BadSource
 from torchguard.check.outlines import Outlines, Unit
 from torchguard.check.search_paths import View

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torchguard.records.grouping import grouped
 from torchguard.records.lifetimes import Kind, Lifetime, lifetimes
 from torchguard.records.timeline import EndState, TimedChange, Timeline
-from torchguard.report.formats import words
+from torchguard.report.formats import wording
 from torchguard.report.result import Run
 
 # In hundredths of a track. Changes are evenly spaced: most fall in the first seconds of a long job,
@@ -109,9 +109,9 @@ def _chart(fold: list[Timeline], found: Sequence[Lifetime]) -> Chart:
 def _row(fold: list[Timeline], index: int) -> LaneRow:
     change = fold[0].changes[index]
     if change.is_seed:
-        value = words.seeds([(timeline.rank, timeline.changes[index].new) for timeline in fold])
+        value = wording.seeds([(timeline.rank, timeline.changes[index].new) for timeline in fold])
     else:
-        value = words.value(change.new, change.subject)
+        value = wording.value(change.new, change.subject)
     return LaneRow(change, value, sum(timeline.changes[index].count for timeline in fold))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mypy import nodes as n
 
-from torchguard.analysis.project import launchers as known
+from torchguard.analysis.project import launcher_names as known
 from torchguard.analysis.tree.names import Names, origins
 from torchguard.analysis.tree.outline import Call, Namespace, Outline
 from torchguard.analysis.tree.parsing import parse_module

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from torchguard.analysis.project.closure import Closure
+from torchguard.analysis.project.reachability import Closure
 from torchguard.analysis.tree.outline import Call, Namespace
 
 

@@ -11,6 +11,7 @@ from mypy import nodes as n
 
 from torchguard.analysis.project.hashability import FROZEN_ATTRS, RECORD_DECORATORS
 from torchguard.analysis.project.lookup import Lookup
+from torchguard.analysis.torch_facts import layers
 from torchguard.analysis.tree.names import Names, find_binding
 from torchguard.analysis.tree.outline import Namespace, Outline
 from torchguard.analysis.tree.syntax import (
@@ -20,7 +21,6 @@ from torchguard.analysis.tree.syntax import (
     has_unpacking,
     last_name,
 )
-from torchguard.model.pytorch import layers
 
 _MAX_DEPTH = 12
 _MAX_NAME = 500  # An alias that leads through itself makes ever longer names.

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from torchguard.check.suites.mentions import Function, ParsedFile
+from torchguard.check.suites.references import Function, ParsedFile
 from torchguard.model.spelling import last_word
 
 _LEAVING = ast.Return | ast.Raise | ast.Continue | ast.Break

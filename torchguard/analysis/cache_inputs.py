@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from torchguard.model.config import Config
@@ -38,3 +38,14 @@ def configs_by_folder(
         return adjust(find_config(folder)) if is_root else config(parent)
 
     return config
+
+
+def conftest_places(path: str) -> Iterator[str]:
+    """Where a conftest.py would cover the file `path`, nearest first."""
+    folder, below = os.path.dirname(path), path
+    while folder != below:
+        if (conftest := os.path.join(folder, "conftest.py")) != path:
+            yield conftest
+        if any(os.path.exists(os.path.join(folder, top)) for top in ("pyproject.toml", ".git")):
+            return
+        folder, below = os.path.dirname(folder), folder

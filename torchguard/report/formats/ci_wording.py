@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from torchguard.model.findings import Finding
 from torchguard.report.counts import counted
-from torchguard.report.formats import words
+from torchguard.report.formats import wording
 from torchguard.report.printable import printable
 from torchguard.report.result import Report
 
@@ -73,5 +73,5 @@ def run_name(report: Report) -> str:
     if not (launch := report.run and report.run.launch):
         return ""
     return printable(
-        f"Run {launch.run} of {words.command(launch)}, started {words.clock(launch.time)}"
+        f"Run {launch.run} of {wording.command(launch)}, started {wording.clock(launch.time)}"
     )

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 from mypy import nodes as n
 
-from torchguard.analysis.project.closure import Closure
+from torchguard.analysis.project.reachability import Closure
 from torchguard.analysis.state.changes import STREAMS, Change, changed_by
+from torchguard.analysis.state.known_libraries import EVERYTHING, LOGGING_METHODS
 from torchguard.analysis.state.resolved import ResolvedModule
-from torchguard.analysis.state.understood import EVERYTHING, LOGGING_METHODS
 from torchguard.analysis.tree.names import find_binding, own_attribute
 from torchguard.analysis.tree.outline import Binding, Call, Namespace, Site
 from torchguard.analysis.tree.syntax import CHILDREN, argument, as_code, last_name

@@ -10,10 +10,10 @@ from mypy import nodes as n
 from torchguard.analysis.project.lookup import Lookup
 from torchguard.analysis.project.summarize import deferred_act
 from torchguard.analysis.state.changes import STREAMS, Change, changed_by
-from torchguard.analysis.state.doubts import Doubts
 from torchguard.analysis.state.fixtures import Fixture, Fixtures
+from torchguard.analysis.state.known_libraries import EVERYTHING, restored_by_context
+from torchguard.analysis.state.possible_writes import Doubts
 from torchguard.analysis.state.resolved import ResolvedModule
-from torchguard.analysis.state.understood import EVERYTHING, restored_by_context
 from torchguard.analysis.tree.names import find_binding
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.prefilter import API_FLAGS

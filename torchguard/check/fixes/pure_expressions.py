@@ -2,10 +2,10 @@
 
 import ast
 
+from torchguard.analysis.torch_facts import layers
 from torchguard.check.fixes.bindings import FUNCTIONS, binders, imported, scopes
 from torchguard.check.fixes.codebase import Codebase
 from torchguard.check.fixes.document import Document, Unsafe, last_name
-from torchguard.model.pytorch import layers
 
 
 def _names(module: str, names: str) -> set[str]:

@@ -5,10 +5,10 @@ from collections.abc import Set
 from functools import lru_cache
 
 from torchguard.analysis.checks import WATCHED
-from torchguard.analysis.project.graph import Project
 from torchguard.analysis.project.hashability import DATACLASS_DECORATORS
-from torchguard.analysis.project.held_state import HeldState
+from torchguard.analysis.project.import_graph import Project
 from torchguard.analysis.project.lookup import Lookup
+from torchguard.analysis.project.mutable_state import HeldState
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.state.changes import changed_by
 from torchguard.analysis.tree.names import CONSTANT

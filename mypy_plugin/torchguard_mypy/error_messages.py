@@ -6,7 +6,7 @@ import traceback
 import mypy.version
 from mypy.errors import CompileError
 
-from torchguard.analysis.tree.node_kinds import UnknownSyntax
+from torchguard.analysis.tree.unknown_syntax import UnknownSyntax
 
 
 def cause(error: Exception) -> str:

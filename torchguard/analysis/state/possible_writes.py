@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 
 from mypy import nodes as n
 
-from torchguard.analysis.project.closure import Closure
+from torchguard.analysis.project.reachability import Closure
 from torchguard.analysis.project.summarize import set_attribute
 from torchguard.analysis.state.changes import Change, changed_by
-from torchguard.analysis.state.resolved import ResolvedModule
-from torchguard.analysis.state.understood import (
+from torchguard.analysis.state.known_libraries import (
     EVERYTHING,
     PLAIN_METHODS,
     RUNS_ARGUMENTS,
     is_understood,
     restored_by_context,
 )
+from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.names import find_binding, own_attribute
 from torchguard.analysis.tree.outline import Binding, Call, Namespace, Site, Store
 from torchguard.analysis.tree.syntax import CHILDREN, argument, base_expressions, last_name

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from functools import cache
 
-from torchguard.analysis.project.neighbours import conftest_places
+from torchguard.analysis.cache_inputs import conftest_places
 from torchguard.analysis.tree.imports import with_parents
 from torchguard.analysis.tree.prefilter import may_change_state
 from torchguard.model.idioms import is_test_file
@@ -44,7 +44,7 @@ class NeighbourFiles:
         if not (mains or scripts):
             return {}
         # A warm run of any other project loads no parser.
-        from torchguard_mypy.package_commands import launched_by
+        from torchguard_mypy.entry_points import launched_by
 
         entries = [*mains, *(target.partition(":")[0] for target in scripts)]
         return launched_by(entries, scripts, root, self.text)

@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Callable, Mapping
 
-from torchguard.check.suites import values
-from torchguard.check.suites.mentions import Function, Mentions, ParsedFile
+from torchguard.check.suites import arguments
+from torchguard.check.suites.references import Function, Mentions, ParsedFile
 from torchguard.model.idioms import is_conftest
 from torchguard.model.spelling import last_word
 
@@ -29,7 +29,7 @@ class Reach:
     def runs(self, file: ParsedFile, node: ast.AST) -> bool:
         inner = node
         for outer in file.around(node):
-            if not all(self._may_be(file, *test) for test in values.tests_before(inner, outer)):
+            if not all(self._may_be(file, *test) for test in arguments.tests_before(inner, outer)):
                 return False
             if isinstance(outer, Function) or (
                 isinstance(outer, ast.ClassDef) and inner not in outer.body
@@ -109,7 +109,7 @@ class Reach:
         root = test
         while isinstance(root, ast.Attribute):
             root = root.value
-        is_given = isinstance(root, ast.Name) and values.function_with(file, root, root.id)
+        is_given = isinstance(root, ast.Name) and arguments.function_with(file, root, root.id)
         return not (outcome and is_given) or self._is_true(file, test)
 
     def _is_true(self, file: ParsedFile, value: ast.expr | None) -> bool:
@@ -120,20 +120,22 @@ class Reach:
         match value:
             case ast.Constant(constant):
                 return bool(constant)
-            case ast.Name(name) if function := values.function_with(file, value, name):
+            case ast.Name(name) if function := arguments.function_with(file, value, name):
                 return self._is_passed(file, function, name)
             case ast.Name(name):
                 scopes = [s for s in file.around(value) if isinstance(s, Function | ast.Module)]
-                assigned = values.values_named([n for s in scopes for n in s.body], name)
+                assigned = arguments.values_named([n for s in scopes for n in s.body], name)
                 return any(self._is_true(file, other) for other in assigned)
             case ast.Attribute(base, name):
                 classes = [s for s in file.around(value) if isinstance(s, ast.ClassDef)]
                 own = list(ast.walk(classes[0])) if classes and last_word(base) == "self" else []
-                return any(self._is_true(file, v) for v in values.values_named(own, name)) or any(
+                return any(
+                    self._is_true(file, v) for v in arguments.values_named(own, name)
+                ) or any(
                     self._is_true(test, other) and self._runs_for(test, file, value)
                     for test in self._mentions.files_with(name)
                     if test.is_test and self._only in (None, test)
-                    for other in values.values_named(test.nodes, name)
+                    for other in arguments.values_named(test.nodes, name)
                 )
         return False
 
@@ -144,13 +146,13 @@ class Reach:
         return Reach(self._mentions, self._loaded_frozen, test).runs(file, node)
 
     def _is_passed(self, file: ParsedFile, function: Function, parameter: str) -> bool:
-        if any(self._is_true(file, value) for value in values.parametrized(function, parameter)):
+        if any(self._is_true(file, value) for value in arguments.parametrized(function, parameter)):
             return True
-        default = values.parameters(function)[parameter]
+        default = arguments.parameters(function)[parameter]
         for user, node in self._mentions.of(file, function):
             call = user.parents[node]
             is_called = getattr(call, "func", None) is node
-            value = values.given(call if is_called else None, function, parameter)
+            value = arguments.given(call if is_called else None, function, parameter)
             if _is_import(node) or not self._is_true(file if value is default else user, value):
                 continue
             if self.runs(user, node):

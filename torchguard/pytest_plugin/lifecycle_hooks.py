@@ -12,7 +12,7 @@ from torchguard.guard.testing.turns import Period, Treatment, Turn
 from torchguard.model.errors import ConfigError
 from torchguard.model.rules.registry import known_rules
 from torchguard.model.rules.waivers import allow
-from torchguard.pytest_plugin import actors
+from torchguard.pytest_plugin import descriptions
 
 __tracebackhide__ = True
 """The failures that pass through these wrappers are not theirs."""
@@ -36,7 +36,7 @@ class Periods:
         if not isinstance(collector, pytest.File):
             return (yield)
         period = self._open[collector] = Period(is_collection=True, modes="keep")
-        self._suite.begin(Turn(period, actors.of_module(collector)))
+        self._suite.begin(Turn(period, descriptions.of_module(collector)))
         try:
             return (yield)
         finally:
@@ -46,7 +46,7 @@ class Periods:
     def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
         self._test = item.nodeid
         period = self._open[item] = Period()
-        self._suite.begin(Turn(period, actors.of_test(item)))
+        self._suite.begin(Turn(period, descriptions.of_test(item)))
         # Failing before the `yield` would skip the set-up that other plugins' teardowns rely on.
         mistake = self._apply_marker(item)
         result = yield
@@ -74,7 +74,7 @@ class Periods:
             self._open[node] = Period(modes="keep" if node is request.session else "report")
             # Finalizers run last to first, so this follows those of every fixture of the scope.
             node.addfinalizer(partial(self._close, node))
-        turn = Turn(self._open[node], actors.of_fixture(fixturedef, node, self._test))
+        turn = Turn(self._open[node], descriptions.of_fixture(fixturedef, node, self._test))
         request.addfinalizer(partial(suite.end, turn))
         suite.begin(turn)
         try:

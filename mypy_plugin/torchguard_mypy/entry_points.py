@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from mypy.util import DecodeError, decode_python_encoding
 
-from torchguard.analysis.project.graph import Launched
-from torchguard.analysis.project.launchers import may_launch
-from torchguard.analysis.project.launches import Launches, follow_launched, read_launches
+from torchguard.analysis.project.import_graph import Launched
+from torchguard.analysis.project.launched_functions import Launches, follow_launched, read_launches
+from torchguard.analysis.project.launcher_names import may_launch
 
 _DEPTH = 2
 """How many imports lie between an entry point and the file that sets up its command line."""

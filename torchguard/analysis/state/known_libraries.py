@@ -6,11 +6,11 @@ from collections.abc import Collection
 from mypy import nodes as n
 
 from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, MODES, STREAMS
+from torchguard.analysis.torch_facts.contexts import AUTOCASTS, GRAD_MODE_SCOPES
 from torchguard.analysis.tree.prefilter import API_FLAGS
 from torchguard.analysis.tree.syntax import has_unpacking
 from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, SWITCHES
-from torchguard.model.pytorch.contexts import AUTOCASTS, GRAD_MODE_SCOPES
 from torchguard.model.pytorch.switch import Switch
 
 EVERYTHING = frozenset({*SWITCHES.values(), *MODES, STREAMS})

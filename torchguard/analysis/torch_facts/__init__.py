@@ -1,0 +1,1 @@
+"""Tables of torch's names that only the static checks need. They work without torch installed."""
