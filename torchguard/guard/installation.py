@@ -7,12 +7,12 @@ import torch
 
 import torchguard.torch_state.seeds  # noqa: F401  # Nor may the first call of `seeded`.
 from torchguard.guard import TRACE_VARIABLE, children, notebooks
-from torchguard.guard.hooks import backward as backward_hooks
 from torchguard.guard.hooks import models as model_hooks
 from torchguard.guard.hooks import seeds as seed_hooks
 from torchguard.guard.hooks import switches as switch_hooks
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.hooks.steps import FirstSteps
+from torchguard.guard.hooks.training import TrainingHooks
 from torchguard.guard.judges.api import ApiListener
 from torchguard.guard.judges.backends import BackendJudge
 from torchguard.guard.judges.backward import BackwardJudge
@@ -51,7 +51,8 @@ def install(policy: Policy) -> None:
 def _install_hooks(policy: Policy) -> None:
     recorder = policy.recorder
     patcher = Patcher(recorder)
-    first_steps = FirstSteps(patcher)
+    training = TrainingHooks(patcher)
+    first_steps = FirstSteps(training, patcher.surviving_faults)
     recorder.at_exit(first_steps.end)
     log, tf32 = ChangeLog(recorder), Tf32Judge(policy)
     writes, seeds = WriteJudge(policy, log, tf32), SeedJudge(policy, log)
@@ -61,7 +62,7 @@ def _install_hooks(policy: Policy) -> None:
     late_seeds = LateSeeds(policy, seeds)
     seeds.before_seed = late_seeds.seeding
     model_hooks.install(patcher, seeds.reseeds.models, late_seeds, first_steps)
-    backward_hooks.install(patcher, first_steps, BackwardJudge(policy, seeds))
+    first_steps.watch_backward(BackwardJudge(policy, seeds))
     unseeded.install(policy, first_steps)
     loader_hooks.install(patcher, policy, seeds)
     tf32.watch_reads = partial(switch_hooks.watch_legacy_getters, patcher, tf32)
@@ -80,7 +81,7 @@ def _install_hooks(policy: Policy) -> None:
     if TRACE_VARIABLE in os.environ:
         from torchguard.repro.record import tracer
 
-        tracer.install(policy, patcher)
+        tracer.install(policy, patcher, training)
 
     absent = [switch.spelling for switch in SWITCHES.values() if not access.exists(switch)]
     recorder.write(

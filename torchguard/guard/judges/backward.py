@@ -8,6 +8,7 @@ from types import FrameType
 
 from torchguard.guard.attribution.authors import nearest_author
 from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.hooks.training import TrainingListener
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.policy import Policy
 from torchguard.model.rules import advice
@@ -16,22 +17,22 @@ from torchguard.torch_state.generators import Position, moved_on, positions
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
 
-class BackwardJudge:
+class BackwardJudge(TrainingListener):
     def __init__(self, policy: Policy, seeds: SeedJudge) -> None:
         self._policy = policy
         self._seeds = seeds
         self._start: dict[str, Position] = {}
         self._rewinds = 0
 
-    def begin(self) -> None:
+    def before_backward(self, roots: object) -> None:
         self._start, self._rewinds = positions(), self._seeds.rewinds
 
-    def finish(self, caller: FrameType) -> None:
+    def after_backward(self) -> None:
         moved = moved_on(self._start, positions())
         # After a seed or a restored state, the numbers may well be those of the forward pass.
         if not moved or self._rewinds != self._seeds.rewinds or _another_thread_may_draw():
             return
-        if author := nearest_author(caller):
+        if author := nearest_author(sys._getframe()):
             # A mode only passes the program's call on.
             callers = [s for s in author.callers if "__torch_function__" not in s.function]
             author = replace(author, callers=callers)

@@ -5,11 +5,11 @@ import math
 import re
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import count
 from types import CodeType, FrameType
-from typing import Any, Protocol
+from typing import Any, ParamSpec, Protocol
 
 from torch import Tensor, is_grad_enabled
 from torch.nn import Module
@@ -20,17 +20,19 @@ from torchguard.guard.attribution.origins import Origin, origin_of, program_fram
 from torchguard.guard.children.hooks import is_importing_main, on_exit_status
 from torchguard.guard.crashes import uncaught_error
 from torchguard.guard.hooks.patcher import Patcher
+from torchguard.guard.hooks.training import TrainingHooks, TrainingListener
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.recorder import Recorder
 from torchguard.process.unpatched import time
 from torchguard.repro.protocol.trace import At, Plan, Quantity, Step, TraceEnd, Unit
 from torchguard.repro.record import stopping
 from torchguard.repro.record.contents import parameters_of, tensors_in
-from torchguard.repro.record.hooks import StepHooks
+from torchguard.repro.record.module_calls import hook_module_calls
 from torchguard.repro.record.surroundings import SettingsWatch, generator_digests
 from torchguard.repro.record.trace_file import TraceFile
 from torchguard.repro.record.watch.close_watch import CloseWatch
 from torchguard.torch_state.private.tensors import gradients_of
+from torchguard.torch_state.ranks import loader_worker
 from torchguard.torch_state.tensor_sums import TensorSum, fingerprints
 
 _TRAINING = re.compile(r"optim|(?<!pre)train|^(fit|learn|adamw?|sgd)$", re.IGNORECASE)
@@ -41,9 +43,15 @@ _NOUNS: dict[Quantity, str] = {
     "gradients": "gradient",
     "parameters": "parameter",
 }
+_P = ParamSpec("_P")
 _MANY_PASSES = 64
 _MOST_PREPARATION = 100
 """How many times the limit the calls may go on for, while none has reached a model."""
+
+
+def _outside_loader_workers(method: Callable[_P, None]) -> Callable[_P, None]:
+    """What a worker computes is part of the batch."""
+    return lambda *args, **kwargs: method(*args, **kwargs) if loader_worker() is None else None
 
 
 class StepObserver(Protocol):
@@ -57,11 +65,12 @@ class StepObserver(Protocol):
         """The process has reached its limit, or is exiting."""
 
 
-def install(policy: Policy, patcher: Patcher) -> None:
+def install(policy: Policy, patcher: Patcher, hooks: TrainingHooks) -> None:
     plan = Plan.from_environment()
     assert plan
-    tracer = Tracer(policy.recorder, plan)
-    StepHooks(patcher, tracer).install()
+    tracer = Tracer(policy.recorder, plan, hooks)
+    hooks.add(tracer)
+    hook_module_calls(patcher.surviving_faults, hooks, tracer.before_call, tracer.after_call)
     patcher.surround("torch.nn.Module.load_state_dict", after=tracer.weights_loaded)
     if plan.detail:
         tracer.observers.append(CloseWatch(policy.recorder, plan.detail))
@@ -71,14 +80,12 @@ def install(policy: Policy, patcher: Patcher) -> None:
     tracer.announce()
 
 
-class Tracer:
+class Tracer(TrainingListener):
     """The hooks call it behind the fault barrier."""
 
-    def __init__(self, recorder: Recorder, plan: Plan) -> None:
+    def __init__(self, recorder: Recorder, plan: Plan, hooks: TrainingHooks) -> None:
         self.observers: list[StepObserver] = []
-        self.has_compiled_step = False
-        """Compiled code can call nothing without a graph break, so it leaves this mark."""
-        self._recorder, self._plan = recorder, plan
+        self._recorder, self._plan, self._hooks = recorder, plan, hooks
         self._lease = stopping.LeaseWatch()
         self._unit: Unit = "call"
         self._settings = SettingsWatch(recorder)
@@ -93,7 +100,7 @@ class Tracer:
         self._done = self._calls = self._passes = 0
         """Steps, the calls that were written as steps, and backward passes since the last step."""
         self._has_called_model = False
-        self._is_in_use = self._has_ended = self.has_compiled_step = False
+        self._is_in_use = self._has_ended = self._hooks.has_new_compiled_step = False
         self._sums: dict[str, TensorSum] = {}
         self._indices: dict[int, int] = {}
         """By the ids of the optimizers that have stepped."""
@@ -106,6 +113,7 @@ class Tracer:
     def announce(self) -> None:
         self._tell("step_begins", self._done + 1)
 
+    @_outside_loader_workers
     def optimizer_made(self, optimizer: Optimizer) -> None:
         self._is_in_use |= not is_importing_main()
         self._indices.pop(id(optimizer), None)
@@ -120,6 +128,7 @@ class Tracer:
     def weights_loaded(self, *call: object, **options: object) -> None:
         self._has_loaded = True
 
+    @_outside_loader_workers
     def before_call(self, module: Module, arguments: object) -> None:
         self._settle_compiled_step()
         self._lease.leave_if_abandoned()
@@ -132,6 +141,7 @@ class Tracer:
         if self._unit == "call" or is_grad_enabled():  # An evaluation is no part of the step.
             self._sums.setdefault("batch", TensorSum()).add(tensors_in(arguments))
 
+    @_outside_loader_workers
     def after_call(self, outputs: object) -> None:
         if self._unit == "call":
             tensors = list(tensors_in(outputs))
@@ -148,6 +158,7 @@ class Tracer:
             self._calls += 1
             self._write_step("call", self._calls, {"outputs": outputs}, None, _users_line())
 
+    @_outside_loader_workers
     def before_backward(self, roots: object) -> None:
         self._settle_compiled_step()
         if not self._done and self._optimizers and self._untrained is None:
@@ -158,7 +169,8 @@ class Tracer:
             if self._passes.bit_count() == 1 and (not self._done or self._passes >= _MANY_PASSES):
                 self._file.append({"event": "no-step", "passes": self._passes})
 
-    def before_step(self, optimizer: Optimizer, *, has_closure: bool) -> None:
+    @_outside_loader_workers
+    def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         self._settle_compiled_step()
         self._lease.leave_if_abandoned()
         parameters = parameters_of(optimizer)
@@ -170,7 +182,8 @@ class Tracer:
         if not has_closure:
             self._take("gradients", gradients_of(parameters))
 
-    def after_step(self, optimizer: Optimizer, *, has_closure: bool) -> None:
+    @_outside_loader_workers
+    def after_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         parameters = parameters_of(optimizer)
         if has_closure:
             self._take("gradients", gradients_of(parameters))
@@ -187,8 +200,8 @@ class Tracer:
 
     def _settle_compiled_step(self, *, may_stop: bool = True) -> None:
         """By now its gradients may be gone, and any of the optimizers may have made it."""
-        if self.has_compiled_step:
-            self.has_compiled_step = False
+        if self._hooks.has_new_compiled_step:
+            self._hooks.has_new_compiled_step = False
             if self._untrained and not self._done:
                 self._sums["initial"] = self._untrained
             is_real = self._take("parameters", self._all_parameters()).has_values

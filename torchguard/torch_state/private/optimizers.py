@@ -15,11 +15,12 @@ PREPARE_OPTIMIZER = "torch.optim.Optimizer._patch_step_function"
 """Runs for every optimizer that is made, copied or unpickled."""
 
 
-def on_every_step(before: StepHook, after: StepHook, key: str = "torchguard") -> Undo:
+def on_every_step(before: StepHook, after: StepHook) -> Undo:
     """The undo may be called from within a hook. Beside hooks of others, ours stay in place."""
     # The public functions would use up handles' ids, and those are in pickles of hooked modules.
     home = sys.modules[torch.optim.Optimizer.__module__]
     tables = home._global_optimizer_pre_hooks, home._global_optimizer_post_hooks
+    key = "torchguard"
     tables[0][key], tables[1][key] = before, after
 
     def remove() -> None:
