@@ -2,7 +2,7 @@
 
 from itertools import takewhile
 
-from torchguard.repro.compare.result import Kind, Parting
+from torchguard.repro.compare.result import Parting
 from torchguard.repro.compare.settings import state_differences
 from torchguard.repro.compare.steps import (
     ProcessPair,
@@ -13,6 +13,7 @@ from torchguard.repro.compare.steps import (
     distance,
     drawn_from,
 )
+from torchguard.repro.protocol.origins import Kind
 
 ROUNDING = 1e-2
 """About the precision of bfloat16."""

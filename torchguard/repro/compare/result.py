@@ -1,13 +1,12 @@
 """What a comparison of two runs comes to."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from torchguard.model.findings import Place
 from torchguard.repro.compare.traces import TracedStep
+from torchguard.repro.protocol.origins import Kind
 from torchguard.repro.protocol.trace import Quantity, Unit
-
-Kind: TypeAlias = Literal["generator", "order", "data", "weights", "operation", "setting"]
 
 
 @dataclass(frozen=True)

@@ -55,10 +55,8 @@ Writer: TypeAlias = tuple[int, str] | int | None
 """An operation and which of its outputs, or a line."""
 Read: TypeAlias = tuple[str | None, Writer, Writer]
 """A digest, who wrote the memory or the generator, and which line last chose or changed it."""
-Sign: TypeAlias = Literal[
-    "backward", "branch", "clock", "entropy", "file", "hash", "identity", "indirect", "input",
-    "listing", "memory", "race", "set", "sorts", "step", "weights",
-]  # fmt: skip
+Sign: TypeAlias = str
+"""A key of the table of origins, or: backward, branch, indirect, sorts, step, weights."""
 EntryKind: TypeAlias = Literal[
     "line", "operation", "empty", "lift", "draw", "seed", "start", "entropy", "listing", "result"
 ]

@@ -1,15 +1,9 @@
 """Which of the clues is the origin, and whether that is certain."""
 
 from collections.abc import Iterator
-from typing import get_args
 
-from torchguard.repro.compare.origin.leads import Clue, Link, Reason, users_site
-
-_REASONS: tuple[Reason, ...] = get_args(Reason)
-_RANDOM_IN_THEMSELVES = _REASONS[: _REASONS.index("clock")]
-_READINGS = ("clock", "entropy", "identity", "hash")
-_OTHER_WAYS = ("extra draw", "draw size", "lone seed", "lone line", "other operation", "input")
-"""Where the runs were started alike, these are mere consequences of something else."""
+from torchguard.repro.compare.origin.leads import Clue, Link, users_site
+from torchguard.repro.protocol.origins import ORIGINS
 
 
 def choose(levels: Iterator[list[Clue]], *, are_alike: bool) -> tuple[list[Clue], bool]:
@@ -21,7 +15,8 @@ def choose(levels: Iterator[list[Clue]], *, are_alike: bool) -> tuple[list[Clue]
         are_alike &= not any(clue.reason == "input" and clue.is_own_decision for clue in found)
         explained = []
         for clue in (clue for clue in found if users_site(clue.event).path):
-            is_consequence = are_alike and clue.reason in _OTHER_WAYS and not clue.is_own_decision
+            is_consequence = ORIGINS[clue.reason].nature == "consequence"
+            is_consequence &= are_alike and not clue.is_own_decision
             if clue.reason != "unexplained" and not is_consequence:
                 explained.append(clue)
             elif link < Link.POSSIBLE and clue.reason != "input":
@@ -29,7 +24,7 @@ def choose(levels: Iterator[list[Clue]], *, are_alike: bool) -> tuple[list[Clue]
         explained = _one_for_each_source(explained)
         if link is Link.SEEN and explained:
             first, *others = explained
-            return [first, *(c for c in others if c.reason in _RANDOM_IN_THEMSELVES)], True
+            return [first, *(c for c in others if ORIGINS[c.reason].nature == "random")], True
         likely = [clue for clue in explained if _can_be_reached_by(link, clue)]
         rivals = [clue for clue in likely if _precedence(clue) == _precedence(likely[0])]
         if len(rivals) == 1 and not possible:
@@ -40,9 +35,10 @@ def choose(levels: Iterator[list[Clue]], *, are_alike: bool) -> tuple[list[Clue]
 
 def _can_be_reached_by(link: Link, clue: Clue) -> bool:
     """A clock differs in every run, and libraries keep generators for names and the like."""
-    if clue.reason in _READINGS or (clue.reason == "made from entropy" and clue.event.site.library):
+    row = ORIGINS[clue.reason]
+    if row.nature == "reading" or (clue.reason == "made from entropy" and clue.event.site.library):
         return link is Link.THROUGH_LIBRARY
-    return clue.reason in (*_RANDOM_IN_THEMSELVES, "extra draw", "draw size", "seed", "lone seed")
+    return row.nature == "random" or row.through_libraries
 
 
 def _one_for_each_source(clues: list[Clue]) -> list[Clue]:
@@ -55,7 +51,7 @@ def _one_for_each_source(clues: list[Clue]) -> list[Clue]:
 
 
 def _precedence(clue: Clue) -> int:
-    return 0 if clue.reason in _RANDOM_IN_THEMSELVES else _REASONS.index(clue.reason)
+    return 0 if ORIGINS[clue.reason].nature == "random" else list(ORIGINS).index(clue.reason)
 
 
 def _time(clue: Clue) -> tuple[bool, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from torchguard.repro.compare.watches import Happening
 from torchguard.repro.protocol.watch import RETURNED, Tag, WatchedSite
@@ -54,19 +54,11 @@ class Lead(NamedTuple):
     """For a line: only what it did before these counts."""
 
 
-Reason: TypeAlias = Literal[
-    "unseeded", "made from entropy", "seeded from entropy", "set", "listing", "race",
-    "clock", "entropy", "identity", "hash", "operation",
-    "memory", "restart", "extra draw", "draw size", "seed", "lone seed", "lone line",
-    "other operation", "other files", "file", "input", "unexplained",
-]  # fmt: skip
-"""In order of precedence. The last ones are true of many harmless values too."""
-
-
 class Clue(NamedTuple):
     """A place at which the search has ended."""
 
-    reason: Reason
+    reason: str
+    """A key of the table of origins."""
     event: Happening
     link: Link
     line: int = 0

@@ -4,7 +4,6 @@ The first operation that differs is often harmless. Only an ancestor of the resu
 """
 
 from collections.abc import Iterator
-from typing import Final
 
 from torchguard.repro.compare.origin.branches import other_turns, other_ways, paired
 from torchguard.repro.compare.origin.draws import DrawHistories
@@ -15,7 +14,6 @@ from torchguard.repro.compare.origin.leads import (
     Found,
     Lead,
     Link,
-    Reason,
     Twins,
     are_equal,
     differ,
@@ -24,6 +22,7 @@ from torchguard.repro.compare.origin.leads import (
 from torchguard.repro.compare.origin.makers import maker_of, were_made_by_both
 from torchguard.repro.compare.origin.tensors import in_memory_of
 from torchguard.repro.compare.watches import Happening, WatchedProcess
+from torchguard.repro.protocol.origins import ORIGINS
 from torchguard.repro.protocol.watch import (
     ARGUMENTS,
     LOOP,
@@ -33,9 +32,6 @@ from torchguard.repro.protocol.watch import (
     Tag,
 )
 
-_SIGNS: Final = (
-    "set", "listing", "clock", "entropy", "identity", "hash", "race", "memory", "file", "input",
-)  # fmt: skip
 _LEADS = 500_000
 
 
@@ -170,7 +166,7 @@ class OriginSearch:
             if child.a.kind == "listing":
                 is_order = differ_in_order(*child.outputs[0])
                 if not (is_order and "sorts" in a.signs):
-                    reason: Reason = "listing" if is_order else "other files"
+                    reason = "listing" if is_order else "other files"
                     yield Clue(reason, child.a, link)
             elif lead.link < Link.POSSIBLE or is_for_python(child.a):
                 yield Lead(child, link, child.outputs[0] if child.is_line else (None, None))
@@ -190,7 +186,7 @@ class OriginSearch:
                 for each in self._origin_of(twins, label):
                     yield each._replace(link=max(each.link, link))
         gave_another = any(differ(*digests) for digests in twins.outputs)
-        for sign in _SIGNS:
+        for sign in ORIGINS:
             if sign in a.signs and not (sign == "listing" and "sorts" in a.signs):
                 link = Link.POSSIBLE if is_explained else Link.SEEN
                 has_decided = gave_another or "branch" in a.signs

@@ -10,29 +10,11 @@ import torch
 
 from torchguard.guard.attribution.live import MISSING, attribute, own_attributes
 from torchguard.process.unpatched import os
+from torchguard.repro.protocol.origins import ORIGINS
 from torchguard.repro.protocol.watch import Sign
 from torchguard.repro.record.watch.statements import Chain, Item
 from torchguard.torch_state.private.dispatch import generator_identity
 from torchguard.torch_state.private.modules import own_tensor
-
-_VOLATILE: dict[Sign, str] = {
-    "clock": """time.time time.time_ns time.perf_counter time.perf_counter_ns time.monotonic
-        time.monotonic_ns time.process_time time.strftime time.localtime time.gmtime time.ctime
-        datetime.datetime.now datetime.datetime.utcnow datetime.datetime.today datetime.date.today
-        timeit.default_timer os.path.getmtime os.path.getctime""",
-    "entropy": """os.urandom uuid.uuid1 uuid.uuid4 random.SystemRandom random.SystemRandom.random
-        secrets.randbits secrets.randbelow secrets.choice secrets.token_bytes secrets.token_hex
-        secrets.token_urlsafe""",
-    "identity": "os.getpid os.getppid threading.get_ident builtins.id socket.gethostname",
-    "hash": "builtins.hash",
-    "race": """concurrent.futures.as_completed multiprocessing.pool.Pool.imap_unordered""",
-    "listing": "os.listdir.__wrapped__ os.scandir.__wrapped__",  # Bound before our own hook.
-    "memory": "numpy.empty numpy.empty_like",
-    "file": "torch.load numpy.load numpy.loadtxt pickle.load json.load safetensors.torch.load_file",
-    "input": """sys.argv os.environ os.getenv argparse.ArgumentParser.parse_args
-        argparse.ArgumentParser.parse_known_args""",
-}
-"""What may give other results for equal arguments. It only explains a difference that is seen."""
 
 _CODE = (ModuleType, type, FunctionType, BuiltinFunctionType, staticmethod, classmethod)
 _LIMIT = 500_000
@@ -101,7 +83,9 @@ class LastWriters:
         if self._modules_seen != len(sys.modules):
             self._modules_seen = len(sys.modules)
             self._signs = {
-                id(_by_name(name)): sign for sign, all in _VOLATILE.items() for name in all.split()
+                id(_by_name(name)): sign
+                for sign, row in ORIGINS.items()
+                for name in row.calls.split()
             }
             self._signs.pop(id(MISSING), None)
         return self._signs.get(id(reached.last)) or self._signs.get(id(reached.value))

@@ -1,0 +1,207 @@
+"""The table of origins: why two runs may differ, how each is recognised, its words and its cure.
+
+A new kind that a call gives away is one row with its `calls`, and a test.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Kind: TypeAlias = Literal["generator", "order", "data", "weights", "operation", "setting"]
+"""The `kind` of the JSON output."""
+
+
+@dataclass(frozen=True)
+class OriginRow:
+    kind: Kind
+    message: str
+    fix: str = ""
+    beside: str = ""
+    """What to say of the second line that belongs to it."""
+    nature: Literal["random", "reading", "consequence", "plain"] = "plain"
+    """`random` differs by itself. So does a `reading`, but most are harmless. A `consequence`
+    has a cause of its own, if the runs were started alike."""
+    through_libraries: bool = False
+    """It is believed even where the chain of values passes through code that was not watched."""
+    calls: str = ""
+    """What may give other results for equal arguments. It only explains a difference that shows."""
+    after_resume: "OriginRow | None" = None
+    with_settings: str = ""
+    """The message where the runs' settings differ."""
+
+
+_DRAWN = "the draw that the result depends on"
+_SEED_FIRST = "Pass in a fixed seed, or a value that is derived from one."
+
+# In order of precedence. The last ones are true of many harmless values too.
+ORIGINS: dict[str, OriginRow] = {
+    "unseeded": OriginRow(
+        "generator",
+        "this draws from {subject}, which has not been seeded in this process by then",
+        "Seed it before this line: {seeder}.",
+        nature="random",
+    ),
+    "made from entropy": OriginRow(
+        "generator",
+        "{subject} is made here without a seed, and the result depends on its draws",
+        "Give it a seed, as in {maker}.",
+        _DRAWN,
+        nature="random",
+    ),
+    "seeded from entropy": OriginRow(
+        "generator",
+        "this seeds {subject} from the system's entropy",
+        _SEED_FIRST,
+        _DRAWN,
+        nature="random",
+    ),
+    "set": OriginRow(
+        "order",
+        "the order of this set differs between the runs, and the result depends on it",
+        "Wrap it in sorted(...), or keep the first-seen order with dict.fromkeys(...).",
+        "it is used here",
+        nature="random",
+    ),
+    "listing": OriginRow(
+        "order",
+        "the folder is listed in another order in each run, and the result depends on it",
+        "Wrap the listing in sorted(...).",
+        nature="random",
+        calls="os.listdir.__wrapped__ os.scandir.__wrapped__",  # Bound before our own hook.
+    ),
+    "race": OriginRow(
+        "order",
+        "this gives results in the order in which they happen to finish",
+        "Take them in the order of submission, as map() does.",
+        nature="random",
+        calls="concurrent.futures.as_completed multiprocessing.pool.Pool.imap_unordered",
+    ),
+    "clock": OriginRow(
+        "data",
+        "this reads the clock, and the result depends on it",
+        "Use a fixed value, or a count of steps, in its place.",
+        nature="reading",
+        calls="""time.time time.time_ns time.perf_counter time.perf_counter_ns time.monotonic
+            time.monotonic_ns time.process_time time.strftime time.localtime time.gmtime time.ctime
+            datetime.datetime.now datetime.datetime.utcnow datetime.datetime.today
+            datetime.date.today timeit.default_timer os.path.getmtime os.path.getctime""",
+    ),
+    "entropy": OriginRow(
+        "generator",
+        "this takes the system's entropy, and the result depends on it",
+        _SEED_FIRST,
+        nature="reading",
+        calls="""os.urandom uuid.uuid1 uuid.uuid4 random.SystemRandom random.SystemRandom.random
+            secrets.randbits secrets.randbelow secrets.choice secrets.token_bytes
+            secrets.token_hex secrets.token_urlsafe""",
+    ),
+    "identity": OriginRow(
+        "data",
+        "this uses the id of a process, host or object, and the result depends on it",
+        _SEED_FIRST,
+        nature="reading",
+        calls="os.getpid os.getppid threading.get_ident builtins.id socket.gethostname",
+    ),
+    "hash": OriginRow(
+        "data",
+        "hash() of a string differs in each process, and the result depends on it",
+        "Use zlib.crc32(text.encode()), or hashlib.",
+        nature="reading",
+        calls="builtins.hash",
+    ),
+    "operation": OriginRow(
+        "operation",
+        "{operation} gave other outputs for equal inputs",
+        "Call torch.use_deterministic_algorithms(True): torch then picks a deterministic kernel,"
+        " or says that there is none.",
+        with_settings="{operation} gave other outputs for equal inputs",
+    ),
+    "memory": OriginRow(
+        "data",
+        "this memory is read before all of it has been written",
+        "Use zeros, or fill it before it is read.",
+        "it is read here",
+        calls="numpy.empty numpy.empty_like",
+    ),
+    "restart": OriginRow(
+        "data",
+        "after the resume this loop starts from its beginning, where the other run is further on",
+        "Save checkpoints between epochs, or save the loader's position and skip to it.",
+    ),
+    "extra draw": OriginRow(
+        "generator",
+        "run {side} has an extra draw from {subject} here, which shifts every later draw",
+        "Give this code a generator of its own, or put the state back after it, as"
+        " torch.random.fork_rng() does.",
+        "the shifted draw",
+        nature="consequence",
+        through_libraries=True,
+        after_resume=OriginRow(
+            "generator",
+            "this draws other numbers after the resume, since {subject} was not restored",
+            "Save {state} in the checkpoint, and put it back last of all.",
+        ),
+    ),
+    "draw size": OriginRow(
+        "generator",
+        "this takes another amount of numbers from {subject} in each run, which shifts later draws",
+        "Give this code a generator of its own.",
+        "the shifted draw",
+        nature="consequence",
+        through_libraries=True,
+    ),
+    "seed": OriginRow(
+        "generator",
+        "this gives {subject} another seed or state in each run",
+        _SEED_FIRST,
+        _DRAWN,
+        through_libraries=True,
+    ),
+    "lone seed": OriginRow(
+        "generator",
+        "only run {side} seeds or restores {subject} here",
+        "Seed both runs at the same point.",
+        _DRAWN,
+        nature="consequence",
+        through_libraries=True,
+    ),
+    "lone line": OriginRow(
+        "operation",
+        "only run {side} computes the value with this line",
+        beside="the runs take different ways here",
+        nature="consequence",
+    ),
+    "other operation": OriginRow(
+        "operation",
+        "this runs {operation} in run A, and {other} in B",
+        nature="consequence",
+        after_resume=OriginRow(
+            "weights",
+            "{holder} starts afresh after the resume",
+            "Save it in the checkpoint and load it, as with optimizer.load_state_dict(...).",
+        ),
+        with_settings="run A uses {operation}, and run B {other}",
+    ),
+    "other files": OriginRow("data", "the folder holds other files in each run"),
+    "file": OriginRow(
+        "data",
+        "this loads other values in each run",
+        calls="""torch.load numpy.load numpy.loadtxt pickle.load json.load
+            safetensors.torch.load_file""",
+    ),
+    "input": OriginRow(
+        "setting",
+        "this reads arguments or variables that differ between the runs",
+        nature="consequence",
+        calls="""sys.argv os.environ os.getenv argparse.ArgumentParser.parse_args
+            argparse.ArgumentParser.parse_known_args""",
+    ),
+    "unexplained": OriginRow(
+        "data",
+        "{operation} has another value in each run",
+        after_resume=OriginRow(
+            "data",
+            "{operation} has another value after the resume",
+            "If it depends on state, such as a scheduler's or a loader's, save and load that too.",
+        ),
+    ),
+}
