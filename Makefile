@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.torchguard-installed
 OLDEST_MYPY := $(abspath $(VENV))/mypy-1.15
+# A file stays with one worker, so its fixtures run once. In the folders' order, short ones come last.
+PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-oldest-mypy test-frameworks matrix check-install gpu lint generate
 
@@ -13,12 +15,12 @@ demo: $(READY)
 # The tests start hundreds of interpreters, which may be set to write no bytecode themselves.
 test: $(READY)
 	$(BIN)/python -m compileall -q torchguard mypy_plugin
-	$(BIN)/python -m pytest -n 2 --ignore tests/frameworks
+	$(BIN)/python -m pytest $(PARALLEL) --ignore tests/frameworks
 
 # The engine's tests and the plugin's flag. The matrix runs all the rest under this mypy.
 test-oldest-mypy: $(READY) $(OLDEST_MYPY)
 	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/mypy --version | grep '^mypy 1\.15\.'
-	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/python -m pytest -n 2 tests/analysis tests/mypy_plugin/test_flag.py \
+	PYTHONPATH=$(OLDEST_MYPY) $(BIN)/python -m pytest $(PARALLEL) tests/analysis tests/mypy_plugin/test_flag.py \
 		--deselect tests/analysis/test_rules.py::test_the_findings_are_the_same_with_torch
 
 # Downloads three builds of torch; needs micromamba, mamba or conda. For its options: make matrix ARGS=--help

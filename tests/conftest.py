@@ -13,11 +13,22 @@ pytest_plugins = ["tests.support.guarded_runs", "tests.support.comparisons"]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_starts():
+    """For the programs that the tests start. Hypothesis's plugin doubles a short run of pytest."""
+    folders = os.environ.get("PYTHONPATH"), str(Path(__file__).parent / "support" / "startup")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, folders)))
+        patch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest")
+        yield
+
+
 class Project:
     """A user's folder, and the commands that a user would run in it."""
 
     def __init__(self, root):
         self.root = root
+        self.path = [str(Path(sys.executable).parent)]
 
     def write(self, files):
         for name, text in files.items():
@@ -32,7 +43,7 @@ class Project:
     def run(self, *command, env=None, **options):
         """Run `command`; "python", "mypy" and "torchguard" are those of this environment."""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TORCHGUARD_")}
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        path = os.pathsep.join([*self.path, os.environ["PATH"]])
         return subprocess.run(
             command,
             cwd=self.root,

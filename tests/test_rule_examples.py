@@ -67,6 +67,7 @@ def run_guarded(request, rule, kind):
     ranks = (f"WORLD_SIZE={text.ranks} RANK={rank} python main.py" for rank in range(text.ranks))
     program = " && ".join(ranks) if text.ranks > 1 else "python main.py"
     command = ("torchguard", "run", "--", "sh", "-c", program)
+    request.getfixturevalue("preloaded")
     request.getfixturevalue("fresh")(source, command=command).check(status=kind == "bad")
 
 

@@ -46,7 +46,7 @@ def test_a_python_without_torch_loads_little_and_leaves_nothing(project):
         print(*sorted(m for m in sys.modules if m.startswith(("torch", "wrapt"))))
     """
     done = project.run(*RUN, "python", "-c", code)
-    loaded = ["", ".guard", ".guard.boot", ".model", ".model.torch_import"]
+    loaded = ["", ".guard", ".guard.boot", ".process", ".process.torch_import"]
     assert done.stdout.split() == [f"torchguard{name}" for name in loaded]
     assert done.returncode == 0 and "nothing was guarded" in done.stderr
     assert not list(project.root.iterdir())

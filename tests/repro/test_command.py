@@ -177,6 +177,7 @@ def test_a_program_that_resumes_by_itself_starts_from_the_same_files(project, to
     assert (project.root / "last.pt").read_text() == "1"
 
 
+@pytest.mark.usefixtures("preloaded")
 def test_a_resume_in_against_reads_what_the_first_command_saved(project):
     main = """
         import sys, torch

@@ -1,8 +1,11 @@
 import json
 import os
 import re
+import shlex
+import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +16,11 @@ from torchguard.records.runs import latest_run
 from torchguard.report.merging import read_runs
 
 MARK = re.compile(r"# (blocked|warned): ([\w-]+)$")
+IMPORTS_DYNAMO = re.compile(
+    r"optim\.[A-Z]\w*\(|torch\.compile\b|import torch\._dynamo|DistributedDataParallel\("
+    r"|\bcheckpoint\("
+)
+HERE = Path(__file__).parent
 
 
 @dataclass
@@ -66,23 +74,36 @@ class Outcome:
 
 @contextmanager
 def forking(*modules, **variables):
-    """Yields a function that runs a folder's main.py, forked after torch and `modules`."""
-    script = Path(__file__).with_name("forkserver.py")
+    """Yields a function that runs a folder's main.py, forked after torch and `modules`.
+
+    Its attribute `commands` is a folder with a `python` that is forked likewise.
+    """
     env = {name: value for name, value in os.environ.items() if not name.startswith("TORCHGUARD_")}
+    env |= {"TORCHGUARD_LEASE": " " * 1024, **variables}  # Room for that of a fork.
     pipe = subprocess.PIPE
-    command = [sys.executable, str(script), *modules]
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, text=True, env=env | variables
-    ) as server:
+    # Not below pytest's folder, whose path may be too long for a socket.
+    with tempfile.TemporaryDirectory() as commands, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := os.path.join(commands, "socket"))
+        listener.listen()
+        client = shlex.join([sys.executable, "-IS", str(HERE / "forked_python.py"), address])
+        (python := Path(commands, "python")).write_text(f'#!/bin/sh\nexec {client} "$@"\n')
+        python.chmod(0o755)
+        descriptor = listener.fileno()
+        command = [sys.executable, str(HERE / "forkserver.py"), str(descriptor), *modules]
+        with subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, text=True, env=env, pass_fds=[descriptor]
+        ) as server:
+            listener.close()
 
-        def run(root, env):
-            logs = {name: str(root / f"{name}.txt") for name in ("stdout", "stderr")}
-            request = {"folder": str(root), "env": env, **logs}
-            print(json.dumps(request), file=server.stdin, flush=True)
-            status = int(server.stdout.readline())
-            return Outcome(root, status, *(Path(log).read_text() for log in logs.values()))
+            def run(root, env):
+                logs = {name: str(root / f"{name}.txt") for name in ("stdout", "stderr")}
+                request = {"folder": str(root), "env": env, **logs}
+                print(json.dumps(request), file=server.stdin, flush=True)
+                status = int(server.stdout.readline())
+                return Outcome(root, status, *(Path(log).read_text() for log in logs.values()))
 
-        yield run
+            run.commands = commands
+            yield run
 
 
 @pytest.fixture(scope="session")
@@ -91,14 +112,39 @@ def forkserver():
         yield run
 
 
-@pytest.fixture
-def forked(project, forkserver):
-    """Run main.py with torch already imported, which takes a tenth of the time of `fresh`."""
+@pytest.fixture(scope="session")
+def dynamo_forkserver():
+    with forking("torch._dynamo") as run:
+        yield run
 
-    def run(main, files=None, env=None):
-        return forkserver(project.write({"main.py": main, **(files or {})}).root, env or {})
+
+@pytest.fixture
+def forked(project, request):
+    """Run main.py with torch already imported, which takes a tenth of the time of `fresh`.
+
+    A program that would spend seconds on importing dynamo finds that imported too, unless the test
+    says `dynamo=False`.
+    """
+
+    def run(main, files=None, env=None, dynamo=None):
+        files = {"main.py": main, **(files or {})}
+        if dynamo is None:
+            dynamo = any(IMPORTS_DYNAMO.search(str(text)) for text in files.values())
+        server = request.getfixturevalue("dynamo_forkserver" if dynamo else "forkserver")
+        return server(project.write(files).root, env or {})
 
     return run
+
+
+@pytest.fixture
+def preloaded(project, dynamo_forkserver):
+    """The project, in whose commands `python SCRIPT` starts with torch and dynamo imported.
+
+    It serves `torchguard run` and `repro`, to which it is like a rank that a daemon starts: hooks
+    protect its files, and not seccomp. It gets no signal, and all runs have the same hash seed.
+    """
+    project.path.insert(0, dynamo_forkserver.commands)
+    return project
 
 
 @pytest.fixture

@@ -98,8 +98,9 @@ def test_training_of_every_style(forked):
     assert untraced.stderr.endswith("[]\n") and traces(untraced.root) == []
     outcome, [events] = traced(forked, body)
     assert outcome.stdout == untraced.stdout
-    call, *steps = steps_of(events)
-    assert (call["unit"], call["number"]) == ("call", 1)
+    # The first pass forward is written as a call too, in case the optimizer is never used.
+    calls, steps = steps_of(events)[:2], steps_of(events)[2:]
+    assert [(call["unit"], call["number"]) for call in calls] == [("call", 1), ("call", 2)]
     assert [step["number"] for step in steps] == [1, 2, 3, 4, 5, 6, 7]
     assert [step["optimizer"] for step in steps] == [0, 0, 0, 1, 2, 3, 4]
     assert [step["number"] for step in steps if "initial" in step] == [1, 4, 5, 6, 7]
@@ -175,7 +176,7 @@ def test_ranks_have_their_own_traces_and_shards(forked):
         {name for name in QUANTITIES if one.get(name) != other.get(name)}
         for one, other in zip(steps_of(a), steps_of(b), strict=True)
     ]
-    assert differing == [set(), {"batch", "loss"}, {"initial", "parameters"}]
+    assert differing == [set(), {"outputs"}, {"batch", "loss"}, {"initial", "parameters"}]
     assert (a[-1]["reason"], b[-1]["reason"]) == ("exit", "crash")
 
 
@@ -209,11 +210,11 @@ def test_compiled_code_keeps_its_graphs_and_its_steps_are_counted(forked):
     outcome, [events] = traced(forked, body)
     assert outcome.stdout == untraced.stdout
     steps = steps_of(events)
-    assert [step["unit"] for step in steps] == ["call"] * 3 + ["optimizer"] * 3
-    assert [step["loss"]["sketch"][0] for step in steps[3:]] == [
+    assert [step["unit"] for step in steps] == ["call"] * 4 + ["optimizer"] * 3
+    assert [step["loss"]["sketch"][0] for step in steps[4:]] == [
         float(loss) for loss in outcome.stdout.split()[:3]
     ]
-    digests = [steps[3]["initial"], *(step["parameters"] for step in steps[3:])]
+    digests = [steps[4]["initial"], *(step["parameters"] for step in steps[4:])]
     assert len({fingerprint["digest"] for fingerprint in digests}) == 4
 
 

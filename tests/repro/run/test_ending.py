@@ -55,6 +55,7 @@ def test_short_programs_without_end_are_stopped(project):
     assert "was stopped" in result["reason"]
 
 
+@pytest.mark.usefixtures("preloaded")
 def test_steps_that_gradscaler_skips_are_named(project):
     main = """
         import torch
@@ -69,6 +70,7 @@ def test_steps_that_gradscaler_skips_are_named(project):
     assert "GradScaler" in result["advice"]
 
 
+@pytest.mark.usefixtures("preloaded")
 def test_calls_are_compared_if_the_optimizer_is_never_used(project):
     main = """
         import random, torch
