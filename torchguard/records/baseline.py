@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding
-from torchguard.records.events import Damaged, field
+from torchguard.records.json_lines import Damaged, field
 from torchguard.records.identity import code_of, is_fileless, portable, resolved
 
 VERSION = 1

@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 from torchguard.model.findings import Place
-from torchguard.records.events import field, optional_number, places
+from torchguard.records.json_lines import field, optional_number, places
 
 
 @dataclass(frozen=True, slots=True)

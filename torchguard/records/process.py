@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Occurrence, Place, display_path
-from torchguard.records import events
-from torchguard.records.events import Damaged, field, optional_number, places, strings
+from torchguard.records import json_lines as events
+from torchguard.records.json_lines import Damaged, field, optional_number, places, strings
 from torchguard.records.loader_events import LoaderEvents
 from torchguard.records.states import StateEvents
 from torchguard.records.timeline import Timeline

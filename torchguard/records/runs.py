@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
-from torchguard.records.events import Damaged, field, numbered_lines, parse
+from torchguard.records.json_lines import Damaged, field, numbered_lines, parse
 from torchguard.records.process import KNOWN_EVENTS
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias, cast
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Value
-from torchguard.records.events import Damaged, field, strings
+from torchguard.records.json_lines import Damaged, field, strings
 from torchguard.records.grouping import grouped
 from torchguard.records.timeline import EndState, HeldValue, TimedChange
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from torchguard.records import marks
-from torchguard.records.events import Damaged, numbered_lines, parse, strings
+from torchguard.records.json_lines import Damaged, numbered_lines, parse, strings
 from torchguard.repro.compare.result import Side
 from torchguard.repro.compare.traces import latest_traced_run
 from torchguard.repro.protocol import trace

@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Place, display_path
-from torchguard.records.events import (
+from torchguard.records.json_lines import (
     Damaged,
     field,
     numbered_lines,

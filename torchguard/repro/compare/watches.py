@@ -11,8 +11,8 @@ from typing import Any
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
 from torchguard.process.caching import computed_once
-from torchguard.records.events import Damaged, numbered_lines, parse
-from torchguard.records.events import field as typed
+from torchguard.records.json_lines import Damaged, numbered_lines, parse
+from torchguard.records.json_lines import field as typed
 from torchguard.repro.protocol import watch
 from torchguard.repro.protocol.watch import EntryKind, Read, Sign, WatchedEvent, WatchedSite, Writer
 
