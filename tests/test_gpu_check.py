@@ -11,9 +11,9 @@ import pytest
 from tools import gpu_check
 from tools.gpu_check import ROOT, Part
 
-# torch, wrapt and pytest, with those of their dependencies that they import.
+# torch, wrapt, msgspec and pytest, with those of their dependencies that they import.
 BARE = """torch torchgen functorch typing_extensions sympy mpmath networkx filelock fsspec wrapt
-    pytest _pytest py pluggy iniconfig packaging pygments"""
+    msgspec pytest _pytest py pluggy iniconfig packaging pygments"""
 
 
 @pytest.fixture

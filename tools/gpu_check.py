@@ -1,7 +1,8 @@
 """Tries torchguard on this machine's NVIDIA GPU, and writes one file of results.
 
 It runs the GPU tests, the doctor and two benchmarks, each under a time limit, and needs only torch,
-wrapt, psutil and pytest. Exit status: 0 all passed on a GPU, 1 something did not, 2 no GPU.
+wrapt, psutil, msgspec and pytest.
+Exit status: 0 all passed on a GPU, 1 something did not, 2 no GPU.
 """
 
 import argparse

@@ -71,9 +71,11 @@ def test_it_imports_only_what_it_needs(project, options):
         import sys, pytest
         @pytest.mark.torchguard_allow
         def test_a():
-            assert "torch" not in sys.modules and "mypy" not in sys.modules
+            assert not {{"torch", "mypy", "msgspec"}} & sys.modules.keys()
             assert ("torchguard.guard" in sys.modules) is {bool(options)}
     """
+    project.write({"pyproject.toml": '[tool.torchguard]\nbaseline = "known.json"'})
+    project.write({"known.json": '{"version": 1, "findings": []}'})
     done = project.write({"test_a.py": test}).run("pytest", "--strict-markers", *options)
     assert done.returncode == 0, done.stdout
     assert ("torch was never imported" in done.stdout) is bool(options)

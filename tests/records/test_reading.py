@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.records import END, found, guarding, lines, process, start, tally
 from torchguard.model import record
 from torchguard.model.errors import ToolError
-from torchguard.records.process import KNOWN_EVENTS
+from torchguard.records.process import RECORD_EVENTS
 from torchguard.records.runs import latest_run
 from torchguard.report.formats import FORMATS, render
 from torchguard.report.merging import read_runs
@@ -100,9 +100,9 @@ def test_a_folder_given_twice_counts_once(project):
         (b"\0\0\0\n", "not valid JSON"),
         (b'{"event": "notice", "message": "\xff"}\n', "not valid JSON"),
         (b"[" * 100_000 + b"\n", "not valid JSON"),
-        (b"[1]\n", '"event" is missing'),
-        (found(line="4"), '"line" is missing or of the wrong type'),
-        (found(stack=[3]), '"path" is missing'),
+        (b"[1]\n", "Expected `object`, got `array`"),
+        (found(line="4"), "Expected `int`, got `str` - at `$.line`"),
+        (found(stack=[3]), "at `$.stack[0]`"),
     ],
     ids=range(6),
 )
@@ -137,7 +137,7 @@ def test_a_newer_format_is_refused_by_name():
 def test_every_event_of_the_format_has_a_reader():
     shapes = [get_type_hints(shape) for shape in vars(record).values() if is_typeddict(shape)]
     kinds = {kind for keys in shapes if "event" in keys for kind in get_args(keys["event"])}
-    assert kinds == set(KNOWN_EVENTS)
+    assert kinds and all(kind in RECORD_EVENTS for kind in kinds)
 
 
 def test_unknown_events_and_keys_are_ignored():
@@ -150,6 +150,25 @@ def test_a_record_saved_again_on_windows_reads_the_same(encoding):
     data = process(found())
     report = read(data.decode().replace("\n", "\r\n\r\n").encode(encoding))
     assert (report.findings, report.run.damaged) == (read(data).findings, ())
+
+
+def test_what_only_pythons_json_writes_is_read():
+    odd = "/app/caf\udce9.py"
+    state = {"event": "state", "time": float("inf"), "versions": {odd: odd}, "devices": [odd]}
+    state |= {"initial_seed": 2**64 - 1, "seeds": [], "switches": {}}
+    report = read(process(found(path=odd, time=float("nan")), state))
+    assert ([finding.path for finding in report.findings], report.run.damaged) == ([odd], ())
+
+
+def test_a_word_of_a_later_release_is_no_damage():
+    seed = {"event": "seed", "id": 1, "time": 1, "seed": 0, "devices": "all", "right": "future"}
+    run = read(process(seed | {"path": "/a.py", "line": 1})).run
+    assert (run.damaged, run.timelines[0].changes[0].right) == ((), "future")
+
+
+def test_zeros_at_the_start_spoil_only_their_line():
+    report = read(bytes(20) + process(found())[20:])
+    assert (len(report.findings), report.run.damaged_count) == (1, 1)
 
 
 def test_what_the_guard_could_not_do_is_passed_on_once():

@@ -55,7 +55,8 @@ def write_trace(folder, events, end="exit", *, time=100.0, **changes):
     with open(path := folder / f"{pid}.trace", "w") as file:
         print(json.dumps(header), file=file)
         for seconds, event in enumerate(events, 1):
-            print(json.dumps({"time": time + seconds} | event), file=file)
+            present = {key: value for key, value in event.items() if value is not None}
+            print(json.dumps({"time": time + seconds} | present), file=file)
         if end:
             print(json.dumps({"event": "end", "reason": end}), file=file)
     return path

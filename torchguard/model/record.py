@@ -1,10 +1,11 @@
 """The record format: a folder a run, a JSON Lines file a process, an event a line.
 
 Paths are absolute and times are seconds since the epoch. Readers ignore events and keys that they
-do not know, so only a change of meaning needs a new VERSION.
+do not know, so only a change of meaning needs a new VERSION. They check each line against its type
+here, so a key that is added after a release must be NotRequired.
 """
 
-from typing import Literal, NotRequired, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
 
 from torchguard.model.pytorch.switch import Value
 from torchguard.process.unpatched import os
@@ -13,6 +14,18 @@ VERSION = 1
 SUFFIX = ".jsonl"
 FOLDER_VARIABLE = "TORCHGUARD_DIR"
 RUN_VARIABLE = "TORCHGUARD_RUN"
+
+if TYPE_CHECKING:
+    _Words = TypeVar("_Words")
+    Extensible: TypeAlias = Annotated[_Words, "or a word of a later release"]
+else:
+
+    class Extensible:
+        """`Extensible[Literal[...]]`: writers keep to those words, and readers take any."""
+
+        def __class_getitem__(cls, words):
+            return str
+
 
 Right: TypeAlias = Literal[
     "api",  # torchguard's own functions
@@ -55,6 +68,12 @@ def comparisons_folder() -> str:
 def journal_path() -> str:
     """It exists while a comparison has changes to undo."""
     return os.path.join(comparisons_folder(), "journal")
+
+
+if TYPE_CHECKING:
+    StoredValue: TypeAlias = Value | list[bool]
+else:
+    StoredValue = Value  # A pair is written as a list, and read as a tuple.
 
 
 class Frame(TypedDict):
@@ -122,7 +141,7 @@ class Changed(TypedDict):
     switch: str
     old: Value
     new: Value
-    right: Right
+    right: Extensible[Right]
     path: str
     line: int
 
@@ -136,7 +155,7 @@ class Seeded(TypedDict):
     seed: int | None
     devices: str
     """``all``, ``cuda`` for every GPU, or ``cuda:current``."""
-    right: Right
+    right: Extensible[Right]
     path: str
     line: int
 
@@ -247,9 +266,9 @@ class Mended(TypedDict):
 
 
 class SwitchState(TypedDict):
-    value: Value | list[bool]
+    value: StoredValue
     default: Value
-    right: Right
+    right: Extensible[Right]
     path: str
     line: int
     variable: NotRequired[str]
@@ -259,7 +278,7 @@ class SwitchState(TypedDict):
 class SeedState(TypedDict):
     devices: str
     seed: int | None
-    right: Right
+    right: Extensible[Right]
     path: str
     line: int
 
@@ -269,11 +288,11 @@ class State(TypedDict):
 
     versions: dict[str, str]
     devices: list[str]
-    threads: dict[str, int]
+    threads: NotRequired[dict[str, int]]
     """``intra_op`` and ``inter_op``. Older records lack this key and the next."""
-    environment: dict[str, str]
+    environment: NotRequired[dict[str, str]]
     """Only the variables that change results, as they were when they were read."""
-    kernels: dict[str, str]
+    kernels: NotRequired[dict[str, str]]
     """Unusual settings that are no switches, such as inductor's. Older records lack the key."""
     initial_seed: int
     seeds: list[SeedState]

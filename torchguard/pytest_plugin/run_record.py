@@ -1,19 +1,32 @@
-"""What only the record can tell the summary: a crashed worker's findings, and what was lost."""
+"""What the summary needs from files: a crashed worker's findings, what was lost, the baseline.
 
+`report.for_pytest` reads them, in another process.
+"""
+
+import subprocess
+import sys
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TypedDict
+from typing import Any, TypedDict
 
+import torchguard
 from torchguard.model.errors import ToolError
-from torchguard.model.findings import Finding
-from torchguard.model.record import Found, Frame
-from torchguard.records.process import Process
-from torchguard.records.runs import record_files
-from torchguard.report.counts import counted
-from torchguard.report.merging import read_runs
+from torchguard.model.record import Frame
+from torchguard.process.unpatched import json, os
+from torchguard.records.baseline import Baseline, BaselineKey
+
+_READER = """
+import json, sys
+sys.path += json.load(sys.stdin)
+from torchguard.report.for_pytest import main
+main()
+"""
 
 
-class _Recovered(TypedDict):
+class Shown(TypedDict):
+    """The part of a finding that the summary shows."""
+
     rule: str
     message: str
     fix: str
@@ -23,9 +36,6 @@ class _Recovered(TypedDict):
     related: list[Frame]
 
 
-Shown = Found | _Recovered
-
-
 class RunRecord:
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -33,34 +43,39 @@ class RunRecord:
     def of_process(self, pid: int) -> tuple[Sequence[Shown], bool] | None:
         """Its findings, and whether it guarded torch. None if its record cannot be read."""
         with suppress(ToolError):
-            # Named HOST-PID-RANDOM. Of those with one id, the last to start is meant.
-            files = [f for f in record_files(self._folder) if f[0].split("-")[-2:-1] == [str(pid)]]
-            if files:
-                process = Process(max(files, key=lambda file: file[1])[0])
-                standing = [_recovered(s.finding) for s in process.sightings if not s.lapsed]
-                return standing, process.torch is not None
+            if answer := _ask("findings", self._folder, str(pid)):
+                return answer[0], answer[1]
         return None
 
     def losses(self) -> list[str]:
         """The ways in which a finding may have been lost."""
         try:
-            run = read_runs([self._folder]).run
+            return list(_ask("losses", self._folder))
         except ToolError as error:
             return [f"The record of this run is lost: {error}"]
-        assert run
-        damage = f"The record has {counted(run.damaged_count, 'damaged line')}"
-        return [*run.losses, damage] if run.damaged_count else [*run.losses]
 
 
-def _recovered(finding: Finding) -> _Recovered:
-    return {
-        "rule": finding.rule,
-        "message": finding.message,
-        "fix": finding.fix,
-        "path": finding.path,
-        "line": finding.line,
-        "source": finding.source,
-        "related": [
-            {"path": p.path, "line": p.line, "message": p.message} for p in finding.related
-        ],
-    }
+def read_baseline(path: str) -> Baseline:
+    """Raises ToolError."""
+    return Baseline(path, Counter({BaselineKey(*key): n for key, n in _ask("baseline", path)}))
+
+
+def _ask(*question: str) -> Any:
+    # Without `site` no .pth file runs, so the reader is not guarded. Its own standard library
+    # comes before the folders of the tests.
+    command = [sys.executable, "-S", "-P", "-c", _READER, *question]
+    folders = json.dumps([os.path.dirname(torchguard.__path__[0]), *map(str, sys.path)]).encode()
+    environment = {**os.environ, "PYTHONPATH": ""}
+    try:
+        done = subprocess.run(
+            command, input=folders, env=environment, capture_output=True, check=False
+        )
+        reply = json.loads(done.stdout)
+    except OSError as error:
+        raise ToolError(f"cannot start {sys.executable} to read it: {error.strerror}") from None
+    except ValueError:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ToolError(f"reading {question[1]} failed: {cause or done.returncode}") from None
+    if "error" in reply:
+        raise ToolError(reply["error"])
+    return reply["answer"]

@@ -9,8 +9,8 @@ from torchguard.guard.testing.suite import Suite
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Place
 from torchguard.process.unpatched import json
-from torchguard.pytest_plugin.run_record import RunRecord, Shown
-from torchguard.records.baseline import Baseline, Coverage, load_baseline
+from torchguard.pytest_plugin.run_record import RunRecord, Shown, read_baseline
+from torchguard.records.baseline import Baseline, Coverage
 from torchguard.report.counts import counted
 from torchguard.report.printable import printable
 
@@ -34,7 +34,7 @@ class LeakSummary:
         self._baseline_error: ToolError | None = None
         if path := suite.policy.config.baseline:
             try:
-                self._baseline = load_baseline(path)
+                self._baseline = read_baseline(path)
                 suite.policy.known |= frozenset(self._baseline.lines())
             except ToolError as error:
                 self._baseline_error = error

@@ -11,14 +11,25 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding
-from torchguard.records.json_lines import Damaged, field
 from torchguard.records.identity import code_of, is_fileless, portable, resolved
 
 VERSION = 1
+
+
+class _Entry(TypedDict):
+    path: str
+    rule: str
+    source: str
+    program: NotRequired[str]
+    count: int
+
+
+class _Document(TypedDict):
+    findings: list[_Entry]
 
 
 class BaselineKey(NamedTuple):
@@ -134,9 +145,14 @@ class Baseline:
 
 def load_baseline(path: str, *, may_be_missing: bool = False) -> Baseline:
     """Raises ToolError."""
+    # Not at the top: pytest's guarded process uses `Baseline`, and must not import msgspec.
+    from torchguard.records.json_lines import Damaged, refuse_newer, validate
+
     try:
         with open(path, "rb") as file:
-            return Baseline(path, _entries(json.loads(file.read()), path))
+            document = json.loads(file.read())
+        refuse_newer(document, path, "baseline", VERSION)
+        return Baseline(path, _entries(validate(document, _Document)["findings"]))
     except FileNotFoundError:
         if may_be_missing:
             return Baseline(path, Counter())
@@ -152,18 +168,11 @@ def load_baseline(path: str, *, may_be_missing: bool = False) -> Baseline:
         ) from None
 
 
-def _entries(document: object, path: str) -> Counter[BaselineKey]:
-    version = field(document, "version", int)
-    if version > VERSION:
-        raise ToolError(
-            f"{path} is in baseline format {version}; this torchguard reads format {VERSION},"
-            " so upgrade it"
-        )
+def _entries(rows: list[_Entry]) -> Counter[BaselineKey]:
     entries: Counter[BaselineKey] = Counter()
-    for entry in field(document, "findings", list):
-        file, rule, source = (field(entry, name, str) for name in ("path", "rule", "source"))
-        key = _key_of(file, rule, source, field(entry, "program", str, ""))
-        entries[key] += field(entry, "count", int)
+    for row in rows:
+        key = _key_of(row["path"], row["rule"], row["source"], row.get("program", ""))
+        entries[key] += row["count"]
     return +entries
 
 

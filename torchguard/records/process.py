@@ -1,17 +1,24 @@
 """Reads the record of one process."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import assert_never
 
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Occurrence, Place, display_path
-from torchguard.records import json_lines as events
-from torchguard.records.json_lines import Damaged, field, optional_number, places, strings
+from torchguard.records.json_lines import (
+    Damaged,
+    EventTypes,
+    event_name,
+    numbered_lines,
+    parse,
+    refuse_newer,
+)
 from torchguard.records.loader_events import LoaderEvents
 from torchguard.records.states import StateEvents
 from torchguard.records.timeline import Timeline
 
+RECORD_EVENTS: EventTypes[record.Event] = EventTypes(record.Event)
 NAMED_DAMAGE = 10
 """Damaged lines past this many are only counted."""
 
@@ -66,13 +73,18 @@ class Process:
         self._host, self._pid, self._last_time = "", 0, 0.0
         self._by_id: dict[int, Sighting] = {}
         self._mended: set[int] = set()
+        self._undone: dict[int, int] = {}
         try:
-            for number, line in events.numbered_lines(path):
+            for number, line in numbered_lines(path):
                 self._read_line(number, line)
         except OSError as error:
             raise ToolError(f"cannot read {display_path(path)}: {error.strerror}") from None
         mended = {id(self._by_id.get(number)) for number in self._mended}
         self.sightings = [sighting for sighting in self.sightings if id(sighting) not in mended]
+        loading = self.loader_events
+        loading.draws = [draw for draw in loading.draws if not self._undone.get(draw["id"])]
+        for epoch in loading.epochs:
+            epoch["trains"] &= not self._undone.get(epoch["id"])  # It was only a peek.
 
     def timeline(self) -> Timeline:
         changes, end = self.state_events.ordered(), self._last_time
@@ -81,101 +93,84 @@ class Process:
 
     def _read_line(self, number: int, line: str) -> None:
         try:
-            event = events.parse(line)
-            if handle := _HANDLERS.get(field(event, "event", str)):
-                handle(self, event)
-            self._last_time = max(self._last_time, field(event, "time", float, 0.0))
+            value = parse(line)
+            if event_name(value) == "start":
+                refuse_newer(value, self.path, "record", record.VERSION)
+            if event := RECORD_EVENTS.validate(value):
+                self._add(event)
             self.events += 1
         except Damaged as cause:
             self.damaged_count += 1
             if len(self.damaged) < NAMED_DAMAGE:
                 self.damaged.append(Place(self.path, number, str(cause)))
 
-    def _start(self, event: object) -> None:
-        version = field(event, "version", int)
-        if version > record.VERSION:
-            raise ToolError(
-                f"{display_path(self.path)} is in record format {version}, written by torchguard"
-                f" {field(event, 'torchguard', str, 'of a later version')}; this one reads"
-                f" format {record.VERSION}, so upgrade it"
-            )
-        self.launch = Launch(
-            field(event, "time", float),
-            field(event, "run", str, ""),
-            strings(event, "argv"),
-            field(event, "mode", str, ""),
-        )
-        self.rank = optional_number(event, "rank")
-        self._host, self._pid = field(event, "host", str, ""), field(event, "pid", int, 0)
+    def _add(self, event: record.Event) -> None:
+        """What `allow` waived is not reported."""
+        if event["event"] == "tally":
+            self._tally(event)
+            return
+        self._last_time = max(self._last_time, event["time"])
+        if event["event"] == "start":
+            self.launch = Launch(event["time"], event["run"], tuple(event["argv"]), event["mode"])
+            self._host, self._pid, self.rank = event["host"], event["pid"], event["rank"]
+        elif event["event"] == "guarding":
+            self.torch = event["torch"]
+            self.switches, self.unguarded = tuple(event["switches"]), tuple(event["unguarded"])
+        elif event["event"] == "finding":
+            self._finding(event)
+        elif event["event"] == "change":
+            self.state_events.change(event)
+        elif event["event"] == "seed":
+            self.state_events.seed(event)
+        elif event["event"] == "state":
+            self.state_events.state(event)
+        elif event["event"] == "epoch":
+            self.loader_events.epochs.append(event)
+        elif event["event"] == "stream":
+            self.loader_events.draws.append(event)
+        elif event["event"] == "split":
+            self.loader_events.splits.append(event)
+        elif event["event"] == "notice":
+            self.notices.append(event["message"])
+            self.had_fault |= event.get("fault", False)
+        elif event["event"] == "crash":
+            self.crash = event["error"]
+        elif event["event"] == "mended":
+            self._mended.add(event["id"])
+        elif event["event"] == "end":
+            self.ended = True
+        elif event["event"] != "allowed":
+            assert_never(event)
 
-    def _guarding(self, event: object) -> None:
-        self.torch = field(event, "torch", str)
-        self.switches = strings(event, "switches")
-        self.unguarded = strings(event, "unguarded")
-
-    def _finding(self, event: object) -> None:
+    def _finding(self, event: record.Found) -> None:
         finding = Finding(
-            field(event, "rule", str),
-            field(event, "message", str),
-            field(event, "path", str),
-            field(event, "line", int),
-            field(event, "fix", str, ""),
-            field(event, "source", str, ""),
-            places(event, "related"),
+            event["rule"],
+            event["message"],
+            event["path"],
+            event["line"],
+            event["fix"],
+            event["source"],
+            places(event["related"]),
         )
-        worker = optional_number(event, "worker")
         first = Occurrence(
-            field(event, "blocked", bool),
-            workers=() if worker is None else (worker,),
-            test=field(event, "test", str, "") or None,
-            stack=places(event, "stack"),
+            event["blocked"],
+            workers=(event["worker"],) if "worker" in event else (),
+            test=event.get("test") or None,
+            stack=places(event["stack"]),
         )
-        sighting = Sighting(
-            finding, first, field(event, "time", float, 0.0), field(event, "droppable", bool, False)
-        )
-        self._by_id[field(event, "id", int)] = sighting
+        sighting = Sighting(finding, first, event["time"], event["droppable"])
+        self._by_id[event["id"]] = sighting
         self.sightings.append(sighting)
 
-    def _tally(self, event: object) -> None:
-        totals = field(event, "count", int), field(event, "undone", int, 0)
-        id = field(event, "id", int)
-        if sighting := self._by_id.get(id):
-            sighting.count, sighting.undone = totals
-        elif observation := self.loader_events.by_id.get(id):
-            observation.undone = totals[1]
-        elif change := self.state_events.by_id.get(id):
-            self.state_events.by_id[id] = replace(change, count=totals[0])
-
-    def _notice(self, event: object) -> None:
-        self.notices.append(field(event, "message", str))
-        self.had_fault |= field(event, "fault", bool, False)
-
-    def _crash(self, event: object) -> None:
-        self.crash = field(event, "error", str)
-
-    def _mend(self, event: object) -> None:
-        self._mended.add(field(event, "id", int))
-
-    def _end(self, event: object) -> None:
-        self.ended = True
+    def _tally(self, event: record.Tally) -> None:
+        number = event["id"]
+        if sighting := self._by_id.get(number):
+            sighting.count, sighting.undone = event["count"], event["undone"]
+        elif change := self.state_events.by_id.get(number):
+            self.state_events.by_id[number] = replace(change, count=event["count"])
+        else:
+            self._undone[number] = event["undone"]
 
 
-_HANDLERS: dict[str, Callable[[Process, object], None]] = {
-    "start": Process._start,
-    "guarding": Process._guarding,
-    "finding": Process._finding,
-    "change": lambda process, event: process.state_events.change(event),
-    "seed": lambda process, event: process.state_events.seed(event),
-    "state": lambda process, event: process.state_events.state(event),
-    "epoch": lambda process, event: process.loader_events.epoch(event),
-    "stream": lambda process, event: process.loader_events.stream(event),
-    "split": lambda process, event: process.loader_events.split(event),
-    "allowed": lambda process, event: None,  # What the user waived is not reported.
-    "tally": Process._tally,
-    "notice": Process._notice,
-    "crash": Process._crash,
-    "mended": Process._mend,
-    "end": Process._end,
-}
-KNOWN_EVENTS = tuple(_HANDLERS)
-"""A test holds these equal to the events of `model.record`. Others are from a later release."""
+def places(frames: list[record.Frame]) -> tuple[Place, ...]:
+    return tuple(Place(frame["path"], frame["line"], frame["message"]) for frame in frames)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
-from torchguard.records.json_lines import Damaged, field, numbered_lines, parse
-from torchguard.records.process import KNOWN_EVENTS
+from torchguard.records.json_lines import Damaged, event_time, first_line
+from torchguard.records.process import RECORD_EVENTS
 
 
 def latest_run(folder: str) -> str:
@@ -54,10 +54,10 @@ def _start_after(run: str, bound: float) -> float | None:
 def _started(path: str) -> float | None:
     """None for some other program's file: records may share a folder with a job's logs."""
     try:
-        first = parse(next(numbered_lines(path), (0, ""))[1])
-        if not isinstance(first, dict) or first.get("event") not in KNOWN_EVENTS:
+        first = first_line(path)
+        if not isinstance(first, dict) or first.get("event") not in RECORD_EVENTS:
             return None
-        return field(first, "time", float)
+        return event_time(first)
     except (Damaged, OSError):
         # A damaged run must not be passed over for an older, clean one.
         return changed(path)

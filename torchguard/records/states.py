@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
+from torchguard.model import record
 from torchguard.model.findings import Place
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Value
-from torchguard.records.json_lines import Damaged, field, strings
 from torchguard.records.grouping import grouped
 from torchguard.records.timeline import EndState, HeldValue, TimedChange
 
@@ -22,13 +22,17 @@ class StateEvents:
         self.by_id: dict[int, TimedChange] = {}
         self._final: EndState | None = None
 
-    def change(self, event: object) -> None:
-        self._add(event, field(event, "switch", str), _value(event, "old"), _value(event, "new"))
+    def change(self, event: record.Changed) -> None:
+        self.by_id[event["id"]] = TimedChange(
+            event["time"], event["switch"], event["old"], event["new"], *_origin(event)
+        )
 
-    def seed(self, event: object) -> None:
-        self._add(event, field(event, "devices", str), None, _value(event, "seed"), is_seed=True)
+    def seed(self, event: record.Seeded) -> None:
+        self.by_id[event["id"]] = TimedChange(
+            event["time"], event["devices"], None, event["seed"], *_origin(event), is_seed=True
+        )
 
-    def state(self, event: object) -> None:
+    def state(self, event: record.State) -> None:
         self._final = read_state(event)
 
     def ordered(self) -> tuple[TimedChange, ...]:
@@ -42,29 +46,22 @@ class StateEvents:
         scoped = (_as_held(c) for c in changes if c.right == "scope" and not c.is_seed)
         return replace(self._final or _pieced_together(changes), scoped=tuple(scoped))
 
-    def _add(self, event: object, name: str, old: Value, new: Value, is_seed: bool = False) -> None:
-        time, right = field(event, "time", float), field(event, "right", str)
-        change = TimedChange(time, name, old, new, right, _place(event), is_seed=is_seed)
-        self.by_id[field(event, "id", int)] = change
 
-
-def read_state(event: object) -> EndState:
-    switches = field(event, "switches", dict)
-    threads = field(event, "threads", dict, {})
+def read_state(state: record.State) -> EndState:
     return EndState(
-        versions=_texts(field(event, "versions", dict)),
-        devices=strings(event, "devices"),
-        seeds=tuple(
-            _held(field(entry, "devices", str), entry, "seed")
-            for entry in field(event, "seeds", list)
+        versions=tuple(state["versions"].items()),
+        devices=tuple(state["devices"]),
+        seeds=tuple(HeldValue(s["devices"], s["seed"], None, *_origin(s)) for s in state["seeds"]),
+        switches=tuple(
+            HeldValue(name, _hashable(s["value"]), s["default"], *_origin(s), s.get("variable", ""))
+            for name, s in state["switches"].items()
         ),
-        switches=tuple(_held(name, entry, "value") for name, entry in switches.items()),
         scoped=(),
         is_exact=True,
-        initial_seed=field(event, "initial_seed", int),
-        threads=tuple((kind, field(threads, kind, int)) for kind in threads),
-        environment=_texts(field(event, "environment", dict, {})),
-        kernels=_texts(field(event, "kernels", dict, {})),
+        initial_seed=state["initial_seed"],
+        threads=tuple(state.get("threads", {}).items()),
+        environment=tuple(state.get("environment", {}).items()),
+        kernels=tuple(state.get("kernels", {}).items()),
     )
 
 
@@ -113,24 +110,11 @@ def _as_held(change: TimedChange) -> HeldValue:
     return HeldValue(change.subject, change.new, default, change.right, change.place)
 
 
-def _held(subject: str, entry: object, key: str) -> HeldValue:
-    right, variable = field(entry, "right", str), field(entry, "variable", str, "")
-    value, default = _value(entry, key), _value(entry, "default")
-    return HeldValue(subject, value, default, right, _place(entry), variable)
+def _origin(
+    entry: record.Changed | record.Seeded | record.SeedState | record.SwitchState,
+) -> tuple[str, Place]:
+    return entry["right"], Place(entry["path"], entry["line"])
 
 
-def _texts(table: dict[object, object]) -> tuple[tuple[str, str], ...]:
-    return tuple((str(name), str(text)) for name, text in table.items())
-
-
-def _place(event: object) -> Place:
-    return Place(field(event, "path", str), field(event, "line", int))
-
-
-def _value(event: object, key: str) -> Value:
-    value = event.get(key) if isinstance(event, dict) else None
-    if isinstance(value, list) and [type(part) for part in value] == [bool, bool]:
-        return value[0], value[1]
-    if value is not None and type(value) not in (bool, int, str):
-        raise Damaged(f'"{key}" is of the wrong type')
-    return cast(Value, value)
+def _hashable(value: record.StoredValue) -> Value:
+    return (value[0], value[1]) if isinstance(value, list) else value

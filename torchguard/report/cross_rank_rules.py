@@ -7,11 +7,13 @@ from itertools import combinations, islice
 from typing import Literal, TypeAlias
 
 from torchguard.model.findings import Advice, Finding, Occurrence
+from torchguard.model.record import Drawn, Epoch, Frame, Located, Split
 from torchguard.records.grouping import grouped
-from torchguard.records.loader_events import EpochSeen, LoaderEvents, MadeAt, SplitSeen, StreamSeen
+from torchguard.records.loader_events import LoaderEvents
+from torchguard.records.process import places
 
 _Sharers: TypeAlias = Literal["workers", "epochs", "ranks"]
-_Draw: TypeAlias = tuple[EpochSeen, StreamSeen]
+_Draw: TypeAlias = tuple[Epoch, Drawn]
 
 _WHO: dict[_Sharers, str] = {
     "workers": "The workers of this loader start",
@@ -32,97 +34,97 @@ _RANK_SHARDS = Advice(
 
 class AcrossProcesses:
     def __init__(self) -> None:
-        self._epochs: dict[str, EpochSeen] = {}
-        self._streams: list[StreamSeen] = []
-        self._splits: list[SplitSeen] = []
-        self._origins: dict[MadeAt, MadeAt] = {}
+        self._epochs: dict[str, Epoch] = {}
+        self._draws: list[Drawn] = []
+        self._splits: list[Split] = []
+        self._stacks: dict[str, list[Frame]] = {}
 
     def add(self, seen: LoaderEvents) -> None:
-        located: list[EpochSeen | SplitSeen] = [*seen.epochs, *seen.splits]
+        located: list[Located] = [*seen.epochs, *seen.splits]
         for item in located:
             # Thousands of ranks have the same few stacks.
-            item.origin = self._origins.setdefault(item.origin, item.origin)
-        self._epochs.update((epoch.name, epoch) for epoch in seen.epochs)
-        self._streams += (stream for stream in seen.streams if not stream.undone)
-        self._splits += seen.splits
+            item["stack"] = self._stacks.setdefault(repr(item["stack"]), item["stack"])
+        self._epochs.update((epoch["epoch"], epoch) for epoch in seen.epochs)
+        self._draws += seen.draws
+        self._splits += (split for split in seen.splits if split["rank"] is not None)
 
     def findings(self) -> Iterator[Finding]:
-        draws = [(self._epochs[s.epoch], s) for s in self._streams if s.epoch in self._epochs]
+        draws = [(self._epochs[s["epoch"]], s) for s in self._draws if s["epoch"] in self._epochs]
         for same_line in grouped(draws, lambda draw: _line(draw[0])):
             yield from islice(_duplicates(same_line), 1)
-        alike = grouped(self._splits, lambda split: (_line(split), split.job, split.data))
+        alike = grouped(self._splits, lambda split: (_line(split), split["job"], split["data"]))
         differing = (split for splits in alike if _ranks_disagree(splits) for split in splits)
         for splits in grouped(differing, _line):
-            origin = min(splits, key=lambda split: split.rank).origin
-            ranks = _numbers(split.rank for split in splits)
-            words = _RANK_SHARDS if splits[0].sampler else _RANK_SPLIT
+            origin = min(splits, key=lambda split: split["rank"] or 0)
+            ranks = _numbers(split["rank"] for split in splits)
+            words = _RANK_SHARDS if splits[0].get("sampler") else _RANK_SPLIT
             yield _finding("rank-split", words, origin, Occurrence(False, len(splits), ranks))
 
 
-def _line(made: EpochSeen | SplitSeen) -> tuple[str, int]:
-    return made.origin.path, made.origin.line
+def _line(made: Located) -> tuple[str, int]:
+    return made["path"], made["line"]
 
 
-def _ranks_disagree(splits: list[SplitSeen]) -> bool:
+def _ranks_disagree(splits: list[Split]) -> bool:
     """One rank may have made more, as before a restart."""
-    return _some_disjoint((split.rank, split.parts) for split in splits)
+    return _some_disjoint((split["rank"], split["parts"]) for split in splits)
 
 
 def _duplicates(draws: list[_Draw]) -> Iterator[Finding]:
     """For the loaders of one line, the gravest kind first."""
     for sharers in _WHO:
         groups: dict[Hashable, list[_Draw]] = defaultdict(list)
-        for epoch, stream in draws:
-            if (scope := _scope(sharers, epoch, stream)) is not None:
-                groups[scope, stream.generator, stream.state].append((epoch, stream))
+        for epoch, drawn in draws:
+            if (scope := _scope(sharers, epoch, drawn)) is not None:
+                groups[scope, drawn["generator"], drawn["state"]].append((epoch, drawn))
         shared = [draw for group in groups.values() if _is_shared(sharers, group) for draw in group]
         if shared:
-            epoch, stream = min(shared, key=lambda d: (d[1].generator, d[0].rank or 0))
-            ranks = _numbers(epoch.rank for epoch, _ in shared)
-            workers = _numbers(stream.worker for _, stream in shared)
+            epoch, drawn = min(shared, key=lambda d: (d[1]["generator"], d[0]["rank"] or 0))
+            ranks = _numbers(epoch["rank"] for epoch, _ in shared)
+            workers = _numbers(drawn["worker"] for _, drawn in shared)
             seen = Occurrence(False, len(shared), ranks, workers)
-            yield _finding("duplicate-stream", _stream_advice(sharers, stream), epoch.origin, seen)
+            yield _finding("duplicate-stream", _advice(sharers, drawn), epoch, seen)
 
 
-def _stream_advice(sharers: _Sharers, stream: StreamSeen) -> Advice:
-    if stream.worker is None:
+def _advice(sharers: _Sharers, drawn: Drawn) -> Advice:
+    if drawn["worker"] is None:
         fix = "Add the rank to its seed"
-    elif stream.held:
+    elif drawn["held"]:
         fix = "Make it anew in a worker_init_fn, from torch.utils.data.get_worker_info().seed"
     else:
         fix = "Seed it from torch.initial_seed() in worker_init_fn, or leave the seeding to torch"
-    if stream.worker is not None and sharers == "ranks":
+    if drawn["worker"] is not None and sharers == "ranks":
         fix += ", and give each rank its own seed"
     if sharers == "epochs":
         fix += "; seed the loader's own generator only once"
-    start = f"{_WHO[sharers]} {stream.generator} from the same state"
+    start = f"{_WHO[sharers]} {drawn['generator']} from the same state"
     return Advice(f"{start}, so the same random numbers repeat", fix)
 
 
-def _scope(sharers: _Sharers, epoch: EpochSeen, stream: StreamSeen) -> str | None:
-    """Within what the streams should all differ; None where this one may repeat."""
+def _scope(sharers: _Sharers, epoch: Epoch, drawn: Drawn) -> str | None:
+    """Within what the RNG states should all differ; None where this one may repeat."""
     if sharers == "workers":
-        return epoch.name
-    if not epoch.trains or epoch.undone:
+        return epoch["epoch"]
+    if not epoch["trains"]:
         return None
     if sharers == "epochs":
-        return None if stream.worker is None else epoch.series
-    return None if epoch.rank is None or not stream.items else epoch.job
+        return None if drawn["worker"] is None else epoch["series"]
+    return None if epoch["rank"] is None or not drawn["items"] else epoch["job"]
 
 
 def _is_shared(sharers: _Sharers, group: list[_Draw]) -> bool:
     if len(group) < 2:
         return False
     if sharers == "workers":
-        return len({stream.worker for _, stream in group}) > 1
+        return len({drawn["worker"] for _, drawn in group}) > 1
     if sharers == "epochs":
-        return len({epoch.name for epoch, _ in group}) > 1
+        return len({epoch["epoch"] for epoch, _ in group}) > 1
     # Ranks that are given the same items, as in tensor parallelism, need the same numbers.
-    if not _some_disjoint((epoch.rank, stream.items) for epoch, stream in group):
+    if not _some_disjoint((epoch["rank"], drawn["items"]) for epoch, drawn in group):
         return False
     # What follows from torch's own worker seeds is no worse than a default loader.
-    is_own = all(s.held and (e.seed is None or not e.seeds_workers) for e, s in group)
-    return is_own or _some_disjoint((epoch.rank, epoch.seed) for epoch, _ in group)
+    is_own = all(s["held"] and (e["seed"] is None or not e["seeds_workers"]) for e, s in group)
+    return is_own or _some_disjoint((epoch["rank"], epoch["seed"]) for epoch, _ in group)
 
 
 def _some_disjoint(by_rank: Iterable[tuple[int | None, Hashable]]) -> bool:
@@ -135,6 +137,8 @@ def _numbers(numbers: Iterable[int | None]) -> tuple[int, ...]:
     return tuple(sorted({number for number in numbers if number is not None}))
 
 
-def _finding(rule: str, words: Advice, at: MadeAt, seen: Occurrence) -> Finding:
-    seen = replace(seen, stack=at.stack)
-    return Finding(rule, words.message, at.path, at.line, words.fix, at.source, occurrence=seen)
+def _finding(rule: str, words: Advice, at: Located, seen: Occurrence) -> Finding:
+    seen = replace(seen, stack=places(at["stack"]))
+    return Finding(
+        rule, words.message, at["path"], at["line"], words.fix, at["source"], occurrence=seen
+    )

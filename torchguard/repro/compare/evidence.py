@@ -33,7 +33,7 @@ def describe(pair: ProcessPair, row: Row) -> Parting:
     if any(found.what != "seed" for found in state_differences(row)):
         clues["setting"] = ""
     sentences = [*clues.values(), _earlier_call(pair, row)]
-    if "data" not in clues and "batch" in x.prints and "batch" in y.prints:
+    if "data" not in clues and "batch" in x.fingerprints and "batch" in y.fingerprints:
         sentences.append("Its batch is equal.")
     kind: Kind = next(iter(clues)) if clues else "operation"
     return Parting(

@@ -4,14 +4,19 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TypedDict
 
 from torchguard.records import marks
-from torchguard.records.json_lines import Damaged, numbered_lines, parse, strings
+from torchguard.records.json_lines import Damaged, numbered_lines, parse, validate
 from torchguard.repro.compare.result import Side
 from torchguard.repro.compare.traces import latest_traced_run
 from torchguard.repro.protocol import trace
 
 _COMMAND_FILE = "command.json"
+
+
+class _Stored(TypedDict):
+    command: tuple[str, ...]
 
 
 def store_command(run: str, command: Sequence[str]) -> None:
@@ -35,5 +40,5 @@ def _status(run: str) -> int | None:
 def _command(run: str) -> tuple[str, ...]:
     with suppress(Damaged, OSError):
         lines = numbered_lines(os.path.join(run, _COMMAND_FILE))
-        return strings(parse("".join(line for _, line in lines)), "command")
+        return validate(parse("".join(line for _, line in lines)), _Stored)["command"]
     return ()

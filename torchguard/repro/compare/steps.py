@@ -72,22 +72,28 @@ class ProcessPair:
         return [*head, *recent]
 
     def _count_equal(self, x: TracedStep, y: TracedStep) -> None:
-        lacking = (x.prints.keys() ^ y.prints.keys()) - {"batch"}
+        lacking = (x.fingerprints.keys() ^ y.fingerprints.keys()) - {"batch"}
         if self.resumed:
             lacking -= {"initial"}
-        lacking |= {"parameters" if x.unit == "optimizer" else "outputs"} - x.prints.keys()
+        lacking |= {"parameters" if x.unit == "optimizer" else "outputs"} - x.fingerprints.keys()
         if lacking:
             self.incomplete = self.incomplete or (x.number, min(lacking))
         else:
             self.agreed += 1
         if self.first_nan is None and any(
-            math.isnan(sum(x.prints[name].sketch)) for name in QUANTITIES if name in x.prints
+            math.isnan(sum(x.fingerprints[name].sketch))
+            for name in QUANTITIES
+            if name in x.fingerprints
         ):
             self.first_nan = x.number
 
 
 def differs(x: TracedStep, y: TracedStep, name: str) -> bool:
-    return name in x.prints and name in y.prints and x.prints[name].digest != y.prints[name].digest
+    return (
+        name in x.fingerprints
+        and name in y.fingerprints
+        and x.fingerprints[name].digest != y.fingerprints[name].digest
+    )
 
 
 def differing(x: TracedStep, y: TracedStep) -> list[Quantity]:
@@ -115,7 +121,7 @@ def differing_generators(row: Row, among: set[str]) -> list[str]:
 
 def distance(x: TracedStep, y: TracedStep, name: str) -> float | None:
     """Relative to the larger side. None where the sketches cannot tell."""
-    one, other = x.prints[name].sketch, y.prints[name].sketch
+    one, other = x.fingerprints[name].sketch, y.fingerprints[name].sketch
     if not one or not other:
         return None
     norms = math.hypot(*one), math.hypot(*other)
@@ -135,7 +141,7 @@ def _steps_before(first: TracedStep, full: ProcessTrace) -> int | None:
     found, previous, are_shared = None, None, False
     for step in full.steps():
         # The very same step is the best proof: a step may leave the parameters as they were.
-        if "parameters" in step.prints and all(
+        if "parameters" in step.fingerprints and all(
             step.digest(name) == first.digest(name) for name in QUANTITIES if name != "initial"
         ):
             return step.number - 1

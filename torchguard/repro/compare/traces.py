@@ -1,54 +1,56 @@
-"""Finds traced runs, and reads their traces as streams."""
+"""Finds traced runs, and reads their traces a step at a time."""
 
 import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import NamedTuple, cast
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Place, display_path
+from torchguard.model.fingerprint import Fingerprint
 from torchguard.records.json_lines import (
     Damaged,
-    field,
+    EventTypes,
+    event_name,
+    event_time,
+    first_line,
     numbered_lines,
-    optional_number,
     parse,
-    strings,
+    refuse_newer,
 )
 from torchguard.records.runs import changed, entries
 from torchguard.records.states import read_state
 from torchguard.records.timeline import EndState
 from torchguard.repro.protocol import trace
 
-QUANTITIES: tuple[trace.Quantity, ...] = get_args(trace.Quantity)
-_FINGERPRINTED = (*QUANTITIES, "batch")
+QUANTITIES = trace.QUANTITIES
+_EVENTS: EventTypes[trace.TraceEvent] = EventTypes(trace.TraceEvent)
 
 
-class Imprint(NamedTuple):
-    """A `trace.Fingerprint`, as read."""
-
+class StepFingerprint(NamedTuple):
     digest: str
     sketch: tuple[float, ...]
 
 
-@dataclass(frozen=True, slots=True)
 class TracedStep:
-    unit: str
-    number: int
-    time: float
-    optimizer: int
-    place: Place | None
-    prints: dict[str, Imprint]
-    """Of the quantities, and of the batch."""
-    generators: dict[str, str]
-    resumed: bool
-    loaded: bool
-    state: EndState | None
+    def __init__(self, event: trace.Step, state: EndState | None) -> None:
+        self.event = event
+        """Has every key that `trace.Step` declares and the file holds."""
+        self.state = state
+        self.unit, self.number, self.time = event["unit"], event["number"], event["time"]
+        self.optimizer = event.get("optimizer", 0)
+        self.place = Place(**event["at"]) if "at" in event else None
+        self.generators = event.get("generators", {})
+        self.resumed, self.loaded = event.get("resumed", False), event.get("loaded", False)
+        self.fingerprints = {
+            name: _fingerprint(name, cast(Fingerprint, event.get(name)))
+            for name in trace.FINGERPRINTED
+            if name in event
+        }
 
     def digest(self, name: str) -> str | None:
-        return self.prints[name].digest if name in self.prints else None
+        return self.fingerprints[name].digest if name in self.fingerprints else None
 
 
 class ProcessTrace:
@@ -96,28 +98,30 @@ class ProcessTrace:
         counts: dict[str, int] = {}
         try:
             for number, line in numbered_lines(self.path):  # noqa: B007
-                event = parse(line)
-                kind = field(event, "event", str)
-                if (kind == "trace") == has_header:
+                value = parse(line)
+                if (event_name(value) == "trace") == has_header:
                     raise Damaged("a second header" if has_header else "the header is missing")
-                if kind == "step":
-                    step = _step(event, state)
+                if not has_header:
+                    refuse_newer(value, self.path, "trace", trace.VERSION)
+                if (event := _EVENTS.validate(value)) is None:
+                    continue
+                if event["event"] == "step":
+                    step = TracedStep(event, state)
                     counts[step.unit] = due = counts.get(step.unit, 0) + 1
                     if step.number != due:
                         raise Damaged(f"step {step.number} stands where step {due} should")
                     if step.unit == "optimizer":
                         self.passes = 0
                     yield step
-                elif kind == "no-step":
-                    self.passes = field(event, "passes", int)
-                elif kind == "trace":
+                elif event["event"] == "no-step":
+                    self.passes = event["passes"]
+                elif event["event"] == "trace":
                     self._header(event)
                     has_header = True
-                elif kind == "settings":
-                    state = read_state(field(event, "state", dict))
-                elif kind == "end":
-                    self.ending = field(event, "reason", str)
-                    self.message = field(event, "message", str, "")
+                elif event["event"] == "settings":
+                    state = read_state(event["state"])
+                elif event["event"] == "end":
+                    self.ending, self.message = event["reason"], event.get("message", "")
             if not has_header:
                 raise Damaged("empty")
         except Damaged as cause:
@@ -125,17 +129,11 @@ class ProcessTrace:
         except OSError as error:
             raise ToolError(f"cannot read {display_path(self.path)}: {error.strerror}") from None
 
-    def _header(self, event: object) -> None:
-        if (version := field(event, "version", int)) > trace.VERSION:
-            raise ToolError(
-                f"{display_path(self.path)} is in trace format {version}; this torchguard reads"
-                f" format {trace.VERSION}, so upgrade it"
-            )
-        self.host, self.pid = field(event, "host", str), field(event, "pid", int)
-        self.start = field(event, "time", float)
-        self.argv, self.vary = strings(event, "argv"), strings(event, "vary")
-        self.rank, self.world = optional_number(event, "rank"), optional_number(event, "world")
-        self.limit, self.detail = optional_number(event, "steps"), optional_number(event, "detail")
+    def _header(self, header: trace.Header) -> None:
+        self.host, self.pid, self.start = header["host"], header["pid"], header["time"]
+        self.argv, self.vary = tuple(header["argv"]), tuple(header["vary"])
+        self.rank, self.world = header["rank"], header["world"]
+        self.limit, self.detail = header["steps"], header["detail"]
 
 
 def read_traces(run: str) -> list[ProcessTrace]:
@@ -166,33 +164,12 @@ def _trace_paths(run: str) -> list[str]:
 
 def _started(path: str) -> float:
     with suppress(Damaged, OSError):
-        return field(parse(next(numbered_lines(path), (0, ""))[1]), "time", float)
+        return event_time(first_line(path))
     # A damaged run must not be passed over for an older, clean one.
     return changed(path)
 
 
-def _step(event: object, state: EndState | None) -> TracedStep:
-    at = field(event, "at", dict, {})
-    found = ((name, field(event, name, dict, {})) for name in _FINGERPRINTED)
-    return TracedStep(
-        field(event, "unit", str),
-        field(event, "number", int),
-        field(event, "time", float),
-        field(event, "optimizer", int, 0),
-        Place(field(at, "path", str), field(at, "line", int)) if at else None,
-        {name: _imprint(name, entry) for name, entry in found if entry},
-        field(event, "generators", dict, {}),
-        field(event, "resumed", bool, False),
-        field(event, "loaded", bool, False),
-        state,
-    )
-
-
-def _imprint(name: str, entry: object) -> Imprint:
+def _fingerprint(name: str, stored: Fingerprint) -> StepFingerprint:
     # A loss lacks its sketch only where it is not finite.
-    sums = field(entry, "sketch", list, [math.nan] if name == "loss" else [])
-    try:
-        sketch = tuple(map(float, sums))
-    except (TypeError, ValueError, OverflowError):
-        raise Damaged('"sketch" is of the wrong type') from None
-    return Imprint(field(entry, "digest", str), sketch)
+    sketch = stored.get("sketch", [math.nan] if name == "loss" else [])
+    return StepFingerprint(stored["digest"], tuple(sketch))

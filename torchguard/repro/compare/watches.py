@@ -6,13 +6,17 @@ from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
 
-from torchguard.model.errors import ToolError
-from torchguard.model.findings import display_path
 from torchguard.process.caching import computed_once
-from torchguard.records.json_lines import Damaged, numbered_lines, parse
-from torchguard.records.json_lines import field as typed
+from torchguard.records.json_lines import (
+    Damaged,
+    first_line,
+    numbered_lines,
+    parse,
+    refuse_newer,
+    validate,
+)
 from torchguard.repro.protocol import watch
 from torchguard.repro.protocol.watch import EntryKind, Read, Sign, WatchedEvent, WatchedSite, Writer
 
@@ -57,16 +61,17 @@ class Happening:
 
 
 class WatchedProcess:
-    def __init__(self, path: str, header: object) -> None:
-        if (version := typed(header, "version", int)) > watch.VERSION:
-            raise ToolError(f"{display_path(path)} has version {version}; upgrade torchguard")
-        self.identity = typed(header, "host", str), typed(header, "pid", int)
-        self.parent_identity = self.identity[0], typed(header, "parent", int)
-        starter = typed(header, "starter", int, self.parent_identity[1])
-        self.starter_identity = self.identity[0], starter
+    def __init__(self, path: str) -> None:
+        """Raises Damaged, OSError and ToolError."""
+        first = first_line(path)
+        refuse_newer(first, path, "close watch", watch.VERSION)
+        header = validate(first, watch.WatchHeader)
+        self.identity = header["host"], header["pid"]
+        self.parent_identity = header["host"], header["parent"]
+        self.starter_identity = header["host"], header.get("starter", header["parent"])
         self.parent: WatchedProcess | None = None
         self.starter: WatchedProcess | None = None
-        self._inherits = typed(header, "inherits", int)
+        self._inherits = header["inherits"]
         self._path = path
         self._sites: dict[int, WatchedSite] = {}
         self._own: dict[int, Happening] = {}
@@ -79,16 +84,22 @@ class WatchedProcess:
         if self.parent and self._inherits:
             known = ChainMap(self._own, self.parent.known)  # type: ignore[arg-type]
             self._sites = dict(self.parent._sites)
-        with suppress(Damaged, OSError, LookupError, TypeError, ValueError):
-            rows: Iterator[Any] = (parse(line) for _, line in numbered_lines(self._path))
-            next(rows, None)
-            for tag, *row in rows:
-                if tag == "site":
-                    self._sites[row[0]] = WatchedSite(*row)
-                elif tag == "wrote" and row[0] in self._own:
-                    self._own[row[0]].writes.update(row[1])
-                elif tag == "event":
-                    self._add(WatchedEvent(*row), known)
+        with suppress(Damaged, OSError):
+            for _, line in islice(numbered_lines(self._path), 1, None):
+                match parse(line):
+                    case ["event", *row]:
+                        self._add(validate(row, WatchedEvent), known)
+                    case ["site", *row]:
+                        site = validate(row, WatchedSite)
+                        self._sites[site.number] = site
+                    case ["wrote", *row]:
+                        number, writes = validate(row, watch.WatchedWrites)
+                        if number in self._own:
+                            self._own[number].writes.update(writes)
+                    case [str(), *_]:
+                        pass  # A row of a later release.
+                    case _:
+                        break
         return known
 
     @property
@@ -120,7 +131,7 @@ class WatchedProcess:
         if parent and parent.process is self:
             parent.children.append(event)
         for label, (_, writer, _) in row.reads.items() if row.kind != "line" else ():
-            if isinstance(writer, list) and label != watch.STATE and writer[0] in known:
+            if isinstance(writer, tuple) and label != watch.STATE and writer[0] in known:
                 known[writer[0]].is_consumed = True
 
 
@@ -130,7 +141,7 @@ def read_watches(run: str) -> dict[tuple[str, int], WatchedProcess]:
     for name in sorted(glob.glob(f"*{watch.SUFFIX}", root_dir=run)):
         path = os.path.join(run, name)
         with suppress(Damaged, OSError):
-            process = WatchedProcess(path, parse(next(numbered_lines(path), (0, ""))[1]))
+            process = WatchedProcess(path)
             found[process.identity] = process
     for process in found.values():
         process.parent = found.get(process.parent_identity)

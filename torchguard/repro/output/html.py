@@ -46,7 +46,7 @@ def render(comparison: Comparison, *, colour: bool) -> str:
 
 
 def _table(track: Track, is_open: bool) -> _Table:
-    held = {name for row in track.rows for step in row for name in step.prints}
+    held = {name for row in track.rows for step in row for name in step.fingerprints}
     columns = [name for name in ("batch", *QUANTITIES) if name in held]
     rows, previous = [], track.rows[0][0].number - 1
     used = drawn_from(track.rows)

@@ -1,14 +1,15 @@
 """The trace format, and what a traced command is asked to do. docs/formats.md describes it.
 
 A trace is a JSON Lines file a process, in the run's folder. It holds fingerprints, never data.
+The reader checks each line against its type here. A new key or quantity is one NotRequired line.
 """
 
 from dataclasses import asdict, dataclass
-from typing import Literal, NotRequired, TypeAlias, TypedDict
+from typing import Annotated, Literal, NotRequired, TypeAlias, TypedDict, get_args, get_type_hints
 
 from torchguard.guard import TRACE_VARIABLE
 from torchguard.model.fingerprint import Fingerprint
-from torchguard.model.record import State
+from torchguard.model.record import Extensible, State
 from torchguard.process.unpatched import json, os
 
 VERSION = 1
@@ -16,8 +17,9 @@ SUFFIX = ".trace"
 
 Unit: TypeAlias = Literal["optimizer", "call"]
 """What a step is. Calls count only in a process in which no optimizer steps."""
-Quantity: TypeAlias = Literal["initial", "outputs", "loss", "gradients", "parameters"]
-"""What decides the verdict, in the order in which a step computes them."""
+Quantity: TypeAlias = str
+"""One of `QUANTITIES`."""
+Decisive: TypeAlias = Annotated[Fingerprint, "decides the verdict"]
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,10 @@ class Settings(TypedDict):
 
 
 class Step(TypedDict):
+    """The `Decisive` keys stand in the order in which a step computes them."""
+
     event: Literal["step"]
-    unit: Unit
+    unit: Extensible[Unit]
     number: int
     """From 1, for each unit. The steps of all of a process's optimizers count together."""
     time: float
@@ -85,21 +89,21 @@ class Step(TypedDict):
     """From 0, in the order of their first steps."""
     at: NotRequired[At]
     """A compiled step is noticed only later. It lacks this, `optimizer` and `gradients`."""
-    initial: NotRequired[Fingerprint]
+    initial: NotRequired[Decisive]
     """The optimizer's parameters before its first step."""
     resumed: NotRequired[bool]
     """Beside `initial`: the optimizer already had state."""
     loaded: NotRequired[bool]
     """Beside `initial`: some `load_state_dict` had been called."""
-    outputs: NotRequired[Fingerprint]
-    loss: NotRequired[Fingerprint]
+    outputs: NotRequired[Decisive]
+    loss: NotRequired[Decisive]
     """What the backward passes since the last step began from."""
-    gradients: NotRequired[Fingerprint]
-    parameters: NotRequired[Fingerprint]
+    gradients: NotRequired[Decisive]
+    parameters: NotRequired[Decisive]
     """After the step."""
     batch: NotRequired[Fingerprint]
     """The arguments of the outermost calls of modules since the last step."""
-    generators: dict[str, str]
+    generators: NotRequired[dict[str, str]]
     """A digest of the state of each global generator after the step."""
 
 
@@ -114,6 +118,17 @@ class TraceEnd(TypedDict):
     """The last line. A process that was killed has none."""
 
     event: Literal["end"]
-    reason: Literal["limit", "exit", "crash"]
+    reason: Extensible[Literal["limit", "exit", "crash"]]
     """ "limit": it has done the plan's steps, and waits."""
     message: NotRequired[str]
+
+
+TraceEvent: TypeAlias = Header | Settings | Step | NoStep | TraceEnd
+
+FINGERPRINTED = tuple(key for key, kind in get_type_hints(Step).items() if kind is Fingerprint)
+QUANTITIES: tuple[Quantity, ...] = tuple(
+    key
+    for key, kind in get_type_hints(Step, include_extras=True).items()
+    if Decisive in get_args(kind)
+)
+"""What decides the verdict. The other fingerprints only explain a difference."""

@@ -4,7 +4,9 @@ It is a JSON Lines file a process, beside the trace. Values stand in it only as 
 """
 
 from enum import StrEnum
-from typing import Literal, NamedTuple, TypeAlias, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
+
+from torchguard.model.record import Extensible
 
 VERSION = 1
 SUFFIX = ".watch"
@@ -16,7 +18,7 @@ class WatchHeader(TypedDict):
     host: str
     pid: int
     parent: int
-    starter: int
+    starter: NotRequired[int]
     """The parent, unless that is a fork server: then the process that it serves."""
     inherits: int
     """In a forked process, lower numbers than this stand for rows of the parent's file."""
@@ -63,10 +65,10 @@ EntryKind: TypeAlias = Literal[
 
 
 class WatchedEvent(NamedTuple):
-    """A row that begins with "event". One that begins with "wrote" adds a line's `writes`."""
+    """A row that begins with "event"."""
 
     number: int
-    kind: EntryKind
+    kind: Extensible[EntryKind]
     name: str
     site: int | None
     parent: int | None
@@ -75,8 +77,15 @@ class WatchedEvent(NamedTuple):
     """The `if`, `for` or `while` that governs a line."""
     reads: dict[str, Read]
     writes: dict[str, str | None]
-    signs: dict[Sign, int]
+    signs: dict[Extensible[Sign], int]
     """What else is known of it, each with a line number; for "step", that of a result."""
+
+
+class WatchedWrites(NamedTuple):
+    """A row that begins with "wrote": more `writes` of a line, known once it has run."""
+
+    number: int
+    writes: dict[str, str | None]
 
 
 PROCESS = "process"
