@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from torchguard.model.rules.waivers import allow
     from torchguard.model.version import __version__ as __version__
     from torchguard.torch_state.flags import flags, set_flags
-    from torchguard.torch_state.saved_streams import load_rng_state, rng_state
+    from torchguard.torch_state.saved_rng_state import load_rng_state, rng_state
     from torchguard.torch_state.seeds import generator, seed, seeded
     from torchguard.torch_state.state import state
 else:
@@ -37,8 +37,8 @@ else:
         "allow": "model.rules.waivers",
         "flags": "torch_state.flags",
         "set_flags": "torch_state.flags",
-        "load_rng_state": "torch_state.saved_streams",
-        "rng_state": "torch_state.saved_streams",
+        "load_rng_state": "torch_state.saved_rng_state",
+        "rng_state": "torch_state.saved_rng_state",
         "generator": "torch_state.seeds",
         "seed": "torch_state.seeds",
         "seeded": "torch_state.seeds",

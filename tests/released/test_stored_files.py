@@ -9,7 +9,7 @@ from torchguard.cli import main
 from torchguard.model import record
 from torchguard.records import baseline
 from torchguard.repro.protocol import trace, watch
-from torchguard.torch_state import saved_streams
+from torchguard.torch_state import saved_rng_state as saved_rng_state
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
 
@@ -50,8 +50,8 @@ def test_a_baseline_keeps_every_entry_and_still_matches(sample, project):
     assert holds(rewritten["findings"], json.loads(text)["findings"])
 
 
-@pytest.mark.parametrize("version", range(1, saved_streams.VERSION + 1))
-def test_saved_streams_go_on_as_they_did(version, forked):
+@pytest.mark.parametrize("version", range(1, saved_rng_state.VERSION + 1))
+def test_saved_rng_state_go_on_as_they_did(version, forked):
     sample = Path(__file__).with_name(f"rng-state-{version}")
     main = """
         import json, random, numpy, torch, torchguard

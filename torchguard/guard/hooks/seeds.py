@@ -12,13 +12,14 @@ from typing import Any
 from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
 from torchguard.guard.hooks import device_seeds
 from torchguard.guard.hooks.patcher import After, Patcher
+from torchguard.guard.judges.rng_restores import Saver
 from torchguard.guard.judges.seeds import SeedJudge
-from torchguard.guard.judges.streams import Saver
-from torchguard.torch_state import private, saved_streams
+from torchguard.torch_state import private
+from torchguard.torch_state import saved_rng_state as saved_rng_state
 from torchguard.torch_state.generators import cuda_has_started, gpu_name
 from torchguard.torch_state.private import devices
 
-_ACT_FOR_THE_PROGRAM = (saved_streams.__name__, devices.__name__)
+_ACT_FOR_THE_PROGRAM = (saved_rng_state.__name__, devices.__name__)
 """`rng_state` and `load_rng_state` save and restore as the program's own calls would."""
 
 

@@ -8,7 +8,7 @@ import torch
 
 from torchguard.guard.attribution.authors import Author, find_author
 from torchguard.guard.judges.reseeds import Mistake, Reseeds, in_use
-from torchguard.guard.judges.streams import Streams
+from torchguard.guard.judges.rng_restores import Streams
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.changes import ChangeLog
 from torchguard.model.record import Right
