@@ -17,7 +17,7 @@ class Listener(Protocol):
 
     def seed_set(self, seed: int, right: Right) -> None: ...
 
-    def streams_loaded(self, seed: int, gpu_seeds: list[int | None], right: Right) -> None: ...
+    def rng_state_loaded(self, seed: int, gpu_seeds: list[int | None], right: Right) -> None: ...
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Choices:
     """The run's seed, before any offset for the rank."""
     seeded_scopes: int = 0
     """How many `seeded` blocks are open."""
-    has_loaded_streams: bool = False
+    has_loaded_rng_state: bool = False
     """By `load_rng_state`, which counts as seeding every global generator."""
     listener: Listener | None = None
 

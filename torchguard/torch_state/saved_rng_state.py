@@ -74,12 +74,12 @@ def load_rng_state(saved: Mapping[str, Any]) -> None:
     with exclusively():
         is_lent = outside_other_scopes(partial(_load, streams))
         NAMED.load(streams["generators"])
-        CHOICES.has_loaded_streams |= not is_lent
+        CHOICES.has_loaded_rng_state |= not is_lent
     right: Right = "scope" if is_lent else "api"
     PROVENANCE.seed_set(cpu_seed, "all", right, calling_line())
     if CHOICES.listener:
         gpu_seeds = [devices.cuda_seed(gpu) for gpu in streams["devices"].get("cuda", ())]
-        CHOICES.listener.streams_loaded(cpu_seed, gpu_seeds, right)
+        CHOICES.listener.rng_state_loaded(cpu_seed, gpu_seeds, right)
 
 
 def _load(streams: _Streams) -> None:

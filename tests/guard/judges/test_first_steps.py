@@ -52,6 +52,18 @@ torch.manual_seed(0)
 train(net, tiny, cast, drawn, filled, copy.deepcopy(original), many, again, steps=2)
 """
 
+WITHOUT_A_MODULE = """
+broken = nn.Parameter(  # warned: late-seed
+    torch.randn(8, 8)
+)
+values = torch.empty(7).uniform_()
+in_two_steps = nn.Parameter(values)  # warned: late-seed
+given = nn.Parameter(FIXED + 1)  # Not torch.randn(4, 4).
+own_generator = nn.Parameter(torch.randn(3, generator=torch.Generator().manual_seed(1)))
+torch.manual_seed(0)
+train(nn.ParameterList([broken, in_two_steps, given, own_generator]))
+"""
+
 HARMLESS = """
 loaded = nn.Linear(4, 4, bias=False)
 nn.init.normal_(loaded.weight)
@@ -167,6 +179,7 @@ x.sum().backward()  # warned: rng-in-backward
     "name",
     [
         "LATE",
+        "WITHOUT_A_MODULE",
         "HARMLESS",
         "SEEDS_ONLY_IN_A_SCOPE",
         "CLOSURE_OF_A_SUBCLASS",

@@ -134,3 +134,38 @@ def test_a_new_trial_has_a_new_model(forked):
         assert last() is None
     """)
     forked(main).check()
+
+
+ENDED_SCOPES = {
+    "seeded": "with torchguard.seeded(1): pass",
+    "nested": "with torchguard.seeded(1), torchguard.seeded(2): lib.rewind()",
+    "fork_rng": "with torch.random.fork_rng(): lib.rewind()",
+    "read in seeded": "with torchguard.seeded(1): kept = torch.get_rng_state()",
+    "read in fork_rng": "with torch.random.fork_rng(): kept = torch.get_rng_state()",
+    "by hand": "lib.by_hand()",
+}
+
+
+@pytest.mark.parametrize("scope", ENDED_SCOPES)
+def test_a_scope_that_has_ended_is_no_save(forked, scope):
+    lib = library("""
+        def rewind():
+            torch.manual_seed(5)  # blocked: global-reseed
+
+        def by_hand():
+            state = torch.get_rng_state()
+            rewind()
+            torch.set_rng_state(state.clone())
+            torch.manual_seed(6)
+            torch.set_rng_state(state)
+    """)
+    main = enforced(f"""
+        import lib
+
+        torchguard.seed(7)
+        {ENDED_SCOPES[scope]}
+        with suppress(Violation):
+            lib.rewind()
+        assert torch.initial_seed() == 7
+    """)
+    forked(main, {"lib.py": lib}).check()

@@ -12,7 +12,8 @@ from torchguard.guard.attribution.entry_points import entry_package, is_entry_mo
 from torchguard.guard.attribution.framework_owners import DEFAULT_OWNERS
 from torchguard.guard.attribution.live import GlobalsHandle
 from torchguard.guard.attribution.origins import Origin, origin_of
-from torchguard.guard.attribution.source import bytecode, seeding
+from torchguard.guard.attribution.source import seeding
+from torchguard.guard.attribution.source.bytecode import Code
 from torchguard.guard.attribution.source.locations import Location, locate, position
 from torchguard.guard.attribution.source.restores import Reading
 from torchguard.guard.attribution.source.spellings import Spellings
@@ -130,15 +131,23 @@ class CodeSite:
             return False
         if self.code.co_name.startswith("test") and is_test_file(self.place.path):
             return False
-        if self.location is None:
-            return bytecode.seeds_from_parameter(self.code)
-        return seeding.is_seeding_helper(self.location)
+        return seeding.is_seeding_helper(self.compiled)
 
     @computed_once
     def function_seeds_everything(self) -> bool:
-        if self.location is None:
-            return bytecode.seeds_more_than_once(self.code)
-        return seeding.seeds_everything(self.location)
+        return seeding.seeds_everything(self.compiled)
+
+    @computed_once
+    def draws_weights(self) -> bool:
+        return seeding.draws_weights(*self.call)
+
+    @property
+    def compiled(self) -> Code:
+        return Code(self.code, self.module_globals)
+
+    @property
+    def call(self) -> tuple[Code, int]:
+        return self.compiled, self._offset
 
     @computed_once
     def ignored_rules(self) -> frozenset[str]:

@@ -1,8 +1,11 @@
 """Hooks on the making of models. None of them runs in a training step."""
 
 import sys
+from functools import partial
 from types import FrameType
 from typing import Any
+
+from torch.nn import Parameter
 
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.hooks.steps import FirstSteps
@@ -28,6 +31,12 @@ def install(patcher: Patcher, models: Models, late: LateSeeds, first_steps: Firs
         if modules.own_parameters(module):
             models.made(module)
 
+    def created(caller: FrameType, parameter: Any, *args: Any, **kwargs: Any) -> None:
+        late.created(caller, parameter)
+
+    original = vars(Parameter)["__new__"]
+    patcher.surround("torch.nn.Parameter.__new__", after=created)
+    first_steps.at_end(partial(setattr, Parameter, "__new__", original))
     modules.on_parameter_registration(registering)
     patcher.surround(modules.COPY_MODULE, after=copied)
     patcher.surround(

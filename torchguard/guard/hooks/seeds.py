@@ -9,7 +9,14 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
+import torch
+
+from torchguard.guard.attribution.origins import (
+    Origin,
+    first_acting_frame,
+    is_program_frame,
+    origin_of,
+)
 from torchguard.guard.hooks import device_seeds
 from torchguard.guard.hooks.patcher import After, Patcher
 from torchguard.guard.judges.rng_restores import Saver
@@ -43,20 +50,22 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
                 return restoring(gpu, caller)
         return None
 
-    def restoring(device: str, caller: FrameType) -> After:
-        by = _saver(caller)
+    def restoring(device: str, caller: FrameType, state: object = None) -> After:
+        by, frame = _saver(caller), first_acting_frame(caller)
         judge.rewinds += by == "program"
-        return partial(judge.streams.restored, device, by)
+        if frame and is_program_frame(frame) and isinstance(state, torch.Tensor):
+            return partial(judge.restores.restored, device, by, state, frame.f_code)
+        return partial(judge.restores.restored, device, by)
 
     def saving_cpu(caller: FrameType, args: Any, kwargs: Any) -> None:
-        judge.streams.saved("cpu", _saver(caller))
+        judge.restores.saved("cpu", _saver(caller))
 
     def restoring_cpu(caller: FrameType, args: Any, kwargs: Any) -> After:
-        return restoring("cpu", caller)
+        return restoring("cpu", caller, args[0] if args else None)
 
     def saving_gpu(caller: FrameType, args: Any, kwargs: Any) -> After:
         by = _saver(caller)
-        return lambda: judge.streams.saved(gpu_name(*args, **kwargs), by)
+        return lambda: judge.restores.saved(gpu_name(*args, **kwargs), by)
 
     private.split_manual_seed()
     patcher.patch(seeding, private.SEED_EVERYTHING)
@@ -70,10 +79,12 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
 
 def _saver(caller: FrameType) -> Saver:
     frame = first_acting_frame(caller)
-    while frame and frame.f_globals.get("__name__") == "torch.cuda.random":
+    while frame and frame.f_globals.get("__name__") in ("torch.cuda.random", "contextlib"):
         frame = frame.f_back
     if frame is None or origin_of(frame.f_code.co_filename) not in (Origin.TORCH, Origin.API):
         return "program"
     if frame.f_globals.get("__name__") in _ACT_FOR_THE_PROGRAM:
         return "program"
+    if origin_of(frame.f_code.co_filename) is Origin.API:
+        return "seeded"
     return "fork_rng" if frame.f_code.co_name == "fork_rng" else "torch"

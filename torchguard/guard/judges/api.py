@@ -27,7 +27,7 @@ class ApiListener:
         self._policy = policy
         self._writes = writes
         self._log = writes.log
-        self._reseeds, self._streams = seeds.reseeds, seeds.streams
+        self._reseeds, self._restores = seeds.reseeds, seeds.restores
         self._pins = Pins(policy)
         self._tf32 = tf32
 
@@ -39,10 +39,10 @@ class ApiListener:
         with self._policy.recorder.surviving_faults:
             if CHOICES.seeded_scopes or (author := _api_user()) is None:
                 return
-            self._streams.look()
+            self._restores.look()
             if mistake := self._reseeds.rewinding(author, seed, through_api=True):
                 words = partial(_rewound, seed)
-                self._streams.accuse(mistake.rule, author, words, mistake.devices)
+                self._restores.accuse(mistake.rule, author, words, mistake.devices)
             self._reseeds.note(author, seed, everywhere=False)
 
     def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None:
@@ -73,7 +73,7 @@ class ApiListener:
                 self._reseeds.pin(seed)
             self._log.seeded(seed, "all", right, self._caller())
 
-    def streams_loaded(self, seed: int, gpu_seeds: list[int | None], right: Right) -> None:
+    def rng_state_loaded(self, seed: int, gpu_seeds: list[int | None], right: Right) -> None:
         with self._policy.recorder.surviving_faults:
             for gpu_seed in gpu_seeds:
                 self._log.explain_seed(gpu_seed)

@@ -19,8 +19,6 @@ _MOST_FOLLOWED = 4096
 class Draw(NamedTuple):
     values: tuple[float, ...]
     author: Author
-    came_filled: bool
-    """It had these values when it was registered: only its line can tell that they are random."""
 
 
 @dataclass
@@ -67,8 +65,14 @@ class EarlyWeights:
         self._review(self._latest, drawn=drawn)
         followed = self._follow(module, name, parameter, author)
         self._latest = [*(f for f in self._latest if f.module() is module), followed]
-        if drawn and followed.seen and _is_irregular(followed.seen.values, at_least=1):
-            self._keep(followed.seen, author, came_filled=True)
+        if drawn:
+            self._keep_filled(followed.seen, author)
+
+    def created(self, parameter: object, author: Author) -> None:
+        """By the program itself. It may never be given to a module."""
+        self._count += 1
+        if _is_past(self._positions, positions()):
+            self._keep_filled(sample(parameter), author)
 
     def replaced(self, module: object, name: str, parameter: object, author: Author) -> None:
         """Outside a constructor, as when weights are tied after all were drawn again."""
@@ -106,8 +110,13 @@ class EarlyWeights:
             if drawn and now and is_new and _is_irregular(now.values, at_least=2):
                 self._keep(now, followed.author)
 
-    def _keep(self, seen: Sample, author: Author, *, came_filled: bool = False) -> None:
-        self.draws.setdefault(seen.shape, []).append(Draw(seen.values, author, came_filled))
+    def _keep_filled(self, seen: Sample | None, author: Author) -> None:
+        """It was not seen to change, so the generator may have moved for something else."""
+        if seen and _is_irregular(seen.values, at_least=1) and author.site.draws_weights:
+            self._keep(seen, author)
+
+    def _keep(self, seen: Sample, author: Author) -> None:
+        self.draws.setdefault(seen.shape, []).append(Draw(seen.values, author))
 
     def _has_moved(self) -> bool:
         """Whether an unseeded generator has moved on since this was last asked."""

@@ -1,6 +1,5 @@
 """Weights that were drawn before the first seed, and are then trained: `late-seed`."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,8 +11,8 @@ import torch
 from torch.optim import Optimizer
 
 from torchguard.guard.attribution.authors import Author, nearest_author
-from torchguard.guard.attribution.origins import Origin, origin_of
-from torchguard.guard.attribution.sites import CodeSite
+from torchguard.guard.attribution.origins import Origin, is_program_frame, origin_of
+from torchguard.guard.attribution.sites import CodeSite, site_of
 from torchguard.guard.judges.early_weights import Draw, EarlyWeights, are_close
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.policy import Policy
@@ -23,7 +22,6 @@ from torchguard.torch_state.private import modules
 
 _FIRST, _ONE_IN = 12, 64
 """Of the modules that one line makes, the first are followed, and then only some."""
-_DRAWS = re.compile(r"\b(randn?(_like)?|normal_?|uniform_?|\w+_(normal|uniform)_|orthogonal_)\(")
 
 
 class LateSeeds:
@@ -61,6 +59,14 @@ class LateSeeds:
             else:
                 weights.replaced(module, name, parameter, author)
 
+    def created(self, frame: FrameType, parameter: Any) -> None:
+        """`frame` has called `Parameter`."""
+        weights = self._weights
+        if weights is None or weights.is_full or not is_program_frame(frame) or self._is_seeded():
+            return
+        if site_of(frame).draws_weights and (author := nearest_author(frame)):
+            weights.created(parameter, author)
+
     def seeding(self, caller: FrameType) -> None:
         if self._weights and not self._is_seeded():
             self._weights.review_all()
@@ -79,7 +85,7 @@ class LateSeeds:
             draws = self._weights.draws.get(modules.shape_of(parameter))
             if draws and (now := modules.sample(parameter)):
                 for draw in draws:
-                    if are_close(draw.values, now.values) and _is_evident(draw):
+                    if are_close(draw.values, now.values):
                         self._untouched[id(parameter)] = draw
                         break
 
@@ -124,10 +130,6 @@ class _WhenFreed:
 
 def _parameters(optimizer: Optimizer) -> Iterator[Any]:
     return (parameter for group in optimizer.param_groups for parameter in group["params"])
-
-
-def _is_evident(draw: Draw) -> bool:
-    return not draw.came_filled or bool(_DRAWS.search(draw.author.site.text))
 
 
 def _at_line_of_model(author: Author) -> Author:

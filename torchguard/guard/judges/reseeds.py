@@ -1,4 +1,4 @@
-"""The global stream rewound or replaced: `global-reseed`."""
+"""A seed that rewinds the global generator, or replaces the program's seed: `global-reseed`."""
 
 from collections import deque
 from collections.abc import Callable, Collection
@@ -63,7 +63,9 @@ class Reseeds:
             return Mistake(replaced, {"cpu", *devices_in_use()})
         if rewound := self.rewinding(author, seed):
             return rewound
-        if self.blocks(author) and not (in_worker or author.is_installed or _varies(author)):
+        # A seed that may change, as with the epoch, is no mistake until it is seen to repeat.
+        is_bound = self.blocks(author) and not (in_worker or author.is_installed)
+        if is_bound and (seed is None or _is_constant(author)):
             changed = {"cpu", *devices_in_use()} if is_another else devices_in_use()
             return Mistake(replaced, changed) if changed else None
         return None
@@ -108,14 +110,11 @@ def _repeated(author: Author, seed: int) -> Advice:
     return advice.global_reseed(when, seed_value(chain, str(seed)), in_loop=is_in_loop(chain))
 
 
-def _varies(author: Author) -> bool:
-    """Without source, the seed may be a new one each time."""
-    where = author.site.location
-    return where is None or seeding.is_varying(where) or _is_drawn(author)
+def _is_constant(author: Author) -> bool:
+    return seeding.is_constant(*author.site.call, (site.compiled for site in author.callers))
 
 
 def _is_drawn(author: Author) -> bool:
-    """Here, or by the caller that hands it over."""
-    handing_over = [site for site in author.callers[1:2] if "seed" in site.text.lower()]
-    sites = (author.site, *handing_over)
-    return any(site.location and seeding.is_drawn(site.location) for site in sites)
+    """A seed drawn on the spot is set twice to give an image and its mask the same transform."""
+    callers = author.callers[len(author.sites) :][:1]
+    return seeding.is_drawn(site.call for site in (author.site, *callers))

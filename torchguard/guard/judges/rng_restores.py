@@ -1,20 +1,24 @@
-"""Follows each device's stream through saves, seeds and restores, to see what was undone."""
+"""Follows saves and restores of each device's RNG state, to see whether a seed was undone."""
 
+import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Literal, NamedTuple, TypeAlias
 
 from torchguard.guard.attribution.authors import Author
+from torchguard.guard.attribution.source import seeding
 from torchguard.guard.faults import tell_user
-from torchguard.guard.judges.unseen_restores import may_restore_unseen
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.events import as_text
 from torchguard.guard.recording.recorder import Tallied
 from torchguard.model.findings import Advice, Place
 from torchguard.torch_state.generators import Position, position
 
-Saver: TypeAlias = Literal["program", "fork_rng", "torch"]
+Saver: TypeAlias = Literal["program", "fork_rng", "seeded", "torch"]
 
 _REMEMBERED = 1024
 
@@ -25,6 +29,20 @@ class _Save(NamedTuple):
     seeds: int
     """How many seeds had been set by then."""
     by: Saver
+    thread: int
+
+
+class _Restored(NamedTuple):
+    """A state that the program has restored, and can restore again while it still has it."""
+
+    position: Position
+    tensor: weakref.ref[object] | None
+    function: CodeType | None
+
+    def is_at_hand(self, author: Author) -> bool:
+        is_freed = self.tensor is not None and self.tensor() is None
+        # What was freed may have been a copy, of a state that the same function still holds.
+        return not is_freed or any(site.code is self.function for site in author.callers)
 
 
 class _Loss(NamedTuple):
@@ -46,7 +64,7 @@ class _Suspect:
     entry: Tallied | None = None
 
 
-class Streams:
+class RngRestores:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._seeds = 0
@@ -56,8 +74,7 @@ class Streams:
         """The latest seed that differed from the one before it, and its line."""
         self._saves: deque[_Save] = deque(maxlen=_REMEMBERED)
         """Those that have not been restored."""
-        self._in_hand: dict[str, Position] = {}
-        """What the program last restored, and so can restore again."""
+        self._restored: dict[str, _Restored] = {}
         self._suspects: dict[tuple[str, Place], _Suspect] = {}
         self._trusted: set[Place] = set()
         """Lines whose last seed was undone."""
@@ -68,19 +85,30 @@ class Streams:
 
     def saved(self, device: str, by: Saver) -> None:
         if now := position(device):
-            self._saves.append(_Save(device, now, self._seeds, by))
+            self._saves.append(_Save(device, now, self._seeds, by, threading.get_ident()))
 
-    def restored(self, device: str, by: Saver) -> None:
+    def restored(
+        self, device: str, by: Saver, tensor: object = None, function: CodeType | None = None
+    ) -> None:
+        """`tensor` and `function`: the program's state and the caller, where they are known."""
         if (now := position(device)) is None:
             return
         if by == "program":
-            self._in_hand[device] = now
-        for save in reversed(self._saves.copy()):
-            if save.position == now and save.device == device:
-                if save in self._saves:
-                    self._saves.remove(save)
-                self._put_back(device, save.seeds)
-                return
+            held = None if tensor is None else weakref.ref(tensor)
+            self._restored[device] = _Restored(now, held, function)
+        saves = [save for save in self._saves.copy() if save.device == device]
+        if equal := [index for index, save in enumerate(saves) if save.position == now]:
+            index = max(equal, key=lambda index: (saves[index].by == by, index))
+            save, later = saves[index], saves[index + 1 :]
+            ended = [save] if save.by == by else []
+            if ended and by in ("fork_rng", "seeded"):
+                # What was saved inside a scope is no state of the code around it.
+                ended += [s for s in later if s.by == "program" and s.thread == save.thread]
+            for each in ended:
+                with suppress(ValueError):
+                    self._saves.remove(each)
+            self._put_back(device, save.seeds)
+            return
         for suspect in list(self._suspects.values()):
             if (loss := suspect.lost.get(device)) and loss.before == now:
                 self._put_back(device, loss.seeds)
@@ -106,11 +134,14 @@ class Streams:
         return any(save.by in by for save in reversed(self._saves.copy()))
 
     def may_be_put_back(self, author: Author) -> bool:
+        is_trusted = author.site.place in self._trusted
         return (
-            author.site.place in self._trusted
-            or self.is_saved("program", "fork_rng")
-            or any(position(device) == held for device, held in list(self._in_hand.items()))
-            or may_restore_unseen(author)
+            self.is_saved("program", "fork_rng")
+            or any(
+                (is_trusted or position(device) == state.position) and state.is_at_hand(author)
+                for device, state in list(self._restored.items())
+            )
+            or _may_restore_unseen(author)
         )
 
     def accuse(
@@ -162,8 +193,8 @@ class Streams:
 
     def _is_awaited(self, suspect: _Suspect, by: Saver | None = None) -> bool:
         """Whether a state from before the seed is still held for each stream."""
-        saves = [s for s in self._saves.copy() if s.by == by or (not by and s.by != "torch")]
-        return (by is None and may_restore_unseen(suspect.author)) or all(
+        saves = [s for s in self._saves.copy() if s.by in ([by] if by else ["program", "fork_rng"])]
+        return (by is None and _may_restore_unseen(suspect.author)) or all(
             any(save.device == device and save.seeds <= loss.seeds for save in saves)
             for device, loss in list(suspect.lost.items())
         )
@@ -173,7 +204,7 @@ class Streams:
         return all(
             self._set_at.get(loss.before.seed, 0) > loss.seeds and not loss.is_lines_own
             for loss in suspect.lost.values()
-        ) and may_restore_unseen(suspect.author, needs_source=False)
+        ) and _may_restore_unseen(suspect.author)
 
     def _put_back(self, device: str, seeds: int) -> None:
         """The stream is again one from the time when this many seeds had been set."""
@@ -205,3 +236,7 @@ class Streams:
         if event and event["event"] == "finding" and (rule, place) not in self._told:
             self._told.add((rule, place))
             tell_user(f"warning: {as_text(rule, Advice(event['message'], event['fix']), place)}")
+
+
+def _may_restore_unseen(author: Author) -> bool:
+    return seeding.may_restore_unseen(site.compiled for site in author.callers)

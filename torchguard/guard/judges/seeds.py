@@ -8,7 +8,7 @@ import torch
 
 from torchguard.guard.attribution.authors import Author, find_author
 from torchguard.guard.judges.reseeds import Mistake, Reseeds, in_use
-from torchguard.guard.judges.rng_restores import Streams
+from torchguard.guard.judges.rng_restores import RngRestores
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.changes import ChangeLog
 from torchguard.model.record import Right
@@ -27,7 +27,7 @@ from torchguard.torch_state.generators import (
 class SeedJudge:
     def __init__(self, policy: Policy, log: ChangeLog) -> None:
         self.reseeds = Reseeds(policy)
-        self.streams = Streams(policy)
+        self.restores = RngRestores(policy)
         self.rewinds = 0
         """How often the program has seeded, or has restored a state by itself."""
         self.before_seed: Callable[[FrameType], None] = lambda caller: None
@@ -42,7 +42,7 @@ class SeedJudge:
         self.rewinds += 1
         if seed is not None:
             self.before_seed(caller)
-        self.streams.look()
+        self.restores.look()
         author = find_author(caller)
         right, present = None, torch.initial_seed()
         if author is not None:
@@ -54,7 +54,7 @@ class SeedJudge:
         def enter_in_books() -> None:
             used = torch.initial_seed()
             changer = author.site.place if author and used != present else None
-            self.streams.seeded(used, brought_in_by=changer)
+            self.restores.seeded(used, brought_in_by=changer)
             if author is None:
                 self._log.explain_seed(used)
             else:
@@ -65,13 +65,13 @@ class SeedJudge:
 
     def seeding_cuda(self, caller: FrameType, seed: int | None, *, every_gpu: bool) -> None:
         self.rewinds += 1
-        self.streams.look()
+        self.restores.look()
         if author := find_author(caller):
             self._judge_cuda_seed(author, seed, every_gpu)
         else:
             self._log.explain_seed(seed)
         if cuda_has_started():
-            self.streams.seeded(seed)
+            self.restores.seeded(seed)
 
     def seeding_other(self, caller: FrameType, kind: str, seed: int, *, every: bool) -> None:
         """The streams of these devices are not followed, so only `partial-seed` can be told."""
@@ -92,7 +92,7 @@ class SeedJudge:
         if not cuda_has_started() or (author := find_author(caller)) is None:
             return None
         self.rewinds += 1
-        self.streams.look()
+        self.restores.look()
         self._log.before_event(author.site.place)
         gpu = gpu_name()
         devices = "cuda" if every_gpu else gpu
@@ -102,12 +102,12 @@ class SeedJudge:
         if is_intruder and not is_excused and (lost := in_use(devices)):
             call = ("seed_all", "every GPU") if every_gpu else ("seed", "the GPU")
             words = partial(advice.seed_randomised, f"torch.cuda.{call[0]}", call[1])
-            stands = self.streams.accuse("global-reseed", author, words, lost)
+            stands = self.restores.accuse("global-reseed", author, words, lost)
             right = author.right_when_reported if stands else "allowed"
 
         def enter_in_books() -> None:
             used = initial_seeds().get(gpu)
-            self.streams.seeded(used)
+            self.restores.seeded(used)
             self._log.seeded(used, devices, self._as_recorded(author, right), author.site.place)
 
         return enter_in_books
@@ -121,10 +121,10 @@ class SeedJudge:
     def cpu_is_seeded(self) -> bool:
         # Asking the generator also covers seeds from before the guard, and restored checkpoints.
         seed = torch.initial_seed()
-        return seed != self._seed_at_start or looks_chosen(seed) or CHOICES.has_loaded_streams
+        return seed != self._seed_at_start or looks_chosen(seed) or CHOICES.has_loaded_rng_state
 
     def _leaves_cpu_unseeded(self, author: Author) -> bool:
-        is_lent = CHOICES.seeded_scopes > 0 or self.streams.is_saved("program", "fork_rng")
+        is_lent = CHOICES.seeded_scopes > 0 or self.restores.is_saved("program", "fork_rng")
         return not (self.cpu_is_seeded() or _will_seed_everything(author) or is_lent)
 
     def _judge_cuda_seed(self, author: Author, seed: int | None, every_gpu: bool) -> None:
@@ -163,13 +163,13 @@ class SeedJudge:
         if any(device != "cpu" for device in devices):
             words = partial(advice.on_gpus_too, words)
         blocks = self.reseeds.blocks(author)
-        stands = self.streams.accuse(rule, author, words, devices, blocks=blocks)
+        stands = self.restores.accuse(rule, author, words, devices, blocks=blocks)
         return author.right_when_reported if stands else "allowed"
 
     def _as_recorded(self, author: Author, right: Right | None) -> Right:
         # What the entry point saves by hand is more often a checkpoint than a scope.
-        is_lent = self.streams.is_saved("fork_rng") or (
-            not author.is_entry_point and self.streams.is_saved("program")
+        is_lent = self.restores.is_saved("fork_rng") or (
+            not author.is_entry_point and self.restores.is_saved("program")
         )
         return "scope" if is_lent else right or "owner"
 

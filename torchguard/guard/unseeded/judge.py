@@ -11,6 +11,7 @@ import torch
 from torchguard.guard import inheritance
 from torchguard.guard.attribution.authors import Author, nearest_author
 from torchguard.guard.attribution.origins import is_program_frame
+from torchguard.guard.attribution.source.bytecode import Code, functions_of
 from torchguard.guard.hooks.steps import FirstSteps
 from torchguard.guard.loaders.creation_sites import creation_at
 from torchguard.guard.policy import Policy
@@ -18,7 +19,6 @@ from torchguard.guard.unseeded.entropy import EntropyHooks, fed_by, sequence_of
 from torchguard.guard.unseeded.program import UserCode
 from torchguard.guard.unseeded.suspects import Suspect
 from torchguard.model.findings import Advice, Place
-from torchguard.process.unpatched import source_lines
 from torchguard.torch_state.generators import host_generators, looks_chosen
 from torchguard.torch_state.private.loaders import bit_generator
 
@@ -141,8 +141,9 @@ class UnseededJudge:
                     self._accuse_global(module, author)
 
     def _judge_torch_generators(self, author: Author) -> None:
-        files = {site.code.co_filename for site in author.callers if not site.is_installed}
-        if any(".seed()" in line for file in files for line in source_lines(file)):
+        running = [site.compiled for site in author.callers if not site.is_installed]
+        defined = (function for code in running for function in functions_of(code.globals))
+        if any(_may_randomise(each) for each in (*running, *defined)):
             program = self._read(author)
             for call in program.randomised_generators():
                 words = partial(_made_from_entropy, is_direct=True)
@@ -178,6 +179,13 @@ class UnseededJudge:
     def _read(self, author: Author) -> UserCode:
         self._program = self._program or UserCode(author.callers)
         return self._program
+
+
+def _may_randomise(code: Code) -> bool:
+    """Whether it calls `seed` on an object that is no module. Asking saves parsing the source."""
+    statements = code.statements if "seed" in code.code.co_names else []
+    calls = (load for each in statements for load in each.loads if load.is_method)
+    return any(call.key == ".seed" and code.value(call) is None for call in calls)
 
 
 def _made_from_entropy(is_direct: bool) -> Advice:

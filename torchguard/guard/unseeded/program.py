@@ -1,16 +1,14 @@
 """What the user's own modules say about where random numbers come from and go."""
 
 import ast
-import sys
 from collections.abc import Iterator
 from copy import copy
 from itertools import islice, pairwise
 
 from torchguard.guard.attribution.authors import Author
 from torchguard.guard.attribution.cells import path_of
-from torchguard.guard.attribution.live import own_attributes
-from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.attribution.sites import CodeSite
+from torchguard.guard.attribution.source.bytecode import user_modules
 from torchguard.guard.attribution.source.files import ParsedSource, source_in
 from torchguard.guard.unseeded.flow import Flow
 from torchguard.guard.unseeded.variables import called_name
@@ -30,8 +28,9 @@ class UserCode:
         """In a large project, the files of `nearest` are the ones that are sure to be read."""
         self._sources: dict[str, ParsedSource] = {}
         files = [site.code.co_filename for site in nearest if not site.is_installed]
+        files += [module["__file__"] for module in user_modules()]
         lines = 0
-        for file in islice(dict.fromkeys([*files, *_user_files()]), _FILE_LIMIT):
+        for file in islice(dict.fromkeys(files), _FILE_LIMIT):
             if lines < _LINE_LIMIT and (source := source_in(file)):
                 self._sources[file] = source
                 lines += len(source.lines)
@@ -127,10 +126,3 @@ class UserCode:
         return next(
             (c for c in ending if self._variables.nearest(c, ast.Module) is source.tree), None
         )
-
-
-def _user_files() -> Iterator[str]:
-    for module in list(sys.modules.values()):
-        file = own_attributes(module).get("__file__")
-        if type(file) is str and file.endswith(".py") and origin_of(file) is Origin.USER:
-            yield file

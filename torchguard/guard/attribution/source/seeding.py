@@ -1,110 +1,158 @@
-"""Recognises functions that seed torch's global generator, and where a seed comes from."""
+"""What no hook can see about a seed: whether one is still to come, and where its value is from.
 
-import ast
-import re
-from collections.abc import Iterator
+Functions are known by the objects that their names hold, so no choice of a name matters.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
 
-from torchguard.guard.attribution.source.files import Function
-from torchguard.guard.attribution.source.locations import Location, own_nodes, statements
-from torchguard.guard.attribution.source.names import definitions, qualify
-from torchguard.model.pytorch.names import GLOBAL_SEEDERS
-from torchguard.model.spelling import last_word
+import torch
 
-_SEEDERS = GLOBAL_SEEDERS | {
-    "torchguard.seed",
-    "torch.default_generator.manual_seed",
-    "torch.random.default_generator.manual_seed",
-}
+from torchguard.guard.attribution.origins import is_program_file
+from torchguard.guard.attribution.source.bytecode import (
+    Code,
+    Load,
+    function_in,
+    functions_of,
+    user_modules,
+)
+from torchguard.torch_state import seeds
+
 _CALL_DEPTH = 2
-_ABOUT_SEEDS = re.compile(r"seed|random|rng|determin|reproduc|self\.", re.IGNORECASE)
-_DRAWS = re.compile(r"rand|integers|urandom|uuid|time|^seed$", re.IGNORECASE)
-_PROGRESS = re.compile("epoch|step|iter|index|idx|rank|checkpoint|ckpt|state", re.IGNORECASE)
+_SEED_DRAWS = frozenset({
+    "randint", "randrange", "getrandbits", "randbits", "randbelow", "integers", "choice", "rand",
+    "random", "random_", "urandom", "uuid4", "time", "time_ns", "seed",
+})  # fmt: skip
+_WEIGHT_DRAWS = frozenset({
+    "rand", "randn", "rand_like", "randn_like", "normal", "normal_", "uniform_", "orthogonal_",
+    "trunc_normal_", "xavier_normal_", "xavier_uniform_", "kaiming_normal_", "kaiming_uniform_",
+})  # fmt: skip
 
 
-def is_seeding_helper(where: Location, depth: int = _CALL_DEPTH) -> bool:
-    """Whether the function seeds from a parameter, itself or through another helper."""
-    if where.function is None:
-        return False
-    derived = _derived_from_parameters(where)
-    return any(
-        _mentions(call, derived) and _seeds(call, where, depth)
-        for call in _calls(where)
-        if call.args or call.keywords
+def is_seeding_helper(function: Code, depth: int = _CALL_DEPTH) -> bool:
+    """Whether it seeds from a parameter, itself or through another helper."""
+    return bool(function.parameters) and any(
+        _seeds(function, load, depth)
+        and any(map(function.is_parameter, function.sources(statement.loads[index + 1 :])))
+        for statement in function.statements
+        for index, load in enumerate(statement.loads[:-1])
     )
 
 
-def seeds_everything(where: Location) -> bool:
+def seeds_everything(code: Code) -> bool:
     """Whether the function, or the top level, seeds the CPU anywhere."""
-    nodes = own_nodes(statements(where.body))
-    return any(qualify(node, where) in _SEEDERS for node in nodes) or any(
-        _seeds(call, where, _CALL_DEPTH) for call in _calls(where)
-    )
+    return any(_seeds(code, load, _CALL_DEPTH) for load in _loads(code))
 
 
-def is_drawn(where: Location) -> bool:
-    """A seed drawn on the spot is set twice to give an image and its mask the same transform."""
-    return any(isinstance(n, ast.Call) and _DRAWS.search(last_word(n)) for n in _sources(where))
+def is_constant(code: Code, offset: int, callers: Iterable[Code]) -> bool:
+    """Whether the seed of this call is a literal, or is made of names that only get literals."""
+    arguments = _seed_arguments(code, offset)
+    around = [*callers, *functions_of(code.globals)]
+    return arguments is not None and all(_is_constant(code, load, around) for load in arguments)
 
 
-def is_varying(where: Location) -> bool:
-    """Whether it is computed from a variable, or names progress or saved state."""
-    for node in _sources(where):
-        computes = isinstance(node, ast.BinOp | ast.Call | ast.Subscript)
-        names = (part.id for part in _names_in(node))
-        if (computes and not all(map(str.isupper, names))) or _PROGRESS.search(last_word(node)):
+def is_drawn(calls: Iterable[tuple[Code, int]]) -> bool:
+    """Whether the seed was drawn on the spot: by the first call's function, or by its callers."""
+    for code, offset in calls:
+        arguments = _seed_arguments(code, offset)
+        sources = code.sources(code.statement_at(offset).loads if arguments is None else arguments)
+        if any(_library_call(code, load) in _SEED_DRAWS for load in sources):
             return True
+        if not any(code.is_parameter(load) and len(load.names) == 1 for load in sources):
+            break
     return False
 
 
-def _sources(where: Location) -> list[ast.AST]:
-    return _sources_of(where.chain[-1], where.body)
+def draws_weights(code: Code, offset: int) -> bool:
+    """Whether this statement uses what its function has drawn from one of torch's generators."""
+    statement = code.statement_at(offset)
+    sources = code.sources(statement.loads)
+    return any(
+        _library_call(code, load) in _WEIGHT_DRAWS
+        and "generator" not in code.statement_at(load.offset).keywords
+        for load in sources
+    )
 
 
-@lru_cache(maxsize=1024)
-def _sources_of(call: ast.AST, body: Function | ast.Module) -> list[ast.AST]:
-    """The parts of the call's arguments, and of what this function assigns to them."""
-    if not isinstance(call, ast.Call):
-        return []
-    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-    spellings = set(map(ast.unparse, arguments))
-    for node in own_nodes(statements(body)):
-        if isinstance(node, ast.Assign) and spellings.intersection(map(ast.unparse, node.targets)):
-            arguments.append(node.value)
-    return list(own_nodes(arguments))
+def may_restore_unseen(stack: Iterable[Code]) -> bool:
+    """Whether the program may call a global generator's own `set_state`, which has no hook."""
+    signs = {sign for code in stack for sign in _signs_of_restoring(code)}
+    return len(signs | _signs_in_user_modules(len(sys.modules))) == 2
 
 
-def _names_in(node: ast.AST) -> Iterator[ast.Name]:
-    return (part for part in ast.walk(node) if isinstance(part, ast.Name))
+@lru_cache(maxsize=1)
+def _signs_in_user_modules(how_many_are_loaded: int) -> frozenset[str]:
+    functions = (code for module in user_modules() for code in functions_of(module))
+    return frozenset(sign for code in functions for sign in _signs_of_restoring(code))
 
 
-def _calls(where: Location) -> Iterator[ast.Call]:
-    return (node for node in own_nodes(statements(where.body)) if isinstance(node, ast.Call))
+def _signs_of_restoring(code: Code) -> Iterator[str]:
+    names, generators = code.code.co_names, (torch.default_generator, torch.cuda.default_generators)
+    if "set_state" in names:
+        yield "sets a state"
+    is_near = any(n.startswith("default_generator") for n in names)
+    if is_near or any(code.globals.get(name) is generators[0] for name in names):
+        for load in _loads(code):
+            for end in range(1, len(load.names) + 1):
+                value = code.value(Load(load.offset, load.root, load.names[:end]))
+                if value is generators[0] or value is generators[1]:
+                    yield "holds a global generator"
 
 
-def _seeds(call: ast.Call, where: Location, depth: int) -> bool:
-    if qualify(call.func, where) in _SEEDERS:
-        return True
-    # Following every call would parse every module that the function uses.
-    if depth == 0 or not _ABOUT_SEEDS.search(ast.unparse(call)):
+def _loads(code: Code) -> Iterator[Load]:
+    return (load for statement in code.statements for load in statement.loads)
+
+
+def _seed_arguments(code: Code, offset: int) -> list[Load] | None:
+    """None if what is called is not known to seed."""
+    loads = [load for load in code.statement_at(offset).loads if load.offset <= offset]
+    seeders = [index for index, load in enumerate(loads) if _seeds(code, load, _CALL_DEPTH)]
+    return loads[seeders[-1] + 1 :] if seeders else None
+
+
+def _seeds(code: Code, load: Load, depth: int) -> bool:
+    if load.names[-1] == "manual_seed" and len(load.names) > 1:
+        owner = code.value(Load(load.offset, load.root, load.names[:-1]))
+        if owner is torch.default_generator:
+            return True
+    if (function := function_in(code.value(load))) is None:
         return False
-    return any(is_seeding_helper(callee, depth - 1) for callee in definitions(call.func, where))
+    if function in map(function_in, (torch.manual_seed, seeds.seed)):
+        return True
+    if not (depth and is_program_file(function.__code__.co_filename)):
+        return False
+    return is_seeding_helper(Code(function.__code__, function.__globals__), depth - 1)
 
 
-def _derived_from_parameters(where: Location) -> set[str]:
-    assert where.function is not None
-    derived = {node.arg for node in ast.walk(where.function.args) if isinstance(node, ast.arg)}
-    assignments = [
-        node
-        for node in own_nodes(statements(where.function))
-        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr | ast.For)
-    ]
-    for node in sorted(assignments, key=lambda node: node.lineno):
-        value, bound = (node.iter, node.target) if isinstance(node, ast.For) else (node.value, node)
-        if value is not None and _mentions(value, derived):
-            derived.update(name.id for name in _names_in(bound) if isinstance(name.ctx, ast.Store))
-    return derived
+def _is_constant(code: Code, load: Load, around: list[Code], depth: int = 4) -> bool:
+    is_variable = len(load.names) == 1
+    if not depth or load.root == "computed" or (is_variable and code.is_parameter(load)):
+        return False
+    stores = [(code, statement) for statement in code.assignments(load.key)]
+    if load.root == "global" if is_variable else not stores:
+        name = load.names[-1]
+        for other in (other for other in around if name in other.code.co_names):
+            is_own_global = is_variable and other.globals is code.globals
+            keys = (name, f".{name}") if is_own_global else (f".{name}",)
+            stores += [(other, each) for key in keys for each in other.assignments(key)]
+    return (bool(stores) or type(code.value(load)) is int) and all(
+        _is_constant(other, source, around, depth - 1)
+        for other, statement in stores
+        for source in statement.loads
+        if source.root != "import"
+    )
 
 
-def _mentions(node: ast.AST, names: set[str]) -> bool:
-    return any(part.id in names for part in _names_in(node))
+def _library_call(code: Code, load: Load) -> str | None:
+    """A function's own name, or that of a method of an unknown object. Never a variable's."""
+    value: Any = code.value(load)
+    if value is None:
+        return load.names[-1] if load.is_method else None
+    if (function := function_in(value)) and is_program_file(function.__code__.co_filename):
+        return None
+    is_compiled = type(value).__name__ in ("cython_function_or_method", "_Wrapper")
+    is_function = is_compiled or type(value) in (FunctionType, BuiltinFunctionType, MethodType)
+    return str(value.__name__) if is_function else None
