@@ -8,7 +8,7 @@ from torchguard.analysis.cache_inputs import configs_by_folder
 from torchguard.model.config import Config
 from torchguard.model.errors import ToolError
 from torchguard.records.baseline import Baseline, load_baseline
-from torchguard_mypy.outside_files import NeighbourFiles
+from torchguard_mypy.outside_files import OutsideFiles
 from torchguard_mypy.parent_packages import Parents
 
 
@@ -32,7 +32,7 @@ class CacheKeys:
         self._configs = configs_by_folder()
         self._baselines = cache(load_baseline)
         self._parents = Parents()
-        self.neighbours = NeighbourFiles()
+        self.outside = OutsideFiles()
         self._keys: dict[tuple[str, str], Any] = {}
 
     def config(self, path: str) -> Config:
@@ -48,7 +48,7 @@ class CacheKeys:
         return self._parents.that_matter(module, path) if is_checked(module, path) else []
 
     def launched(self, module: str, path: str) -> list[list[str]]:
-        return self.neighbours.launched(module, path, self.config(path).scripts)
+        return self.outside.launched(module, path, self.config(path).scripts)
 
     def key(self, module: str, path: str) -> Any:
         """All of it as JSON-ready data, or the text of the error if the settings are bad."""
@@ -60,7 +60,7 @@ class CacheKeys:
                 # Patterns match the path, and notes show paths from the working directory.
                 place = [os.path.relpath(path), self._parents.has_init(os.path.dirname(path))]
                 parents = self._parents.that_matter(module, path)
-                beside = [self.neighbours.key(path), self.launched(module, path)]
+                beside = [self.outside.key(path), self.launched(module, path)]
                 self._keys[module, path] = [settings, *place, parents, *beside]
             except ToolError as error:
                 self._keys[module, path] = str(error)
@@ -71,6 +71,6 @@ class CacheKeys:
         now = CacheKeys()
         if any(now.key(*place) != key for place, key in self._keys.items()):
             return False
-        self._configs, self._parents, self.neighbours = now._configs, now._parents, now.neighbours
+        self._configs, self._parents, self.outside = now._configs, now._parents, now.outside
         self._baselines = now._baselines
         return True

@@ -7,7 +7,7 @@ from mypy.options import Options
 from mypy.plugin import CheckerPluginInterface
 from mypy.util import decode_python_encoding
 
-from torchguard.analysis.checks import may_matter
+from torchguard.analysis.checks import needs_function_bodies
 from torchguard.analysis.diagnostics import Diagnostic
 from torchguard.analysis.project.summarize import summarize
 from torchguard.analysis.project.summary import ModuleSummary
@@ -23,7 +23,7 @@ from torchguard_mypy import error_codes, error_messages, internals
 from torchguard_mypy.baseline_filter import not_accepted
 from torchguard_mypy.build_project import BuildProject
 from torchguard_mypy.cache_keys import CacheKeys, is_installed
-from torchguard_mypy.import_digests import ReachDigests
+from torchguard_mypy.import_digests import ImportDigests
 
 
 class Driver:
@@ -48,17 +48,17 @@ class Driver:
         """The summaries made in this run, by their text, which then need not be parsed."""
         self._faults: dict[str, str] = {}
         self._is_silent: dict[str, bool] = {}
-        self._passed_over: MypyFile | None = None
+        self._skipped: MypyFile | None = None
         self.forget()
 
     def forget(self) -> None:
         self._project = BuildProject(self._read_summary, self._trees, self._keys)
-        self._digests = ReachDigests(self._project)
+        self._digests = ImportDigests(self._project)
 
     def begin_module(self) -> None:
         """Outline the module that mypy is analysing, unless that is done."""
         tree = self._analyzer.current_module()
-        if not (tree is None or tree is self._passed_over or MARKER in tree.names):
+        if not (tree is None or tree is self._skipped or MARKER in tree.names):
             self._begin(tree)
 
     def _begin(self, tree: MypyFile) -> None:
@@ -66,7 +66,7 @@ class Driver:
         # What torch and torchguard do is known as data.
         package = name.partition(".")[0]
         if tree.is_stub or package == "torchguard" or (installed and package == "torch"):
-            self._passed_over = tree
+            self._skipped = tree
             return
         if not analyzer.add_marker(tree):
             return
@@ -128,7 +128,7 @@ class Driver:
     def _outline(self, tree: MypyFile, *, installed: bool, silent: bool) -> str:
         """Keeps the outline for the checks, and returns the summary as text."""
         source = "" if installed else self._source(tree.path)
-        complete = source is None or may_matter(source)
+        complete = source is None or needs_function_bodies(source)
         statements = None
         if source and silent and (complete or internals.is_wholly_ignored(tree)):
             statements = internals.parse_in_full(tree, source, self._options)

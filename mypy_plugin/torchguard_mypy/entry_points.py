@@ -6,8 +6,12 @@ from functools import lru_cache
 
 from mypy.util import DecodeError, decode_python_encoding
 
-from torchguard.analysis.project.import_graph import Launched
-from torchguard.analysis.project.launched_functions import Launches, follow_launched, read_launches
+from torchguard.analysis.project.import_graph import LaunchedFunctions
+from torchguard.analysis.project.launched_functions import (
+    ModuleLaunches,
+    follow_launched,
+    read_launches,
+)
 from torchguard.analysis.project.launcher_names import may_launch
 
 _DEPTH = 2
@@ -16,7 +20,7 @@ _DEPTH = 2
 
 def launched_by(
     entries: Iterable[str], targets: Iterable[str], root: str, text: Callable[[str], bytes]
-) -> dict[str, Launched]:
+) -> dict[str, LaunchedFunctions]:
     """By module. `entries` are modules below `root`, and `targets` are console scripts."""
 
     def file(module: str) -> tuple[str, str]:
@@ -25,11 +29,11 @@ def launched_by(
         path = next(filter(os.path.isfile, paths), "")
         return path, _decoded(text(path)) if path else ""
 
-    def read(module: str) -> Launches | None:
+    def read(module: str) -> ModuleLaunches | None:
         path, code = file(module)
         return _launches(code, path, module) if path else None
 
-    handed = Launched([target.replace(":", ".") for target in targets], [])
+    handed = LaunchedFunctions([target.replace(":", ".") for target in targets], [])
     pending, seen = set(entries), set[str]()
     for depth in range(_DEPTH + 1):
         modules, seen = pending - seen, seen | pending
@@ -41,10 +45,10 @@ def launched_by(
                 handed.commands.extend(own.commands)
                 handed.children.extend(own.children)
                 pending.update(own.imports)
-    found: dict[str, Launched] = {}
+    found: dict[str, LaunchedFunctions] = {}
     for kind, names in enumerate(handed):
         for module, name in sorted({*follow_launched(names, read)}):
-            found.setdefault(module, Launched([], []))[kind].append(name)
+            found.setdefault(module, LaunchedFunctions([], []))[kind].append(name)
     return found
 
 
@@ -56,6 +60,6 @@ def _decoded(data: bytes) -> str:
 
 
 @lru_cache(maxsize=512)
-def _launches(code: str, path: str, module: str) -> Launches:
+def _launches(code: str, path: str, module: str) -> ModuleLaunches:
     """The daemon asks again before each check."""
     return read_launches(code, path, module, native=False)

@@ -8,15 +8,15 @@ from torchguard.analysis.checks import WATCHED
 from torchguard.analysis.project.hashability import DATACLASS_DECORATORS
 from torchguard.analysis.project.import_graph import Project
 from torchguard.analysis.project.lookup import Lookup
-from torchguard.analysis.project.mutable_state import HeldState
+from torchguard.analysis.project.mutable_state import MutableState
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.state.changes import changed_by
 from torchguard.analysis.tree.names import CONSTANT
-from torchguard.analysis.tree.prefilter import ENFORCE, sounds_relevant
-from torchguard.model.pytorch.names import STREAM_SCOPES
+from torchguard.analysis.tree.prefilter import ENFORCE, names_a_setter
+from torchguard.model.pytorch.names import RNG_SCOPES
 
-_SUMMED_UP = """acts class_ closing_acts follow function hashing home lineage resolve split
-    unhashable_class"""
+_SUMMED_UP = """actions class_ class_and_bases closing_actions follow function hashing home resolve
+    split unhashable_class"""
 _ASKED_AS_THEY_ARE = [
     question
     for name, question in vars(Lookup).items()
@@ -25,7 +25,7 @@ _ASKED_AS_THEY_ARE = [
 """Every question that is not known to be covered, so that a new one cannot be forgotten."""
 
 
-class ReachDigests:
+class ImportDigests:
     """Sums up what the modules in reach of one can mean to a check.
 
     mypy rechecks only direct importers of a changed interface. With this digest in each
@@ -42,7 +42,7 @@ class ReachDigests:
         """The modules that freeze the flags or enforce."""
 
     def of(self, module: str) -> str:
-        project, reach = self._project, self._project.reach(module)
+        project, reach = self._project, self._project.all_imports(module)
         if reach not in self._sums:
             new = {name: project.summary(name) for name in reach.difference(self._own)}
             self._sources.update(name for name, summary in new.items() if _is_source(summary))
@@ -56,9 +56,9 @@ class ReachDigests:
         if summary.installed:
             return [summary.to_json()]
         lookup = self._lookup(module)
-        held = HeldState(lookup)
+        held = MutableState(lookup)
         facts: list[object] = []
-        if not self._sources.isdisjoint(self._project.reach(module)):
+        if not self._sources.isdisjoint(self._project.all_imports(module)):
             facts += [summary.path, summary.runs, summary.freeze_line]
         facts += [summary.stars] if summary.stars else []
         active = (short for short, function in summary.functions.items() if any(function))
@@ -98,12 +98,14 @@ def _number(module: str, facts: list[object]) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _is_relevant(act: str) -> bool:
-    return bool(sounds_relevant(act) or changed_by([act]) or "()" in act or act in STREAM_SCOPES)
+def _is_relevant(action: str) -> bool:
+    return bool(
+        names_a_setter(action) or changed_by([action]) or "()" in action or action in RNG_SCOPES
+    )
 
 
-def _relevant(acts: set[str]) -> list[str]:
-    return sorted(filter(_is_relevant, acts))
+def _relevant(actions: set[str]) -> list[str]:
+    return sorted(filter(_is_relevant, actions))
 
 
 def _result_alone(lookup: Lookup, name: str) -> str | None:
@@ -123,13 +125,16 @@ def _meaning(lookup: Lookup, name: str) -> tuple[object, ...]:
     plain = [sorted(answer) if isinstance(answer, Set) else answer for answer in answers]
     if name.endswith("()"):
         return (*plain, lookup.unhashable_class(name), name.removesuffix("()") in WATCHED and name)
-    plain.append(HeldState(lookup).state_in(f"{name}()"))
+    plain.append(MutableState(lookup).state_in(f"{name}()"))
     if lookup.class_(name):
-        hashing, closing = lookup.hashing(name), _relevant(lookup.closing_acts(name))
+        hashing, closing = lookup.hashing(name), _relevant(lookup.closing_actions(name))
         return (*plain, hashing.kind != "inherited" and hashing, closing)
     plain.append(lookup.unhashable_class(f"{name}()"))
     if lookup.function(name) is None:
-        known = name in WATCHED or name in DATACLASS_DECORATORS or sounds_relevant(name)
+        known = name in WATCHED or name in DATACLASS_DECORATORS or names_a_setter(name)
         return (*plain, name == CONSTANT, known and name)
-    forwarded = lookup.acts(name, forwarded=True) - {name}
-    return (*plain, *map(_relevant, (lookup.acts(name), forwarded, lookup.closing_acts(name))))
+    forwarded = lookup.actions(name, forwarded=True) - {name}
+    return (
+        *plain,
+        *map(_relevant, (lookup.actions(name), forwarded, lookup.closing_actions(name))),
+    )

@@ -11,7 +11,7 @@ from torchguard.analysis.tree.prefilter import may_change_state
 from torchguard.model.idioms import is_test_file
 
 
-class NeighbourFiles:
+class OutsideFiles:
     """Reads each file once, so that a key and the findings under it agree."""
 
     def __init__(self) -> None:

@@ -23,7 +23,7 @@ def test_a_filtered_walk_finds_what_a_whole_one_does(project, monkeypatch, stric
     files = read_cases() | examples()
     assert sum(not checks.may_matter(text.decode()) for text in files.values()) > 20
     filtered = run(project.write(files), use_cache=False, strict=strict)
-    monkeypatch.setattr(outlines, "may_matter", lambda source: True)
+    monkeypatch.setattr(outlines, "needs_function_bodies", lambda source: True)
     assert filtered == run(project, use_cache=False, strict=strict)
     assert {finding.rule for finding in filtered.findings} >= checks.CHECKS.keys()
 

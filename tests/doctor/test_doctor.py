@@ -10,7 +10,7 @@ import torch
 
 from torchguard.cli.doctor import present
 from torchguard.doctor.results import ProbeStatus
-from torchguard.doctor.runner import examine
+from torchguard.doctor.runner import run_probes
 from torchguard.model.pytorch.catalogue import SWITCHES
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -61,7 +61,7 @@ def test_a_broken_hook_a_crash_and_a_hang_each_fail_one_probe(tampering, capsys)
         native._set_sdp_use_math = lambda value: os.kill(os.getpid(), signal.SIGKILL)
         native._set_sdp_use_cudnn = lambda value: time.sleep(600)
     """)
-    results = list(examine(["switches"], patience=4))
+    results = list(run_probes(["switches"], patience=4))
     spellings = [n for s in SWITCHES.values() for n in (s.attribute, *s.setters) if n]
     assert [result.name for result in results] == spellings
     assert present(results) == 1
@@ -76,7 +76,7 @@ def test_a_broken_hook_a_crash_and_a_hang_each_fail_one_probe(tampering, capsys)
 def test_without_the_guard_no_probe_of_a_hook_passes(project, monkeypatch):
     project.write({"sitecustomize.py": "import os\nos.environ['TORCHGUARD_MODE'] = 'off'"})
     monkeypatch.setenv("PYTHONPATH", str(project.root), prepend=os.pathsep)
-    results = examine(["seeds", "switches", "flags", "loaders", "freezes", "record"])
+    results = run_probes(["seeds", "switches", "flags", "loaders", "freezes", "record"])
     assert [result.name for result in results if result.status is ProbeStatus.WORKS] == [
         "a write that `finally` undoes passes",
         "torchguard.flags() changes and restores",
@@ -91,7 +91,7 @@ def test_each_gpu_is_tried(tampering):
         exec(open({str(stand_in)!r}).read())
         torch.backends.cuda.is_built = lambda: True
     """)
-    results = [result for result in examine(["switches", "gpus"]) if result.group == "gpus"]
+    results = [result for result in run_probes(["switches", "gpus"]) if result.group == "gpus"]
     assert {result.status for result in results} == {ProbeStatus.WORKS}, results
     assert [result.name[:6] for result in results[1:]] == ["cuda:0"] * 2 + ["cuda:1"] * 2
 

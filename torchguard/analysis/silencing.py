@@ -6,7 +6,7 @@ from functools import cache
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Diagnostic
-from torchguard.analysis.state.call_paths import EveryWayIn
+from torchguard.analysis.state.call_paths import OnEveryCallPath
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Namespace, Site
 from torchguard.analysis.tree.prefilter import API_ALLOW
@@ -19,7 +19,7 @@ def silencing_line(diagnostic: Diagnostic, comments: Mapping[int, Collection[str
     return next((line for line in lines if diagnostic.rule in comments.get(line, ())), None)
 
 
-class Allowances:
+class AllowBlocks:
     """Where a module's code runs only inside a ``torchguard.allow``."""
 
     def __init__(self, module: Module) -> None:
@@ -29,9 +29,9 @@ class Allowances:
     def allows(self, site: Site, rule: str) -> bool:
         return self._is_inside(site, rule) or site.function in self._by_callers(rule)
 
-    def _judge_callers(self, rule: str) -> EveryWayIn:
+    def _judge_callers(self, rule: str) -> OnEveryCallPath:
         calls_of = self._module.calls_of
-        return EveryWayIn(calls_of.__getitem__, lambda call: self._is_inside(call, rule))
+        return OnEveryCallPath(calls_of.__getitem__, lambda call: self._is_inside(call, rule))
 
     def _is_inside(self, site: Site, rule: str) -> bool:
         return any(

@@ -13,12 +13,12 @@ from torchguard.analysis.tree.parsing import TOO_DEEP
 from torchguard.check.cache import Cache, digest_of
 from torchguard.check.decoding import BadSource, own_fault
 from torchguard.check.findings import findings_in, problem_in
-from torchguard.check.module_names import Layout
-from torchguard.check.outlines import Outlines, Unit, collecting_by_hand
-from torchguard.check.project_usage import Survey
-from torchguard.check.search_paths import Inquiry, ProjectQuestions, View
+from torchguard.check.module_names import ModuleLayout
+from torchguard.check.outlines import ModuleFile, Outlines, manual_gc
+from torchguard.check.project_usage import ProjectUsage
+from torchguard.check.search_paths import ProjectQuestions, RecordingProject, SearchPathView
 from torchguard.check.suites.frozen_flags import ProjectSuites
-from torchguard.check.workspace import CheckedFile, Workspace
+from torchguard.check.workspace import CheckOutcome, Workspace
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_test_file
@@ -26,12 +26,12 @@ from torchguard.model.idioms import is_test_file
 
 def check_files(
     workspace: Workspace,
-    layout: Layout,
+    layout: ModuleLayout,
     paths: list[str],
     store: Cache,
     advance: Callable[[], None],
-) -> CheckedFile:
-    with collecting_by_hand():
+) -> CheckOutcome:
+    with manual_gc():
         stored = store.load("files")
         summaries, launches, outcomes = (
             {path: entry for path, entry in stored.get(part, {}).items() if path in layout.files}
@@ -47,7 +47,7 @@ class _Engine:
     def __init__(
         self,
         workspace: Workspace,
-        layout: Layout,
+        layout: ModuleLayout,
         outlines: Outlines,
         launches: dict[str, Any],
         outcomes: dict[str, Any],
@@ -58,21 +58,21 @@ class _Engine:
         self._outcomes = outcomes
         self._view = cache(self._make_view)
         self._locate = cache(self._find_view)
-        self._survey = Survey(workspace, outlines, self._locate, launches)
+        self._usage = ProjectUsage(workspace, outlines, self._locate, launches)
         self._suite = cache(self._load_suite)
 
-    def run(self, paths: list[str], advance: Callable[[], None]) -> CheckedFile:
-        units = [Unit(path, self._locate(path)[1]) for path in paths]
-        counted: set[Unit] = set()
+    def run(self, paths: list[str], advance: Callable[[], None]) -> CheckOutcome:
+        units = [ModuleFile(path, self._locate(path)[1]) for path in paths]
+        counted: set[ModuleFile] = set()
 
         # Most of a file's time goes into reading it, which an importer may bring forward.
-        def count(unit: Unit) -> None:
+        def count(unit: ModuleFile) -> None:
             if unit not in counted:
                 counted.add(unit)
                 advance()
 
         self._outlines.expect(units, count)
-        total = CheckedFile()
+        total = CheckOutcome()
         for unit in units:
             try:
                 total.add(self._outcome(unit))
@@ -84,18 +84,18 @@ class _Engine:
             count(unit)
         return total
 
-    def _outcome(self, unit: Unit) -> CheckedFile:
+    def _outcome(self, unit: ModuleFile) -> CheckOutcome:
         entry = self._outcomes.get(unit.path)
         if entry and entry["key"] == self._key(unit, entry["questions"]):
-            return CheckedFile.from_json(entry["outcome"])
+            return CheckOutcome.from_json(entry["outcome"])
         view = self._locate(unit.path)[0]
-        inquiry = Inquiry(view, unit.module, self._around(unit.path))
-        outcome, questions = self._check(unit, inquiry), inquiry.questions()
+        project = RecordingProject(view, unit.module, self._around(unit.path))
+        outcome, questions = self._check(unit, project), project.questions()
         key = self._key(unit, questions)
         self._outcomes[unit.path] = {"key": key, "questions": questions, "outcome": outcome}
         return outcome
 
-    def _key(self, unit: Unit, questions: list[str]) -> str:
+    def _key(self, unit: ModuleFile, questions: list[str]) -> str:
         """All that an outcome rests on."""
         (path, module), workspace = unit, self._workspace
         view, around = self._locate(path)[0], self._around(path)
@@ -114,34 +114,36 @@ class _Engine:
             return any(word in code for word in words)
         return False
 
-    def _check(self, unit: Unit, inquiry: Inquiry) -> CheckedFile:
+    def _check(self, unit: ModuleFile, project: RecordingProject) -> CheckOutcome:
         path, source = unit.path, None
         rules = self._workspace.config(path).static_rules_for(path)
         try:
             source = self._workspace.source(path)
-            found = self._diagnose(unit, inquiry)
+            found = self._diagnose(unit, project)
             lines = source.code.split("\n") if found else []
             # The native parser miscounts the columns of other text.
             if not all((lines[d.line - 1] + lines[d.end_line - 1]).isascii() for d in found):
                 with suppress(BadSource):
-                    found = self._diagnose(unit, inquiry, native=False)
+                    found = self._diagnose(unit, project, native=False)
         except BadSource as error:
-            return CheckedFile(problems=[problem_in(path, source, error)])
+            return CheckOutcome(problems=[problem_in(path, source, error)])
         problems = [problem_in(path, source, error) for error in source.bad_cells]
-        return CheckedFile(findings_in(path, source, found, rules), problems)
+        return CheckOutcome(findings_in(path, source, found, rules), problems)
 
-    def _diagnose(self, unit: Unit, inquiry: Inquiry, *, native: bool = True) -> list[Diagnostic]:
-        outline = self._outlines.outline(unit, inquiry.alias_words, native=native)
+    def _diagnose(
+        self, unit: ModuleFile, project: RecordingProject, *, native: bool = True
+    ) -> list[Diagnostic]:
+        outline = self._outlines.outline(unit, project.alias_words, native=native)
         try:
-            return check_module(outline, inquiry, self._workspace.config(unit.path))
+            return check_module(outline, project, self._workspace.config(unit.path))
         except RecursionError:
             raise BadSource(f"cannot be checked: {TOO_DEEP}") from None
 
-    def _make_view(self, search_path: tuple[str, ...]) -> View:
+    def _make_view(self, search_path: tuple[str, ...]) -> SearchPathView:
         outer = self._view(search_path[1:]) if len(search_path) > 1 else None
-        return View(search_path, outer, self._layout, self._outlines)
+        return SearchPathView(search_path, outer, self._layout, self._outlines)
 
-    def _find_view(self, path: str) -> tuple[View, str]:
+    def _find_view(self, path: str) -> tuple[SearchPathView, str]:
         module, search_path = self._layout.identify(path, self._workspace.config(path))
         return self._view(search_path), module
 
@@ -149,11 +151,11 @@ class _Engine:
         return ProjectQuestions(
             partial(self._suite_freeze, path),
             partial(self._conftests, path),
-            partial(self._survey.is_imported, path),
-            partial(self._survey.launched, path),
+            partial(self._usage.is_imported, path),
+            partial(self._usage.launched, path),
         )
 
-    def _conftests(self, path: str) -> list[tuple[View, str]]:
+    def _conftests(self, path: str) -> list[tuple[SearchPathView, str]]:
         return [self._locate(p) for p in conftest_places(path) if p in self._layout.files]
 
     def _suite_freeze(self, path: str, line: int) -> tuple[Place, ...]:
@@ -170,5 +172,5 @@ class _Engine:
 
     def _import_line(self, path: str, module: str) -> int:
         """The first line, where it is the file's own package that is imported."""
-        outline = self._outlines.outline(Unit(path, self._locate(path)[1]))
+        outline = self._outlines.outline(ModuleFile(path, self._locate(path)[1]))
         return next((site.line for site in outline.imports if module in site.modules), 1)

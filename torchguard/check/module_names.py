@@ -20,7 +20,7 @@ class Identity(NamedTuple):
     """The folders in which its imports are sought, as `sys.path` would have them."""
 
 
-class Layout:
+class ModuleLayout:
     def __init__(self, workspace: str, files: Iterable[str]) -> None:
         self._workspace = workspace
         self.files = frozenset(files)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mypy.nodes import FuncDef
 
-from torchguard.analysis.checks import may_matter
+from torchguard.analysis.checks import needs_function_bodies
 from torchguard.analysis.project.summarize import summarize
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.tree.outline import Outline
@@ -26,7 +26,7 @@ A file without its function bodies counts a third. Past the limit, files are par
 """
 
 
-class Unit(NamedTuple):
+class ModuleFile(NamedTuple):
     """A file under one of the names that it is imported by."""
 
     path: str
@@ -38,22 +38,22 @@ class Outlines:
         """`stored` has, by path and module, a file's digest, its summary's digest and the JSON."""
         self._workspace = workspace
         self.stored = stored
-        self._awaited: set[Unit] = set()
-        self._on_read: Callable[[Unit], None] = lambda unit: None
-        self._kept: dict[Unit, Outline] = {}
+        self._awaited: set[ModuleFile] = set()
+        self._on_read: Callable[[ModuleFile], None] = lambda unit: None
+        self._kept: dict[ModuleFile, Outline] = {}
         self._kept_characters = 0
-        self._summaries: dict[Unit, ModuleSummary | None] = {}
+        self._summaries: dict[ModuleFile, ModuleSummary | None] = {}
 
-    def expect(self, units: Iterable[Unit], on_read: Callable[[Unit], None]) -> None:
+    def expect(self, units: Iterable[ModuleFile], on_read: Callable[[ModuleFile], None]) -> None:
         """These will be checked, so their trees are worth keeping."""
         self._awaited, self._on_read = set(units), on_read
 
-    def release(self, unit: Unit) -> None:
+    def release(self, unit: ModuleFile) -> None:
         self._awaited.discard(unit)
         self._kept.pop(unit, None)
         gc.collect(0)
 
-    def summary(self, unit: Unit) -> ModuleSummary | None:
+    def summary(self, unit: ModuleFile) -> ModuleSummary | None:
         """None for a file that cannot be parsed."""
         if unit not in self._summaries:
             text = self._entry(unit)[2]
@@ -61,10 +61,12 @@ class Outlines:
                 self._summaries[unit] = ModuleSummary.from_json(text) if text else None
         return self._summaries[unit]
 
-    def summary_digest(self, unit: Unit) -> str:
+    def summary_digest(self, unit: ModuleFile) -> str:
         return self._entry(unit)[1]
 
-    def outline(self, unit: Unit, words: Collection[str] = (), *, native: bool = True) -> Outline:
+    def outline(
+        self, unit: ModuleFile, words: Collection[str] = (), *, native: bool = True
+    ) -> Outline:
         """Function bodies that cannot matter are dropped, unless the text has one of `words`.
 
         Raises BadSource.
@@ -75,7 +77,7 @@ class Outlines:
         code = self._workspace.source(unit.path).code
         try:
             tree = parse_module(code, *unit, native=native)
-            outline = outline_module(tree, code, complete=may_matter(code))
+            outline = outline_module(tree, code, complete=needs_function_bodies(code))
             # A summary that failed for an importer fails again here, where the file is named.
             if not (entry := self._current_entry(unit)) or not entry[2]:
                 self._record(unit, summarize(outline))
@@ -91,7 +93,7 @@ class Outlines:
                     scope.node.body.body = []
         return outline
 
-    def _entry(self, unit: Unit) -> list[str]:
+    def _entry(self, unit: ModuleFile) -> list[str]:
         if self._current_entry(unit) is None:
             self._read(unit)
             if unit not in self._kept:
@@ -100,7 +102,7 @@ class Outlines:
                 gc.freeze()  # What was just made will stay, so no collection need scan it.
         return self.stored[unit.path][unit.module]
 
-    def _read(self, unit: Unit) -> None:
+    def _read(self, unit: ModuleFile) -> None:
         try:
             outline = self.outline(unit)
         except BadSource:
@@ -112,11 +114,11 @@ class Outlines:
                 self._kept[unit] = outline
                 self._kept_characters += len(outline.source) // (1 if outline.complete else 3)
 
-    def _current_entry(self, unit: Unit) -> list[str] | None:
+    def _current_entry(self, unit: ModuleFile) -> list[str] | None:
         entry = self.stored.get(unit.path, {}).get(unit.module)
         return entry if entry and entry[0] == self._workspace.digest(unit.path) else None
 
-    def _record(self, unit: Unit, summary: ModuleSummary | None) -> None:
+    def _record(self, unit: ModuleFile, summary: ModuleSummary | None) -> None:
         self._summaries[unit] = summary
         text = summary.to_json() if summary else ""
         entry = [self._workspace.digest(unit.path), digest(text.encode()), text]
@@ -124,7 +126,7 @@ class Outlines:
 
 
 @contextmanager
-def collecting_by_hand() -> Iterator[None]:
+def manual_gc() -> Iterator[None]:
     """Left alone, the garbage collector scans the waiting trees again and again."""
     with collector_paused():
         # What an earlier run hid is garbage by now. After the last run, freeing it would only

@@ -9,21 +9,25 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any
 
-from torchguard.analysis.project.import_graph import Launched
-from torchguard.analysis.project.launched_functions import Launches, follow_launched, read_launches
+from torchguard.analysis.project.import_graph import LaunchedFunctions
+from torchguard.analysis.project.launched_functions import (
+    ModuleLaunches,
+    follow_launched,
+    read_launches,
+)
 from torchguard.analysis.project.launcher_names import may_make_commands, may_start_children
 from torchguard.check.decoding import BadSource
-from torchguard.check.outlines import Outlines, Unit
-from torchguard.check.search_paths import View
+from torchguard.check.outlines import ModuleFile, Outlines
+from torchguard.check.search_paths import SearchPathView
 from torchguard.check.workspace import Workspace
 
 
-class Survey:
+class ProjectUsage:
     def __init__(
         self,
         workspace: Workspace,
         outlines: Outlines,
-        locate: Callable[[str], tuple[View, str]],
+        locate: Callable[[str], tuple[SearchPathView, str]],
         stored: dict[str, dict[str, Any]],
     ) -> None:
         """`stored` has, by path and module, a file's digest and its launches."""
@@ -36,21 +40,21 @@ class Survey:
     def is_imported(self, path: str) -> bool:
         return path in self._imported
 
-    def launched(self, path: str) -> Launched:
-        return Launched(sorted(self._commands.get(path, ())), sorted(self._children(path)))
+    def launched(self, path: str) -> LaunchedFunctions:
+        return LaunchedFunctions(sorted(self._commands.get(path, ())), sorted(self._children(path)))
 
     @cached_property
     def _imported(self) -> set[str | None]:
         found = set()
         for path in sorted(self._workspace.files):
             view, module = self._locate(path)
-            if summary := self._outlines.summary(Unit(path, module)):
+            if summary := self._outlines.summary(ModuleFile(path, module)):
                 found |= set(map(view.path_of, summary.uses)) - {path}
         return found
 
     @cached_property
     def _commands(self) -> dict[str | None, set[str]]:
-        handed: dict[View, set[str]] = defaultdict(set)
+        handed: dict[SearchPathView, set[str]] = defaultdict(set)
         for path in sorted(self._workspace.files):
             view, module = self._locate(path)
             handed[view].update(t.replace(":", ".") for t in self._workspace.config(path).scripts)
@@ -65,7 +69,7 @@ class Survey:
     def _children(self, path: str) -> set[str]:
         """Many tests start processes, so only those that import from the file are parsed again."""
         module = self._locate(path)[1]
-        summary = self._outlines.summary(Unit(path, module))
+        summary = self._outlines.summary(ModuleFile(path, module))
         defined = (*summary.functions, *summary.classes) if summary else ()
         words = (module.rpartition(".")[2], *defined)
         parents = {parent for word in words for parent in self._parents_by_import.get(word, ())}
@@ -77,7 +81,7 @@ class Survey:
         found = defaultdict(list)
         for path in sorted(self._workspace.files):
             if self._passes(may_start_children, path):
-                summary = self._outlines.summary(Unit(path, self._locate(path)[1]))
+                summary = self._outlines.summary(ModuleFile(path, self._locate(path)[1]))
                 for name in summary.uses if summary else ():
                     found[name.rpartition(".")[2]].append(path)
         return found
@@ -96,13 +100,13 @@ class Survey:
             entry[test.__name__] = test(self._code(path))
         return bool(entry[test.__name__])
 
-    def _read(self, view: View, module: str) -> Launches | None:
+    def _read(self, view: SearchPathView, module: str) -> ModuleLaunches | None:
         if (path := view.path_of(module)) is None:
             return None
         by_module = self._entry(path).setdefault("launches", {})
         if module not in by_module:
             by_module[module] = read_launches(self._code(path), path, module)
-        return Launches(*by_module[module])
+        return ModuleLaunches(*by_module[module])
 
     def _entry(self, path: str) -> dict[str, Any]:
         digest = self._workspace.digest(path)

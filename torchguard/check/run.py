@@ -9,9 +9,9 @@ from itertools import count
 
 from torchguard.check.cache import Cache, digest_of
 from torchguard.check.discovery import Listing, find_workspace
-from torchguard.check.module_names import Layout
+from torchguard.check.module_names import ModuleLayout
 from torchguard.check.unmatched_owners import unmatched_owners
-from torchguard.check.workspace import CheckedFile, Workspace
+from torchguard.check.workspace import CheckOutcome, Workspace
 from torchguard.model.config import Config
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Place, display_path
@@ -49,7 +49,7 @@ class CheckResult:
 
 def check(request: Request, progress: Callable[[int, int], None] | None = None) -> CheckResult:
     """Raises ToolError for a missing path or bad settings."""
-    outcome, jobs = CheckedFile(), []
+    outcome, jobs = CheckOutcome(), []
     for root, paths in _by_workspace(request.paths or (".",)).items():
         listing = Listing(root, paths)
         workspace = Workspace(root, listing.files, request.adjust)
@@ -86,8 +86,8 @@ def _by_workspace(paths: tuple[str, ...]) -> dict[str, list[str]]:
 
 def _check_workspace(
     workspace: Workspace, paths: list[str], store: Cache, advance: Callable[[], None]
-) -> CheckedFile:
-    layout = Layout(workspace.root, workspace.files)
+) -> CheckOutcome:
+    layout = ModuleLayout(workspace.root, workspace.files)
     one_per_folder = {os.path.dirname(path): path for path in sorted(workspace.files)}
     settings = [
         (layout.project_of(folder), workspace.config(path).cache_key())
@@ -98,7 +98,7 @@ def _check_workspace(
     if last.get("key") == key and all(workspace.digest(p) == d for p, d in last["read"].items()):
         for _ in paths:
             advance()
-        return CheckedFile.from_json(last["outcome"])
+        return CheckOutcome.from_json(last["outcome"])
 
     from torchguard.check.engine import check_files
 

@@ -8,13 +8,13 @@ from functools import cache
 from typing import NamedTuple, cast
 
 from torchguard.analysis.checks import WATCHED
-from torchguard.analysis.project.import_graph import Conftest, Launched, Project
+from torchguard.analysis.project.import_graph import Conftest, LaunchedFunctions, Project
 from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.analysis.run import alias_words
 from torchguard.check import typeshed
 from torchguard.check.cache import digest_of
-from torchguard.check.module_names import Layout
-from torchguard.check.outlines import Outlines, Unit
+from torchguard.check.module_names import ModuleLayout
+from torchguard.check.outlines import ModuleFile, Outlines
 from torchguard.model.findings import Place
 
 # A question is one of these letters, followed by what it is about.
@@ -23,7 +23,7 @@ _SUMMARY, _IN_REACH, _ALL_IN_REACH, _SUITE, _CONFTESTS = "mrasc"
 _IMPORTED, _LAUNCHED = "IL"
 
 
-class View(Project):
+class SearchPathView(Project):
     """Two scripts may mean different files by ``utils``, so each search path has its own.
 
     It takes over from `outer`, the view without its first folder, all that the folder cannot
@@ -31,7 +31,11 @@ class View(Project):
     """
 
     def __init__(
-        self, search_path: tuple[str, ...], outer: "View | None", layout: Layout, outlines: Outlines
+        self,
+        search_path: tuple[str, ...],
+        outer: "SearchPathView | None",
+        layout: ModuleLayout,
+        outlines: Outlines,
     ) -> None:
         super().__init__(self._read, {}, WATCHED)
         self._outlines = outlines
@@ -53,7 +57,7 @@ class View(Project):
 
     def words_in_reach(self, module: str) -> set[str]:
         """`alias_words` for `module` alone, so that the order of the files cannot matter."""
-        return self._words(self.reach(module))
+        return self._words(self.all_imports(module))
 
     def answer(self, question: str, around: "ProjectQuestions") -> object:
         kind, subject = question[0], question[1:]
@@ -61,25 +65,25 @@ class View(Project):
             return self._summary_digest(subject)
         if kind == _IN_REACH:
             module, _, other = subject.partition("\0")
-            return other in self.reach(module)
+            return other in self.all_imports(module)
         if kind == _ALL_IN_REACH:
-            return self._reach_digest(self.reach(subject))
+            return self._reach_digest(self.all_imports(subject))
         if kind == _IMPORTED:
             return around.is_imported()
         if kind == _LAUNCHED:
             return around.launched()
         if kind == _CONFTESTS:
-            return [view._reach_digest(view.reach(name)) for view, name in around.conftests()]
+            return [view._reach_digest(view.all_imports(name)) for view, name in around.conftests()]
         return repr(around.suite_freeze(int(subject)))
 
     def _read(self, module: str) -> ModuleSummary | None:
         path = self.path_of(module)
-        summary = self._outlines.summary(Unit(path, module)) if path else None
+        summary = self._outlines.summary(ModuleFile(path, module)) if path else None
         for name in summary.uses if summary and module not in self._inherited else ():
             self._inherit(name)
         return summary
 
-    def _outer_for(self, module: str) -> "View | None":
+    def _outer_for(self, module: str) -> "SearchPathView | None":
         is_own = module.partition(".")[0] in self._own_names or module.startswith("/")
         return None if is_own else self._outer
 
@@ -88,19 +92,21 @@ class View(Project):
             return
         home = self._home(module)
         if home is not self and home.summary(module):
-            reach = self._reach[module] = home.reach(module)
+            reach = self._reach[module] = home.all_imports(module)
             if module not in self._inherited:
                 home.words_in_reach(module)
                 self._offered |= {n: home._offered[n] for n in home._offered.keys() & reach}
-                self._surveyed |= reach
+                self._visited |= reach
                 self._inherited |= reach
 
-    def _home(self, module: str) -> "View":
+    def _home(self, module: str) -> "SearchPathView":
         """The outermost view in which `module` and all in its reach mean the same as here."""
         if (outer := self._outer_for(module)) is None:
             return self
         home = outer._home(module)
-        return home if self._own_names.isdisjoint(home._top_names(home.reach(module))) else self
+        return (
+            home if self._own_names.isdisjoint(home._top_names(home.all_imports(module))) else self
+        )
 
     def _top_names_used(self, reach: frozenset[str]) -> set[str]:
         summaries = filter(None, map(self.summary, reach))
@@ -108,16 +114,16 @@ class View(Project):
 
     def _summary_digest(self, module: str) -> str | None:
         path = self.path_of(module)
-        return path and self._outlines.summary_digest(Unit(path, module))
+        return path and self._outlines.summary_digest(ModuleFile(path, module))
 
     def _digest_all(self, reach: frozenset[str]) -> str:
         return digest_of([(name, self._summary_digest(name)) for name in sorted(reach)])
 
     def _words_in(self, reach: frozenset[str]) -> set[str]:
-        for name in reach - self._surveyed:
+        for name in reach - self._visited:
             if (summary := self.summary(name)) and (words := {*alias_words(self, name, summary)}):
                 self._offered[name] = words
-        self._surveyed |= reach
+        self._visited |= reach
         return {word for name in self._offered.keys() & reach for word in self._offered[name]}
 
 
@@ -125,15 +131,15 @@ class ProjectQuestions(NamedTuple):
     """What the rest of the project means to one file. Each is worked out only when asked for."""
 
     suite_freeze: Callable[[int], tuple[Place, ...]]
-    conftests: Callable[[], list[tuple[View, str]]]
+    conftests: Callable[[], list[tuple[SearchPathView, str]]]
     is_imported: Callable[[], bool]
-    launched: Callable[[], Launched]
+    launched: Callable[[], LaunchedFunctions]
 
 
-class Inquiry(Project):
+class RecordingProject(Project):
     """Passes each question of one check on to a view, and notes it."""
 
-    def __init__(self, view: View, module: str, around: ProjectQuestions) -> None:
+    def __init__(self, view: SearchPathView, module: str, around: ProjectQuestions) -> None:
         super().__init__(view.summary, {}, WATCHED)
         self._view = view
         self._around = around
@@ -142,7 +148,7 @@ class Inquiry(Project):
 
     def questions(self) -> list[str]:
         """Without those that a question about all the modules in reach already covers."""
-        wholes = [self._view.reach(q[1:]) for q in self._asked if q[0] == _ALL_IN_REACH]
+        wholes = [self._view.all_imports(q[1:]) for q in self._asked if q[0] == _ALL_IN_REACH]
         covered = {_SUMMARY + name for reach in wholes for name in reach}
         return sorted(self._asked - covered)
 
@@ -150,13 +156,13 @@ class Inquiry(Project):
         self._asked.add(_SUMMARY + module)
         return self._view.summary(module)
 
-    def reach(self, module: str) -> frozenset[str]:
+    def all_imports(self, module: str) -> frozenset[str]:
         if module not in self._reach:
-            watched = _WatchedReach(module, self._view.reach(module), self._asked)
+            watched = _RecordedImports(module, self._view.all_imports(module), self._asked)
             self._reach[module] = cast(frozenset[str], watched)
         return self._reach[module]
 
-    def unsurveyed(self, module: str) -> Iterable[tuple[str, ModuleSummary]]:
+    def unvisited(self, module: str) -> Iterable[tuple[str, ModuleSummary]]:
         return ()
 
     def declared_hashing(self, module: str, path: str) -> str | None:
@@ -170,7 +176,7 @@ class Inquiry(Project):
         self._asked.add(_IMPORTED)
         return self._around.is_imported()
 
-    def launched(self, module: str) -> Launched:
+    def launched(self, module: str) -> LaunchedFunctions:
         self._asked.add(_LAUNCHED)
         return self._around.launched()
 
@@ -179,7 +185,7 @@ class Inquiry(Project):
         return [Conftest(*found) for found in self._around.conftests()]
 
 
-class _WatchedReach(Set[str]):
+class _RecordedImports(Set[str]):
     def __init__(self, module: str, reach: frozenset[str], asked: set[str]) -> None:
         self._module, self._reach, self._asked = module, reach, asked
 

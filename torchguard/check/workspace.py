@@ -45,18 +45,18 @@ class Workspace:
 
 
 @dataclass
-class CheckedFile:
+class CheckOutcome:
     """What was found in one file or in many."""
 
     findings: list[Finding] = field(default_factory=list)
     problems: list[Place] = field(default_factory=list)
 
-    def add(self, other: "CheckedFile") -> None:
+    def add(self, other: "CheckOutcome") -> None:
         self.findings += other.findings
         self.problems += other.problems
 
     @staticmethod
-    def from_json(data: dict[str, Any]) -> "CheckedFile":
+    def from_json(data: dict[str, Any]) -> "CheckOutcome":
         """From its JSON in the cache."""
         findings = [
             found
@@ -66,4 +66,6 @@ class CheckedFile:
             }
             for found in data["findings"]
         ]
-        return CheckedFile([Finding(**f) for f in findings], [Place(**p) for p in data["problems"]])
+        return CheckOutcome(
+            [Finding(**f) for f in findings], [Place(**p) for p in data["problems"]]
+        )

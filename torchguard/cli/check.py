@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
     for warning in result.warnings:
         complain(f"warning: {warning}")
     if options.fix or options.diff:
-        result = _mend(request, result, baselines, options)
+        result = _apply_fixes(request, result, baselines, options)
     report = Report(result.findings, problems=result.problems, files=len(result.checked))
     report = against_baselines(report, baselines, _coverage(request, result), options)
     if options.diff and options.output is None:
@@ -63,7 +63,7 @@ def _check(request: Request) -> CheckResult:
         return check(request, progress)
 
 
-def _mend(
+def _apply_fixes(
     request: Request,
     result: CheckResult,
     baselines: Sequence[Baseline],

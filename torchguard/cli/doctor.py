@@ -9,7 +9,7 @@ from itertools import groupby
 
 from torchguard.cli.output import ExitStatus, show
 from torchguard.doctor.results import ProbeResult, ProbeStatus
-from torchguard.doctor.runner import examine
+from torchguard.doctor.runner import run_probes
 from torchguard.model.version import __version__
 from torchguard.report.printable import printable
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return present(examine())
+    return present(run_probes())
 
 
 def present(results: Iterable[ProbeResult]) -> ExitStatus:

@@ -25,19 +25,19 @@ _LONGEST_TMPDIR = 64
 _HERE = Path(__file__).resolve().parent
 
 
-def examine(groups: Sequence[str] = GROUPS, patience: float = PATIENCE) -> Iterator[ProbeResult]:
+def run_probes(groups: Sequence[str] = GROUPS, patience: float = PATIENCE) -> Iterator[ProbeResult]:
     """Each result as it comes. Raises ToolError if the probes cannot run at all."""
     for module, name in (("torch", "PyTorch"), ("wrapt", "wrapt")):
         if find_spec(module) is None:
             raise ToolError(f"{name} is not installed for {sys.executable}")
     try:
         with tempfile.TemporaryDirectory(prefix="doctor-", ignore_cleanup_errors=True) as folder:
-            yield from _Examination(Path(folder).resolve(), groups, patience).run()
+            yield from _ProbeRunner(Path(folder).resolve(), groups, patience).run()
     except OSError as error:
         raise ToolError(f"cannot run the probes in a temporary folder: {error}") from None
 
 
-class _Examination:
+class _ProbeRunner:
     def __init__(self, folder: Path, groups: Sequence[str], patience: float) -> None:
         self._folder = folder
         self._patience = patience
@@ -60,8 +60,8 @@ class _Examination:
             if last == results.END:
                 return
             if last is None or last.status is not ProbeStatus.BEGUN:
-                raise ToolError(f"cannot run a guarded program: {self._fate(status)}")
-            yield replace(last, status=ProbeStatus.FAILS, reason=self._fate(status))
+                raise ToolError(f"cannot run a guarded program: {self._how_it_ended(status)}")
+            yield replace(last, status=ProbeStatus.FAILS, reason=self._how_it_ended(status))
 
     def _lay_out_project(self) -> None:
         # The guard trusts code in its own folder, so only a copy is judged as a user's would be.
@@ -99,7 +99,7 @@ class _Examination:
                 return
             time.sleep(0.05)
 
-    def _fate(self, status: int | None) -> str:
+    def _how_it_ended(self, status: int | None) -> str:
         if status is None:
             return f"no answer in {self._patience:g} s"
         if status < 0:

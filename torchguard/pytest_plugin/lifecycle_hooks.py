@@ -22,7 +22,7 @@ _LEAK = "leaked-flag"
 Wrapper = Generator[None, Any, Any]
 
 
-class Periods:
+class LifecycleHooks:
     def __init__(self, suite: Suite, marker: str) -> None:
         self._suite, self._marker = suite, marker
         self._open: dict[object, Period] = {}

@@ -9,7 +9,7 @@ from torchguard.guard.testing.suite import Suite
 from torchguard.model.config import Mode
 from torchguard.model.config_file import checked_mode, mode_from_environment
 from torchguard.model.errors import ConfigError
-from torchguard.pytest_plugin.lifecycle_hooks import Periods
+from torchguard.pytest_plugin.lifecycle_hooks import LifecycleHooks
 from torchguard.pytest_plugin.summary import LeakSummary
 
 
@@ -25,7 +25,7 @@ def start(config: pytest.Config, option: Mode | None, marker: str) -> None:
     # A test can run pytest in its own process.
     config.add_cleanup(partial(setattr, Suite, "running", Suite.running))
     suite = Suite.running = Suite(policy)
-    config.pluginmanager.register(Periods(suite, marker), "torchguard-periods")
+    config.pluginmanager.register(LifecycleHooks(suite, marker), "torchguard-periods")
     config.pluginmanager.register(LeakSummary(suite), "torchguard-summary")
 
 

@@ -26,6 +26,6 @@ _WORDS = shortest(last_words(c for n in NEEDS.values() if not n.in_text for c in
 _TESTS = [may_change_state, *(needs.in_text for needs in NEEDS.values() if needs.in_text)]
 
 
-def may_matter(source: str) -> bool:
+def needs_function_bodies(source: str) -> bool:
     """Whether function bodies may hold a finding, other than through another module's alias."""
     return any(word in source for word in _WORDS) or any(test(source) for test in _TESTS)

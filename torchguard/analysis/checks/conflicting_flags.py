@@ -9,9 +9,9 @@ from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.changes import changed_by
-from torchguard.analysis.state.conditions import conditions, leaves
+from torchguard.analysis.state.conditions import conditions, exits_early
 from torchguard.analysis.state.module import Module
-from torchguard.analysis.tree.names import settled
+from torchguard.analysis.tree.names import assigned_value
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.syntax import as_code, has_unpacking
 from torchguard.model.findings import Place
@@ -45,7 +45,7 @@ def check(module: Module) -> Iterator[Hit]:
 
 def _own_writes(module: Module) -> Iterator[_Write]:
     def write(site: Site, switch: Switch, value: n.Expression | None) -> _Write:
-        is_on = as_code(settled(value, site.context.scope, module.outline)) in ("True", "1")
+        is_on = as_code(assigned_value(value, site.context.scope, module.outline)) in ("True", "1")
         return _Write((site,), switch, is_on and not module.restores.covers(site, switch))
 
     for change in module.changes:
@@ -63,9 +63,9 @@ def _imported_writes(module: Module) -> Iterator[_Write]:
     direct = {change.site for change in module.changes}
     for call, callee in module.callees.items():
         if callee not in module.functions and call not in direct and callee != _SET_FLAGS:
-            acts = module.lookup.acts(callee)
+            actions = module.lookup.actions(callee)
             is_unread = module.is_seeder(callee) and not callee.startswith("torch")
-            written = CONFLICTING if is_unread or _SET_FLAGS in acts else changed_by(acts)
+            written = CONFLICTING if is_unread or _SET_FLAGS in actions else changed_by(actions)
             yield from (_Write((call,), s, False) for s in CONFLICTING if s in written)
 
 
@@ -115,27 +115,27 @@ def _conflicts(module: Module, run: list[_Write]) -> Iterator[Hit]:
             yield Hit(later.path[-1], advice.CONFLICTING_FLAGS, (place,))
 
 
-def _parting(one: _Write, other: _Write) -> int:
+def _common_depth(one: _Write, other: _Write) -> int:
     """The depth of the function in which the ways to the two part."""
     pairs = enumerate(zip(one.path, other.path, strict=False))
     return next((depth for depth, (a, b) in pairs if a is not b), len(one.path) - 1)
 
 
 def _excludes(one: _Write, other: _Write) -> bool:
-    depth = _parting(one, other)
+    depth = _common_depth(one, other)
     return one.path[depth].context.excludes(other.path[depth].context)
 
 
 def _run_together(first: _Write, later: _Write) -> bool:
     """Whether one of the two runs whenever the other does."""
-    depth = _parting(first, later)
+    depth = _common_depth(first, later)
     inner = (*first.path[depth + 1 :], *later.path[depth + 1 :])
     if any(_conditions(site) for site in inner):
         return False  # The helper's arguments may decide.
     one, other = first.path[depth], later.path[depth]
     for statement, arm in {*one.context.branches} - {*other.context.branches}:
         if not isinstance(statement, n.IfStmt) or (
-            leaves(statement.body[0] if arm else statement.else_body)
+            exits_early(statement.body[0] if arm else statement.else_body)
         ):
             return False
     return _conditions(one) <= _conditions(other) or _conditions(other) <= _conditions(one)

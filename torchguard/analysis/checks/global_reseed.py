@@ -9,10 +9,10 @@ from mypy import nodes as n
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.seeds.data_flow import OTHER_GLOBAL_SEEDERS
 from torchguard.analysis.seeds.per_item import is_occasional, is_same_for_every_item
-from torchguard.analysis.state.changes import STREAMS, is_device_restored
+from torchguard.analysis.state.changes import RNG_STATE, is_device_restored
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
-from torchguard.analysis.tree.names import CONSTANT, settled
+from torchguard.analysis.tree.names import CONSTANT, assigned_value
 from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.findings import Advice
@@ -35,7 +35,7 @@ class _Facts(NamedTuple):
 
 
 def check(module: Module) -> Iterator[Hit]:
-    if module.supports_tests:
+    if module.is_test_code:
         return
     seeders = {name for name in {*module.callees.values()} if _leaves_seeded(module, name)}
     on_cpu = {call.function for call, callee in module.callees.items() if callee in seeders}
@@ -59,7 +59,9 @@ def check(module: Module) -> Iterator[Hit]:
         if is_other:
             if words := _rewinds_another(module, call, facts):
                 yield Hit(call, words)
-        elif (words := _rewinds(module, call, facts)) and not module.restores.covers(call, STREAMS):
+        elif (words := _rewinds(module, call, facts)) and not module.restores.covers(
+            call, RNG_STATE
+        ):
             yield Hit(call, words)
 
 
@@ -67,7 +69,7 @@ def _leaves_seeded(module: Module, function: str) -> bool:
     """Whether it seeds the global generator, and does not put the streams back."""
     if not module.seeds_from_argument(function):
         return False
-    return module.lookup.acts(function).isdisjoint(known.STREAM_SCOPES | known.STREAM_RESTORERS)
+    return module.lookup.actions(function).isdisjoint(known.RNG_SCOPES | known.RNG_STATE_SETTERS)
 
 
 def _rewinds(module: Module, call: Call, facts: _Facts) -> Advice | None:
@@ -130,7 +132,7 @@ def _run_by(module: Module, name: str) -> set[Namespace]:
     for method in module.outline.definitions:
         if method.name == name and (owner := method.owner_class):
             calls = [c for c in module.calls_in[method] if module.callees[c] in module.functions]
-            run = module.run_by(c for c in calls if not module.restores.covers(c, STREAMS))
+            run = module.run_by(c for c in calls if not module.restores.covers(c, RNG_STATE))
             found |= {method, *(function for function in run if function.owner_class is owner)}
     return found
 
@@ -154,7 +156,7 @@ def _seeds(call: Call) -> list[n.Expression]:
 def _is_constant(
     module: Module, expr: n.Expression | None, scope: Namespace, facts: _Facts, depth: int = 0
 ) -> bool:
-    expr = settled(expr, scope, module.outline)
+    expr = assigned_value(expr, scope, module.outline)
     if isinstance(expr, n.OpExpr | n.UnaryExpr) and depth < 8:
         operands = (expr.left, expr.right) if isinstance(expr, n.OpExpr) else (expr.expr,)
         return all(_is_constant(module, operand, scope, facts, depth + 1) for operand in operands)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from torchguard.analysis.diagnostics import Hit, Needs
-from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, STREAMS, THREADS, switch_values
+from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, RNG_STATE, THREADS, switch_values
 from torchguard.analysis.state.modes import lasting_modes
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
@@ -32,9 +32,9 @@ def _candidates(module: Module) -> Iterator[Hit]:
         message = f"Importing this module changes {change.switch.effect} for every importer"
         yield Hit(change.site, Advice(message, _INSTEAD[change.switch]))
     for change in lasting:
-        if change.switch is STREAMS and not module.supports_tests:
+        if change.switch is RNG_STATE and not module.is_test_code:
             yield Hit(change.site, advice.seed_on_import(as_code(change.value)))
-    if module.supports_tests:
+    if module.is_test_code:
         return
     # A seeding helper acts for its caller.
     direct = {change.site for change in module.changes}
@@ -42,7 +42,7 @@ def _candidates(module: Module) -> Iterator[Hit]:
     for call, callee in module.callees.items():
         if callee not in helpers or call in direct or _is_listed(module, callee):
             continue
-        if not module.restores.covers(call, STREAMS):
+        if not module.restores.covers(call, RNG_STATE):
             yield Hit(call, advice.seed_on_import(as_code(next(iter(call.node.args), None))))
 
 

@@ -7,8 +7,8 @@ from mypy import nodes as n
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.torch_facts.contexts import CONTEXTS, INERT_UNTIL_ENTERED, SELF_UNDOING
-from torchguard.analysis.tree.outline import Call, Context, Joined, Namespace, Site
-from torchguard.analysis.tree.prefilter import FUNCTION_WORDS, is_suspect, last_words
+from torchguard.analysis.tree.outline import BooleanWithItem, Call, Context, Namespace, Site
+from torchguard.analysis.tree.prefilter import FUNCTION_WORDS, appears_outside_with, last_words
 from torchguard.analysis.tree.syntax import last_name
 from torchguard.model.findings import Advice
 
@@ -23,7 +23,7 @@ NEEDS = Needs(
     calls=CONTEXTS,
     in_text=lambda text: (
         "torch.cuda import" in text
-        or any(is_suspect(word, text) for word in _WORDS)
+        or any(appears_outside_with(word, text) for word in _WORDS)
         or (" async def" in text and any(word in text for word in _WORDS))
     ),
 )
@@ -39,7 +39,7 @@ def check(module: Module) -> Iterator[Hit]:
             message = f"{entered}() ends at once here: nothing keeps the context alive"
             yield Hit(call, Advice(message, _use_with(entered, made)))
     for joined in module.outline.joined if module.outline.complete else ():
-        if hit := _passed_over(module, joined):
+        if hit := _never_entered(module, joined):
             yield hit
     for scope in module.outline.definitions:
         if scope.decorators and isinstance(scope.node, n.FuncDef) and scope.node.is_coroutine:
@@ -78,7 +78,7 @@ def _use_with(context: str, call: n.CallExpr) -> str:
     return f'Put the code that it is meant for inside "with {context}({"..." * bool(call.args)}):"'
 
 
-def _passed_over(module: Module, joined: Joined) -> Hit | None:
+def _never_entered(module: Module, joined: BooleanWithItem) -> Hit | None:
     op, operands = joined.node.op, [joined.node.left, joined.node.right]
     while isinstance(last := operands[-1], n.OpExpr) and last.op == op:
         operands[-1:] = [last.left, last.right]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, Change
-from torchguard.analysis.state.modes import departs, lasting_modes
+from torchguard.analysis.state.modes import lasting_modes, leaves_default
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
 from torchguard.analysis.torch_facts.contexts import AUTOCASTS, GRADIENTS_OFF
@@ -36,7 +36,7 @@ def check(module: Module) -> Iterator[Hit]:
     for change in lasting_modes(module):
         site = change.site
         if (
-            departs(module, change)
+            leaves_default(module, change)
             and module.ownership.role(site) is Role.OTHER
             and not _is_left_by_class(module, change)
             and not _ends_with_call(module, site.function)
@@ -53,13 +53,13 @@ def _is_left_by_class(module: Module, change: Change) -> bool:
         is_beside = method is not function and method.owner_class is function.owner_class
         if is_beside and other.switch is change.switch and not other.undoes_itself:
             firsts.setdefault(method, other)
-    return any(m.name != "__init__" and not departs(module, c) for m, c in firsts.items())
+    return any(m.name != "__init__" and not leaves_default(module, c) for m, c in firsts.items())
 
 
 def _ends_with_call(module: Module, function: Namespace) -> bool:
     """Modes belong to a thread, and autograd restores grad mode after a Function's passes."""
     if function.owner_class:
-        bases = module.lookup.lineage(module.names.of_definition(function.owner_class))
+        bases = module.lookup.class_and_bases(module.names.of_definition(function.owner_class))
         if function.name in ("forward", "backward"):
             return any(b.startswith("torch.autograd.") and b.endswith("Function") for b in bases)
         if function.name == "run" and any(b.endswith((".Thread", ".Process")) for b in bases):

@@ -4,29 +4,29 @@ from collections.abc import Iterator
 from functools import cache
 
 from torchguard.analysis.diagnostics import Hit
-from torchguard.analysis.project.reachability import Closure
-from torchguard.analysis.state.changes import STREAMS, is_device_restored
+from torchguard.analysis.project.reachability import ReachableMarks
+from torchguard.analysis.state.changes import RNG_STATE, is_device_restored
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Namespace
 from torchguard.analysis.tree.syntax import as_code
 from torchguard.model.idioms import RESTORING_METHODS
-from torchguard.model.pytorch.names import DEVICE_SEEDERS, STREAM_RESTORERS
+from torchguard.model.pytorch.names import DEVICE_SEEDERS, RNG_STATE_SETTERS
 from torchguard.model.rules import advice
 
 
 def check(module: Module) -> Iterator[Hit]:
     @cache
     def seeds_cpu(callee: str) -> bool:
-        acts = module.lookup.acts(callee)
-        return any(module.is_seeder(act) or act in STREAM_RESTORERS for act in acts)
+        actions = module.lookup.actions(callee)
+        return any(module.is_seeder(action) or action in RNG_STATE_SETTERS for action in actions)
 
     def step(scope: Namespace) -> tuple[set[bool], Iterator[Namespace]]:
         seeded = {seeds_cpu(module.callees[call]) for call in module.calls_in[scope]}
         return seeded, _run_with(module, scope)
 
-    seeded: Closure[Namespace, bool] = Closure(step)
+    seeded: ReachableMarks[Namespace, bool] = ReachableMarks(step)
     for call, callee in module.callees.items():
-        if callee not in DEVICE_SEEDERS or module.restores.covers(call, STREAMS):
+        if callee not in DEVICE_SEEDERS or module.restores.covers(call, RNG_STATE):
             continue
         if True not in seeded[call.function] and not is_device_restored(module, call):
             seed, every_gpu = as_code(next(iter(call.node.args), None)), callee.endswith("_all")

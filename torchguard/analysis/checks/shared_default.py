@@ -12,12 +12,12 @@ from torchguard.analysis.checks.dataclass_default import (
 )
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.project.hashability import ANNOTATED_ATTRS, ATTRS_DECORATORS
-from torchguard.analysis.project.mutable_state import HeldState, parts_of
+from torchguard.analysis.project.mutable_state import MutableState, parts_of
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.torch_facts import layers
 from torchguard.analysis.tree.outline import Default, Namespace, Site
 from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking
-from torchguard.analysis.tree.tensor_escapes import Escapes
+from torchguard.analysis.tree.tensor_escapes import TensorEscapes
 from torchguard.model.findings import Advice
 
 _IN_WORDS = {
@@ -46,7 +46,7 @@ def check(module: Module) -> Iterator[Hit]:
             message = _message(as_code(field.node.lvalues[0]), _IN_WORDS[kind], "instance")
             yield Hit(field, Advice(message, f"Use field(default_factory={factory(default)})"))
     yield from _in_attrs_classes(module)
-    escapes = Escapes(module.outline.source)
+    escapes = TensorEscapes(module.outline.source)
     for site in module.outline.defaults:
         kind = _state_in(module, site.node, site)
         if kind and kind != layers.RECORD and not _is_only_read(module, site, kind, escapes):
@@ -55,14 +55,14 @@ def check(module: Module) -> Iterator[Hit]:
             yield Hit(site, Advice(_message(site.parameter, _IN_WORDS[kind], sharer), fix))
 
 
-def _is_only_read(module: Module, site: Default, kind: str, escapes: Escapes) -> bool:
+def _is_only_read(module: Module, site: Default, kind: str, escapes: TensorEscapes) -> bool:
     """Such a tensor is like a number, unless it learns: a backward pass changes that one."""
     learns = isinstance(site.node, n.CallExpr) and argument(site.node, None, "requires_grad")
     return (
         kind == layers.TENSOR
         and not module.config.strict
         and not (learns and as_code(learns) != "False")
-        and not escapes.lets_out(site.parameter, site.function_name, site.line)
+        and not escapes.escapes_from(site.parameter, site.function_name, site.line)
     )
 
 
@@ -122,7 +122,7 @@ def _reads_annotations(module: Module, class_: Namespace, decorator: n.Expressio
 
 def _state_in(module: Module, default: n.Expression, site: Site) -> str | None:
     parts = parts_of(default, site.context.scope, module.names)
-    return next(filter(None, map(HeldState(module.lookup).state_in, parts)), None)
+    return next(filter(None, map(MutableState(module.lookup).state_in, parts)), None)
 
 
 def _message(name: str, what: str, sharer: str) -> str:

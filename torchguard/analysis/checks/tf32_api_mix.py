@@ -11,9 +11,9 @@ from typing import NamedTuple
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit
-from torchguard.analysis.state.conditions import conditions, leaves, probes_torch
+from torchguard.analysis.state.conditions import conditions, exits_early, probes_torch
 from torchguard.analysis.state.module import Module
-from torchguard.analysis.tree.names import settled
+from torchguard.analysis.tree.names import assigned_value
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.syntax import as_code
 from torchguard.model.findings import Place
@@ -60,7 +60,7 @@ def _uses(module: Module) -> Iterator[_Use]:
     for change in module.changes:
         site, switch = change.site, change.switch
         if switch.cell or switch in tf32.LEGACY:
-            code = as_code(settled(change.value, site.context.scope, module.outline))
+            code = as_code(assigned_value(change.value, site.context.scope, module.outline))
             values = tuple(value for value in switch.choices if switch.as_code(value) == code)
             restores = not values and change not in lasting
             yield _Use(site, switch, values or switch.choices, restores)
@@ -171,7 +171,7 @@ def _may_precede(first: _Use, second: _Use) -> bool:
         return False
     for statement, arm in only_first:
         if not isinstance(statement, n.IfStmt) or (
-            leaves(statement.body[0] if arm else statement.else_body)
+            exits_early(statement.body[0] if arm else statement.else_body)
         ):
             return False
     if any(isinstance(statement, n.TryStmt) for statement, _ in only_second):

@@ -8,9 +8,9 @@ from mypy import nodes as n
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.conditions import asks_for, conditions, probes_torch
 from torchguard.analysis.state.module import Module
-from torchguard.analysis.tree.names import origins
+from torchguard.analysis.tree.names import source_expressions
 from torchguard.analysis.tree.outline import Site
-from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, FUNCTION_WORDS, is_suspect
+from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, FUNCTION_WORDS, appears_outside_with
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.idioms import CLOSERS
 from torchguard.model.pytorch.misspellings import (
@@ -28,7 +28,9 @@ _STRAY_ASSIGNMENT = re.compile(rf"\.({'|'.join(_STRAYS)})\s*=(?!=)")
 NEEDS = Needs(
     holders=HOLDERS,
     names=SETTERS,
-    in_text=lambda text: is_suspect("backends", text) or bool(_STRAY_ASSIGNMENT.search(text)),
+    in_text=lambda text: (
+        appears_outside_with("backends", text) or bool(_STRAY_ASSIGNMENT.search(text))
+    ),
 )
 
 
@@ -72,7 +74,7 @@ def _replaces_function(module: Module, site: Site, path: str, value: n.Expressio
         handed = (module.name_of(item, site) for item in value.args)
         if any(_is_function(module, item) for item in handed):
             return True
-    parts = origins(value, site.context.scope)
+    parts = source_expressions(value, site.context.scope)
     return any(
         isinstance(part, n.LambdaExpr)
         or "mock" in last_name(part).lower()

@@ -7,7 +7,7 @@ from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.seeds import data_flow
-from torchguard.analysis.seeds.data_flow import Scoped, ingredients, is_zero, seed_arguments
+from torchguard.analysis.seeds.data_flow import Scoped, is_zero, seed_arguments, seed_inputs
 from torchguard.analysis.seeds.declarations import declared
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.outline import Call, Namespace, Site
@@ -43,7 +43,7 @@ def check(module: Module) -> Iterator[Hit]:
     hits: dict[n.Context, Hit] = {}
     for call in module.callees:
         for seed in seed_arguments(module, call):
-            parts = list(ingredients(module, seed, call.context.scope))
+            parts = list(seed_inputs(module, seed, call.context.scope))
             for part, scope in parts:
                 if (hashing := hashes.get(part)) and _has_text(module, hashing.node, scope):
                     hits[part] = Hit(hashing, _HASHED)
@@ -62,7 +62,7 @@ def _zero_skipped(seed: str) -> Advice:
 
 
 def _has_text(module: Module, hashing: n.CallExpr, scope: Namespace) -> bool:
-    parts = (part for value in hashing.args for part in ingredients(module, value, scope))
+    parts = (part for value in hashing.args for part in seed_inputs(module, value, scope))
     return any(_is_text(module, *part) for part in parts)
 
 
@@ -88,7 +88,7 @@ def _truth_tests(module: Module, call: Call, parts: list[Scoped]) -> Iterator[Sc
         elif isinstance(part, n.ConditionalExpr):
             for outcome, other in ((True, part.else_expr), (False, part.if_expr)):
                 tests += [(t, scope) for t in _true_if(part.cond, outcome) if not is_zero(other)]
-    for statement, arm in (*call.context.branches, *_stand_ins(call)):
+    for statement, arm in (*call.context.branches, *_earlier_fallbacks(call)):
         if isinstance(statement, n.IfStmt) and not _provides_for_zero(module, call, statement):
             tests += [(t, call.context.scope) for t in _true_if(statement.expr[0], bool(arm))]
     written = {as_code(part) for part, _ in parts}
@@ -108,7 +108,7 @@ def _true_if(test: n.Expression, outcome: bool) -> Iterator[n.Expression]:
             yield test
 
 
-def _stand_ins(call: Call) -> Iterator[tuple[n.Statement, int]]:
+def _earlier_fallbacks(call: Call) -> Iterator[tuple[n.Statement, int]]:
     """Each earlier ``if not seed:`` of the function that returns, or picks another seed."""
     node = call.function.node
     for statement in node.body.body if isinstance(node, n.FuncItem) else ():

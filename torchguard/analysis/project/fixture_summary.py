@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
-from torchguard.analysis.tree.names import Names, origins
+from torchguard.analysis.tree.names import Names, source_expressions
 from torchguard.analysis.tree.outline import Namespace, Outline, Site
 from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, FUNCTION_WORDS
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
@@ -35,10 +35,10 @@ def fixture_name(function: Namespace) -> str:
 def resets(outline: Outline, names: Names) -> dict[Namespace, list[str]]:
     """The attributes and setters to which each function gives torch's default or a saved value."""
     found: dict[Namespace, list[str]] = defaultdict(list)
-    for site, act, value in _writes(outline, names) if outline.complete else ():
-        switch = BY_ATTRIBUTE.get(act) or BY_SETTER.get(act)
-        if switch and act not in found[site.function] and _is_reset(switch, value, site, names):
-            found[site.function].append(act)
+    for site, action, value in _writes(outline, names) if outline.complete else ():
+        switch = BY_ATTRIBUTE.get(action) or BY_SETTER.get(action)
+        if switch and action not in found[site.function] and _is_reset(switch, value, site, names):
+            found[site.function].append(action)
     return found
 
 
@@ -63,5 +63,5 @@ def _is_reset(switch: Switch, value: n.Expression | None, site: Site, names: Nam
     readers = {switch.attribute, switch.getter} - {None}
     return any(
         names.of(*part) in readers or (part[0] is not value and as_code(part[0]) in defaults)
-        for part in origins(value, scope)
+        for part in source_expressions(value, scope)
     )

@@ -10,7 +10,7 @@ from torchguard.analysis.project.summary import ModuleSummary
 from torchguard.model.findings import Place
 
 
-class Launched(NamedTuple):
+class LaunchedFunctions(NamedTuple):
     """The functions of a module that other modules hand over. ``*`` stands for all public ones."""
 
     commands: list[str]
@@ -47,7 +47,7 @@ class Project:
         self._summaries: dict[str, ModuleSummary | None] = {}
         self._reach: dict[str, frozenset[str]] = {}
         self._shared: dict[frozenset[str], frozenset[str]] = {}
-        self._surveyed: set[str] = set()
+        self._visited: set[str] = set()
         self.alias_words: set[str] = set()
         """Other names under which surveyed modules offer something that the checks look for."""
 
@@ -76,14 +76,14 @@ class Project:
         """Whether a file is known to import the module being checked. The plugin knows of none."""
         return False
 
-    def launched(self, module: str) -> Launched:
+    def launched(self, module: str) -> LaunchedFunctions:
         """For `module`, which is being checked."""
-        return Launched([], [])
+        return LaunchedFunctions([], [])
 
     def has_read(self, module: str) -> bool:
         return module in self._summaries
 
-    def reach(self, module: str) -> frozenset[str]:
+    def all_imports(self, module: str) -> frozenset[str]:
         """`module` and all that it imports, at any depth.
 
         Only these may inform a check, since only these are sure to be loaded in a warm run.
@@ -105,13 +105,13 @@ class Project:
             self._reach[module] = self._shared.setdefault(reach, reach)
         return self._reach[module]
 
-    def unsurveyed(self, module: str) -> Iterable[tuple[str, ModuleSummary]]:
+    def unvisited(self, module: str) -> Iterable[tuple[str, ModuleSummary]]:
         """The modules in reach of `module` that no earlier call has given."""
         pending = [module]
         while pending:
             name = pending.pop()
-            if name not in self._surveyed and (summary := self.summary(name)):
-                self._surveyed.add(name)
+            if name not in self._visited and (summary := self.summary(name)):
+                self._visited.add(name)
                 pending += summary.uses
                 yield name, summary
 
@@ -122,7 +122,7 @@ class Project:
 
         `on_import`: leave out what a module in a cycle loads only after `importer` has run.
         """
-        reach = self.reach(importer)
+        reach = self.all_imports(importer)
         chains, seen = [[first]], {importer, first}
         for chain in chains:
             module = chain[-1]

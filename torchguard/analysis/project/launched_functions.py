@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mypy import nodes as n
 
 from torchguard.analysis.project import launcher_names as known
-from torchguard.analysis.tree.names import Names, origins
+from torchguard.analysis.tree.names import Names, source_expressions
 from torchguard.analysis.tree.outline import Call, Namespace, Outline
 from torchguard.analysis.tree.parsing import parse_module
 from torchguard.analysis.tree.references import PARAMETER, references
@@ -19,7 +19,7 @@ from torchguard.model.idioms import is_test_file
 _MAX_STEPS = 12
 
 
-class Launches(NamedTuple):
+class ModuleLaunches(NamedTuple):
     """Plain data that depends on one file alone."""
 
     commands: list[str]
@@ -30,15 +30,15 @@ class Launches(NamedTuple):
     imports: list[str]
 
 
-def read_launches(code: str, path: str, module: str, *, native: bool = True) -> Launches:
+def read_launches(code: str, path: str, module: str, *, native: bool = True) -> ModuleLaunches:
     try:
         tree = parse_module(code, path, module, native=native)
         return _launches(outline_module(tree, code, complete=True))
     except Exception:  # The check of that file tells what is wrong with it.
-        return Launches([], [], {}, [])
+        return ModuleLaunches([], [], {}, [])
 
 
-def _launches(outline: Outline) -> Launches:
+def _launches(outline: Outline) -> ModuleLaunches:
     names, top = Names(outline), outline.top
     offers = {"*": outline.star_imports}
     for name in top.bindings:
@@ -53,7 +53,7 @@ def _launches(outline: Outline) -> Launches:
         children -= {names.of(call.node.callee, call.context.scope) for call in outline.calls}
     offers = {name: targets for name, targets in offers.items() if targets}
     imports = sorted({module for site in outline.imports for module in site.modules})
-    return Launches(sorted(commands(outline, names)), sorted(children), offers, imports)
+    return ModuleLaunches(sorted(commands(outline, names)), sorted(children), offers, imports)
 
 
 def commands(outline: Outline, names: Names) -> set[str]:
@@ -104,7 +104,7 @@ def _command_arguments(call: Call, names: Names) -> list[n.Expression | None]:
     # A parser of the project's own: ``TABLE[args.command](args)``.
     chosen = isinstance(callee, n.IndexExpr | n.CallExpr | n.NameExpr) and any(
         last_name(part) == "argv" or last_name(part) in known.PARSING_METHODS
-        for part, _ in origins(callee, scope)
+        for part, _ in source_expressions(callee, scope)
     )
     return [callee] if chosen else []
 
@@ -124,7 +124,7 @@ def _child_arguments(call: Call, names: Names) -> list[n.Expression | None]:
 
 
 def follow_launched(
-    handed: Iterable[str], read: Callable[[str], Launches | None]
+    handed: Iterable[str], read: Callable[[str], ModuleLaunches | None]
 ) -> Iterator[tuple[str, str]]:
     """The module and the name in it of all that is handed over, through tables and re-exports.
 

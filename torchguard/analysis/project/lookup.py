@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from torchguard.analysis.project.hashability import PLAIN_BASES, UNHASHABLE
 from torchguard.analysis.project.import_graph import Project
-from torchguard.analysis.project.reachability import Closure
+from torchguard.analysis.project.reachability import ReachableMarks
 from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, ModuleSummary
 from torchguard.analysis.torch_facts.loaders import GENERATOR_POSITIONS
-from torchguard.analysis.tree.prefilter import sounds_relevant
+from torchguard.analysis.tree.prefilter import names_a_setter
 from torchguard.model.idioms import CLOSERS
 from torchguard.model.pytorch.names import LIBRARY_SEEDING_HELPERS
 
@@ -30,8 +30,8 @@ class Lookup:
         self._resolved: dict[str, str] = {}
         self._homes: dict[str, str] = {}
         self._orders: dict[str, list[str]] = {}
-        self._acts: Closure[tuple[str, bool], str] = Closure(self._own_acts)
-        self._resets: Closure[str, str] = Closure(self._own_resets)
+        self._actions: ReachableMarks[tuple[str, bool], str] = ReachableMarks(self._own_actions)
+        self._resets: ReachableMarks[str, str] = ReachableMarks(self._own_resets)
 
     def resolve(self, name: str) -> str:
         """`name` without aliases and re-exports; empty where it has an unknown value."""
@@ -51,7 +51,7 @@ class Lookup:
         if summary is None or path in summary.functions or "." not in path:
             return summary.functions.get(path) if summary else None
         owner, _, method = name.rpartition(".")
-        for base in self.lineage(owner):
+        for base in self.class_and_bases(owner):
             summary, path = self.split(f"{base}.{method}")
             if summary and path in summary.functions:
                 return summary.functions[path]
@@ -61,7 +61,7 @@ class Lookup:
         summary, path = self.split(name)
         return summary.classes.get(path) if summary else None
 
-    def lineage(self, name: str) -> list[str]:
+    def class_and_bases(self, name: str) -> list[str]:
         """`name` and its base classes, nearest first; empty if it is no class of the project."""
         found = [name] if self.class_(name) else []
         for current in found:
@@ -70,40 +70,42 @@ class Lookup:
             found += [base for base in dict.fromkeys(bases) if base not in found]
         return found
 
-    def acts(self, name: str, *, forwarded: bool = False) -> set[str]:
+    def actions(self, name: str, *, forwarded: bool = False) -> set[str]:
         """`name`, and the acts that matter among all that it assigns and calls, at any depth.
 
         `forwarded`: only the calls that its arguments are passed on to.
         """
-        return {name, *self._acts[name, forwarded]}
+        return {name, *self._actions[name, forwarded]}
 
     def resets(self, name: str) -> frozenset[str]:
         """Those of its acts that write torch's default or a saved value."""
         return self._resets[name]
 
-    def _own_acts(self, call: tuple[str, bool]) -> tuple[list[str], list[tuple[str, bool]]]:
+    def _own_actions(self, call: tuple[str, bool]) -> tuple[list[str], list[tuple[str, bool]]]:
         name, forwarded = call
         is_watched = name in self._project.watched
         facts = None if is_watched else self.function(name)
-        following = (facts.forwards if forwarded else facts.acts) if facts else ()
+        following = (facts.forwards if forwarded else facts.actions) if facts else ()
         # The project's own functions are left out, or a chain of them would cost its square.
         is_helper = name.rpartition(".")[2] in LIBRARY_SEEDING_HELPERS.get(name.split(".")[0], ())
-        is_state = not facts and (name.startswith("torch") or sounds_relevant(name))
+        is_state = not facts and (name.startswith("torch") or names_a_setter(name))
         matters = is_watched or is_helper or is_state
-        return [name] if matters else [], [(self.resolve(act), forwarded) for act in following]
+        return [name] if matters else [], [
+            (self.resolve(action), forwarded) for action in following
+        ]
 
     def _own_resets(self, name: str) -> tuple[tuple[str, ...], Iterator[str]]:
         facts = self.function(name) or FunctionFacts()
-        return facts.resets, map(self.resolve, facts.acts)
+        return facts.resets, map(self.resolve, facts.actions)
 
-    def closing_acts(self, name: str) -> set[str]:
+    def closing_actions(self, name: str) -> set[str]:
         """What a context manager, fixture or test class does when its scope ends."""
         functions = [self.function(name), *self._scope_methods(name)]
-        closes = {self.resolve(act) for facts in functions if facts for act in facts.closes}
-        return {act for close in closes for act in self.acts(close)}
+        closes = {self.resolve(action) for facts in functions if facts for action in facts.closes}
+        return {action for close in closes for action in self.actions(close)}
 
     def _scope_methods(self, name: str) -> Iterator[FunctionFacts]:
-        for owner in self.lineage(name):
+        for owner in self.class_and_bases(name):
             summary, path = self.split(owner)
             for method in (*CLOSERS, "__init__", "__enter__", "setUp", "asyncSetUp", "setUpClass"):
                 if summary and (facts := summary.functions.get(f"{path}.{method}")):
@@ -122,7 +124,7 @@ class Lookup:
             value = facts.returns or ""
         return None
 
-    def drawer(self, name: str) -> str | None:
+    def shuffler(self, name: str) -> str | None:
         """The loader, sampler or split of torch that gets the arguments of a call of `name`."""
         for _ in range(_MAX_STEPS):
             if name in GENERATOR_POSITIONS:
@@ -135,7 +137,7 @@ class Lookup:
         return None
 
     def is_test_case(self, name: str) -> bool:
-        return any(base.endswith("TestCase") for base in self.lineage(name)[1:])
+        return any(base.endswith("TestCase") for base in self.class_and_bases(name)[1:])
 
     def hashing(self, name: str) -> Hashing:
         kinds = map(self._own_hashing, self._resolution_order(name))
@@ -203,14 +205,16 @@ class Lookup:
 
     def _visible(self, module: str) -> ModuleSummary | None:
         return (
-            self._project.summary(module) if module in self._project.reach(self._module) else None
+            self._project.summary(module)
+            if module in self._project.all_imports(self._module)
+            else None
         )
 
     def home(self, name: str) -> str:
         """The module in reach that `name` lies in; empty if there is none."""
         if name not in self._homes:
             parent = name.rpartition(".")[0]
-            in_reach = not parent or parent in self._project.reach(self._module)
+            in_reach = not parent or parent in self._project.all_imports(self._module)
             self._homes[name] = parent if in_reach else self.home(parent)
         return self._homes[name]
 

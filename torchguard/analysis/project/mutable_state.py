@@ -1,4 +1,4 @@
-"""What state a value holds, as far as its own file tells. `HeldState.state_in` follows the rest.
+"""What state a value holds, as far as its own file tells. `MutableState.state_in` follows the rest.
 
 The answer is a list of parts: kinds from `layers`, and names of values that may hold state.
 Bodies are only glanced at, in the same way whether or not they were walked.
@@ -28,7 +28,7 @@ _ARITHMETIC = frozenset({"+", "-", "*", "/", "**", "@"})
 _REGISTRARS = ("register_buffer", "register_parameter")
 
 
-class HeldState:
+class MutableState:
     def __init__(self, lookup: Lookup) -> None:
         self._lookup = lookup
         self._states: dict[str, str | None] = {}
@@ -59,7 +59,7 @@ class HeldState:
         return self.state_in(following) if following and len(following) < _MAX_NAME else None
 
     def _state_of_instance(self, name: str, held: list[str]) -> str | None:
-        bases, facts = self._lookup.lineage(name)[1:], self._lookup.class_(name)
+        bases, facts = self._lookup.class_and_bases(name)[1:], self._lookup.class_(name)
         inherited = [self.state_in(f"{base}()") for base in (facts.bases if facts else ())]
         if any(layers.layer_name(base) or base.endswith("LightningModule") for base in bases):
             has_weights = {layers.MODULE, layers.PARAMETER} & {*held, *inherited}

@@ -8,7 +8,7 @@ Node = TypeVar("Node", bound=Hashable)
 Mark = TypeVar("Mark", bound=Hashable)
 
 
-class Closure(Generic[Node, Mark]):
+class ReachableMarks(Generic[Node, Mark]):
     """The marks of a node and of all that it leads to. There must be few different marks."""
 
     def __init__(self, step: Callable[[Node], tuple[Iterable[Mark], Iterable[Node]]]) -> None:

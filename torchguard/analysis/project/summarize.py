@@ -11,9 +11,15 @@ from torchguard.analysis.project.hashability import class_hashing
 from torchguard.analysis.project.mutable_state import parts_by_name
 from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, ModuleSummary
 from torchguard.analysis.tree import imports
-from torchguard.analysis.tree.names import CONSTANT, Names, find_binding, is_fixed_seed, origins
+from torchguard.analysis.tree.names import (
+    CONSTANT,
+    Names,
+    find_binding,
+    is_fixed_seed,
+    source_expressions,
+)
 from torchguard.analysis.tree.outline import Call, Namespace, Outline, Site
-from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, sounds_relevant
+from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, names_a_setter
 from torchguard.analysis.tree.syntax import argument, base_expressions, last_name, return_annotation
 from torchguard.model.idioms import CLEANUP_REGISTRARS, CLOSERS, CONTEXT_STACKERS
 from torchguard.model.pytorch.names import FREEZE, freezes_on_import
@@ -47,7 +53,7 @@ def is_freeze(step: str) -> bool:
     return step == FREEZE or freezes_on_import(step)
 
 
-def deferred_act(call: Call, names: Names) -> str | None:
+def deferred_action(call: Call, names: Names) -> str | None:
     """The function that ``addCleanup(f, ...)`` will call, or the attribute that it will assign."""
     node, scope = call.node, call.context.scope
     if last_name(node) not in CLEANUP_REGISTRARS:
@@ -107,13 +113,13 @@ def _class(scope: Namespace, names: Names) -> ClassFacts:
 
 
 def _functions(outline: Outline, names: Names) -> dict[str, FunctionFacts]:
-    acts: dict[Namespace, dict[str, None]] = defaultdict(dict)
+    actions: dict[Namespace, dict[str, None]] = defaultdict(dict)
     closes: dict[Namespace, dict[str, None]] = defaultdict(dict)
     forwards: dict[Namespace, dict[str, None]] = defaultdict(dict)
-    for site, name, deferred in _acts(outline, names) if outline.complete else ():
+    for site, name, deferred in _actions(outline, names) if outline.complete else ():
         function = site.function
         if not deferred:
-            acts[function][name] = None
+            actions[function][name] = None
         if deferred or site.closes_scope or function.name in CLOSERS:
             closes[function][name] = None
             # A decorator's wrapper restores on behalf of the decorator.
@@ -125,24 +131,24 @@ def _functions(outline: Outline, names: Names) -> dict[str, FunctionFacts]:
     return {
         scope.qualname: FunctionFacts(
             _returned(scope, names),
-            tuple(acts[scope]),
+            tuple(actions[scope]),
             tuple(closes[scope]),
             (*forwards[scope],),
             resets=tuple(reset[scope]),
             fixture=(name, *scope.parameters) if (name := fixture_name(scope)) else (),
         )
         for scope in outline.definitions
-        if scope.kind == "function" and (acts[scope] or not scope.name.startswith("<"))
+        if scope.kind == "function" and (actions[scope] or not scope.name.startswith("<"))
     }
 
 
-def _acts(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
+def _actions(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
     """Each act that may change state, and whether it is only arranged for the end of a scope."""
     # Most calls are left out, which keeps most edits from changing the summary. All are kept in
     # a function that may be a seeding helper, since it may delegate to one of any name.
     helpers = {s for s in outline.definitions if "seed" in f"{s.name} {s.parameters}"}
     helpers.update(filter(fixture_name, outline.definitions))
-    helpers.update(c.function for c in outline.calls if sounds_relevant(last_name(c.node)))
+    helpers.update(c.function for c in outline.calls if names_a_setter(last_name(c.node)))
     for store in outline.stores:
         if store.node.name in ATTRIBUTE_WORDS and (
             base := names.of(store.node.expr, store.context.scope)
@@ -152,7 +158,7 @@ def _acts(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
     own = f"{outline.name}."
     for call in outline.calls:
         node, scope = call.node, call.context.scope
-        if later := deferred_act(call, names):
+        if later := deferred_action(call, names):
             yield call, later, True
         elif last_name(node) in CONTEXT_STACKERS:
             if entered := names.of(argument(node, 0), scope):
@@ -169,7 +175,7 @@ def _acts(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
                 closing
                 or call.function in helpers
                 or callee.startswith(own)
-                or sounds_relevant(callee)
+                or names_a_setter(callee)
             ):
                 yield call, callee, False
 
@@ -179,7 +185,7 @@ def _takes_parameter(call: Call) -> bool:
     return function.is_plain_function and any(
         isinstance(part, n.NameExpr) and part.name in function.parameters
         for value in call.node.args
-        for part, _ in origins(value, call.context.scope)
+        for part, _ in source_expressions(value, call.context.scope)
     )
 
 

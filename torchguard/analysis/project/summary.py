@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 class FunctionFacts(NamedTuple):
     returns: str | None = None
-    acts: tuple[str, ...] = ()
+    actions: tuple[str, ...] = ()
     """The attributes that it assigns, and the functions that it calls, where they may matter."""
     closes: tuple[str, ...] = ()
     """Those of its acts that put something back, or arrange for it."""

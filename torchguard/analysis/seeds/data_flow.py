@@ -47,7 +47,7 @@ def bindings_of(expr: n.Expression, scope: Namespace) -> list[Binding]:
     return own_attribute(expr, scope)
 
 
-def ingredients(module: ResolvedModule, seed: n.Expression, scope: Namespace) -> Iterator[Scoped]:
+def seed_inputs(module: ResolvedModule, seed: n.Expression, scope: Namespace) -> Iterator[Scoped]:
     """`seed`, and what reaches it by arithmetic, assignment or a function of this module."""
     pending, seen = [(seed, scope)], set()
     while pending:

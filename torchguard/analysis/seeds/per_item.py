@@ -4,7 +4,7 @@ from mypy import nodes as n
 
 from torchguard.analysis.seeds.data_flow import bindings_of
 from torchguard.analysis.state.resolved import ResolvedModule
-from torchguard.analysis.tree.names import CONSTANT, origins, settled
+from torchguard.analysis.tree.names import CONSTANT, assigned_value, source_expressions
 from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.syntax import as_code, last_name
 
@@ -16,7 +16,7 @@ def is_same_for_every_item(
     module: ResolvedModule, expr: n.Expression | None, scope: Namespace, depth: int = 0
 ) -> bool:
     """False where that cannot be told."""
-    expr = settled(expr, scope, module.outline)
+    expr = assigned_value(expr, scope, module.outline)
     if isinstance(expr, n.OpExpr):
         parts = [expr.left, expr.right]
     elif isinstance(expr, n.ConditionalExpr):
@@ -58,7 +58,7 @@ def is_occasional(call: Call, methods: set[Namespace], module: ResolvedModule) -
     changed = {store.node.name for store in module.outline.stores if store.function in methods}
     changed |= {*call.function.parameters[1:], *call.function.outer_names}
     tests = (s.expr[0] for s, _ in call.context.branches if isinstance(s, n.IfStmt))
-    parts = (part for test in tests for part, _ in origins(test, call.context.scope))
+    parts = (part for test in tests for part, _ in source_expressions(test, call.context.scope))
     return any(
         (part.value if isinstance(part, n.StrExpr) else last_name(part)) in changed
         for part in parts

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from torchguard.analysis.project.reachability import Closure
+from torchguard.analysis.project.reachability import ReachableMarks
 from torchguard.analysis.tree.outline import Call, Namespace
 
 
-class EveryWayIn:
+class OnEveryCallPath:
     def __init__(
         self, calls_of: Callable[[Namespace], Iterable[Call]], holds: Callable[[Call], bool]
     ) -> None:
@@ -17,7 +17,7 @@ class EveryWayIn:
                 return [False], []
             return [True] if len(further) < len(calls) else [], further
 
-        self._ends: Closure[Namespace, bool] = Closure(step)
+        self._ends: ReachableMarks[Namespace, bool] = ReachableMarks(step)
 
     def __contains__(self, function: Namespace) -> bool:
         """Whether each chain of calls that leads to it has a call for which the thing holds."""

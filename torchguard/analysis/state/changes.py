@@ -21,7 +21,7 @@ GRAD_MODE = Switch("grad_mode", "grad mode", True, setters=("torch.set_grad_enab
 AUTOCAST = Switch("autocast", "autocast", False, setters=("torch.set_autocast_enabled",))
 THREADS = Switch("threads", "the thread count", None, setters=(known.THREAD_SETTER,))
 MODES = (GRAD_MODE, AUTOCAST, THREADS)
-STREAMS = Switch("streams", "the global random streams", None, setters=("torch.manual_seed",))
+RNG_STATE = Switch("streams", "the global random streams", None, setters=("torch.manual_seed",))
 
 _CHANGED_BY = {
     **BY_ATTRIBUTE,
@@ -35,7 +35,7 @@ _CHANGED_BY = {
         for context in contexts
         for method in ("__enter__", "__exit__")
     },
-    **dict.fromkeys(SEEDERS | known.CUDA_SEEDERS | known.STREAM_RESTORERS, STREAMS),
+    **dict.fromkeys(SEEDERS | known.CUDA_SEEDERS | known.RNG_STATE_SETTERS, RNG_STATE),
 }
 _PATCHERS = ("mock.patch", "mock.patch.object")
 
@@ -66,13 +66,13 @@ class Change:
         return switch_value(self.switch, statement, self.code) if statement else self.code
 
 
-def changed_by(acts: Iterable[str]) -> set[Switch]:
+def changed_by(actions: Iterable[str]) -> set[Switch]:
     """What these assignments and calls may change."""
     switches = set()
-    for act in acts:
-        backend, _, function = act.rpartition(".")
-        if act in _CHANGED_BY:
-            switches.add(_CHANGED_BY[act])
+    for action in actions:
+        backend, _, function = action.rpartition(".")
+        if action in _CHANGED_BY:
+            switches.add(_CHANGED_BY[action])
         elif function == "set_flags":
             switches.update(BACKEND_FLAGS.get(backend, {}).values())
     return switches

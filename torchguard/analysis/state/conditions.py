@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from mypy import nodes as n
 
-from torchguard.analysis.tree.names import origins
+from torchguard.analysis.tree.names import source_expressions
 from torchguard.analysis.tree.outline import Namespace, Site
 from torchguard.analysis.tree.syntax import last_name
 
 _PROBE = re.compile(r"^(has|get)attr$|version|(^|_)torch_(\d|g[te]|l[te]|less|at_least)", re.I)
 
 
-def leaves(block: n.Block | None) -> bool:
+def exits_early(block: n.Block | None) -> bool:
     last = block.body[-1] if block and block.body else None
     return isinstance(last, n.ReturnStmt | n.RaiseStmt | n.ContinueStmt | n.BreakStmt)
 
@@ -27,16 +27,18 @@ def conditions(site: Site) -> Iterator[n.Expression]:
         if (
             isinstance(statement, n.IfStmt)
             and statement.line < site.line
-            and leaves(statement.body[0])
+            and exits_early(statement.body[0])
         ):
             yield statement.expr[0]
 
 
 def probes_torch(tests: Iterable[n.Expression], scope: Namespace) -> bool:
-    return any(_PROBE.search(last_name(part)) for t in tests for part, _ in origins(t, scope))
+    return any(
+        _PROBE.search(last_name(part)) for t in tests for part, _ in source_expressions(t, scope)
+    )
 
 
 def asks_for(name: str, tests: Iterable[n.Expression], scope: Namespace) -> bool:
     """Whether a test looks `name` up, as ``hasattr(cudnn, "name")`` does."""
-    parts = (part for test in tests for part, _ in origins(test, scope))
+    parts = (part for test in tests for part, _ in source_expressions(test, scope))
     return any(isinstance(part, n.StrExpr) and part.value == name for part in parts)

@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeAlias
 from mypy import nodes as n
 
 from torchguard.analysis.project.lookup import Lookup
-from torchguard.analysis.project.summarize import deferred_act
-from torchguard.analysis.state.changes import STREAMS, Change, changed_by
+from torchguard.analysis.project.summarize import deferred_action
+from torchguard.analysis.state.changes import RNG_STATE, Change, changed_by
 from torchguard.analysis.state.fixtures import Fixture, Fixtures
-from torchguard.analysis.state.known_libraries import EVERYTHING, restored_by_context
-from torchguard.analysis.state.possible_writes import Doubts
+from torchguard.analysis.state.known_libraries import ALL_STATE, restored_by_context
+from torchguard.analysis.state.possible_writes import PossibleWrites
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.names import find_binding
 from torchguard.analysis.tree.outline import Call, Namespace, Site
@@ -27,7 +27,7 @@ _Effect: TypeAlias = Mapping[Switch, Verdict]
 _GPU_RESTORERS = {"torch.cuda.set_rng_state", "torch.cuda.set_rng_state_all", known.API_LOAD}
 
 
-class _Undoers(NamedTuple):
+class _RestoreSites(NamedTuple):
     """The sites of one function that give one switch one verdict."""
 
     endings: list[Site]
@@ -37,9 +37,11 @@ class _Undoers(NamedTuple):
     cleanups: list[Site]
 
 
-class OpenAround:
-    def __init__(self, module: ResolvedModule, changes: list[Change], doubts: Doubts) -> None:
-        self._module, self._doubts, self._fixtures = module, doubts, Fixtures(module)
+class EnclosingScopes:
+    def __init__(
+        self, module: ResolvedModule, changes: list[Change], writes: PossibleWrites
+    ) -> None:
+        self._module, self._writes, self._fixtures = module, writes, Fixtures(module)
         self._changes: dict[Namespace, list[Change]] = {}
         for change in changes:
             self._changes.setdefault(change.site.function, []).append(change)
@@ -67,21 +69,21 @@ class OpenAround:
         if function is not self._module.outline.top:
             yield _verdict(self._after(function), switch)
 
-    def _find_undoers(self, function: Namespace) -> dict[tuple[Switch, Verdict], _Undoers]:
-        module, doubts = self._module, self._doubts
-        found: dict[tuple[Switch, Verdict], _Undoers] = {}
+    def _find_undoers(self, function: Namespace) -> dict[tuple[Switch, Verdict], _RestoreSites]:
+        module, writes = self._module, self._writes
+        found: dict[tuple[Switch, Verdict], _RestoreSites] = {}
 
-        def at(effect: _Effect) -> list[_Undoers]:
-            return [found.setdefault(key, _Undoers([], [], [])) for key in effect.items()]
+        def at(effect: _Effect) -> list[_RestoreSites]:
+            return [found.setdefault(key, _RestoreSites([], [], [])) for key in effect.items()]
 
         callees = {module.callees[call] for call in module.calls_in[function]}
         endings: list[tuple[Site, _Effect]] = []
         for change in self._changes.get(function, ()):
             site, restored = change.site, {change.switch: Verdict.RESTORED}
-            if change.through in known.STREAM_RESTORERS:
+            if change.through in known.RNG_STATE_SETTERS:
                 # Without a ``finally`` an exception skips it, and then nothing draws any more.
                 is_whole = site.closes_scope and callees & _GPU_RESTORERS
-                endings.append((site, restored if is_whole else _maybe([STREAMS])))
+                endings.append((site, restored if is_whole else _maybe([RNG_STATE])))
             elif site.closes_scope:
                 endings.append((site, restored))
             elif change.undoes_itself and isinstance(site, Call) and site.discarded:
@@ -90,12 +92,12 @@ class OpenAround:
                 # Whoever drives this generator may run it to its end.
                 endings.append((site, _maybe([change.switch])))
         stacks = self._stack_names(function)
-        for site in doubts.sites_in(function):
+        for site in writes.sites_in(function):
             if site.closes_scope:
-                endings.append((site, _maybe(doubts.running(site))))
+                endings.append((site, _maybe(writes.running(site))))
             if not isinstance(site, Call):
                 continue
-            if site.closes_scope and module.callees[site] not in known.STREAM_RESTORERS:
+            if site.closes_scope and module.callees[site] not in known.RNG_STATE_SETTERS:
                 endings.append((site, self._calling(module.callees[site])))
             for undoers in at(self._arranged_by(site, stacks)):
                 undoers.cleanups.append(site)
@@ -118,17 +120,17 @@ class OpenAround:
             is_stacked = name != "push" or as_code(node.callee).rpartition(".")[0] in stacks
             return self._leaving(node.args[0], scope, False) if is_stacked else {}
         if node.args and name in CLEANUP_REGISTRARS:
-            act = module.lookup.resolve(deferred_act(call, module.names) or "")
-            is_plain = as_code(node.args[0]) == "setattr" and act
-            doubted = () if is_plain else self._doubts.using(node.args[0], scope)
-            return _joined(self._calling(act), _maybe(doubted))
+            action = module.lookup.resolve(deferred_action(call, module.names) or "")
+            is_plain = as_code(node.args[0]) == "setattr" and action
+            possible = () if is_plain else self._writes.using(node.args[0], scope)
+            return _joined(self._calling(action), _maybe(possible))
         callee = module.functions.get(module.callees[call])
         if callee and callee.first_yield is not None and not callee.yields_a_scope:
-            return _maybe(self._doubts.wrapping(callee))  # It may be paused in a ``try``.
+            return _maybe(self._writes.wrapping(callee))  # It may be paused in a ``try``.
         if module.callees[call] == "builtins.exec":
-            return _maybe(EVERYTHING)
+            return _maybe(ALL_STATE)
         # Whoever is handed the stack may put anything on it.
-        return _maybe(EVERYTHING if any(as_code(value) in stacks for value in node.args) else ())
+        return _maybe(ALL_STATE if any(as_code(value) in stacks for value in node.args) else ())
 
     def _after_function(self, function: Namespace) -> _Effect:
         """What the class, the module's teardown or a fixture puts back after `function`."""
@@ -148,55 +150,58 @@ class OpenAround:
             if closer := module.functions.get(name):
                 effects += [
                     self._closing(module.lookup, name),
-                    _maybe(self._doubts.calling(closer)),
+                    _maybe(self._writes.calling(closer)),
                 ]
         return _joined(*effects)
 
     def _fixture(self, fixture: Fixture) -> _Effect:
         effects = [self._closing(fixture.lookup, fixture.name), _surely(fixture.resets())]
         if function := self._module.functions.get(fixture.name):
-            effects.append(_maybe(self._doubts.wrapping(function)))
+            effects.append(_maybe(self._writes.wrapping(function)))
         return _joined(*effects)
 
     def _leave(self, manager: n.Expression, scope: Namespace, decorates: bool) -> _Effect:
-        doubted = (self._doubts.decorating if decorates else self._doubts.using)(manager, scope)
+        possible = (self._writes.decorating if decorates else self._writes.using)(manager, scope)
         if isinstance(manager, n.NameExpr):
             binding = find_binding(manager.name, scope, manager.line)
             if binding and isinstance(binding.value, n.CallExpr):
                 manager, scope = binding.value, binding.scope
         name = self._module.name_of(manager, scope).removesuffix("()")
         restored = restored_by_context(name, manager)
-        if STREAMS in restored and _forks_no_device(manager):
+        if RNG_STATE in restored and _forks_no_device(manager):
             return _maybe(restored)
         closed = dict.fromkeys(restored, Verdict.RESTORED)
-        return _joined(closed or self._closing(self._module.lookup, name), _maybe(doubted))
+        return _joined(closed or self._closing(self._module.lookup, name), _maybe(possible))
 
     def _call(self, callee: str) -> _Effect:
-        return _surely(self._module.lookup.acts(callee.replace("().", ".")))
+        return _surely(self._module.lookup.actions(callee.replace("().", ".")))
 
     @cached_property
     def cleanups(self) -> set[Namespace]:
         """The functions that are handed to ``addCleanup`` and its like."""
         module = self._module
-        acts = (deferred_act(call, module.names) for call in module.callees)
-        return {module.functions[act] for act in acts if act in module.functions}
+        actions = (deferred_action(call, module.names) for call in module.callees)
+        return {module.functions[action] for action in actions if action in module.functions}
 
 
 def _close(lookup: Lookup, name: str) -> _Effect:
-    acts = lookup.closing_acts(name)
+    actions = lookup.closing_actions(name)
     entered = (
-        s for act in acts if "()" in act for s in restored_by_context(act.removesuffix("()"))
+        s
+        for action in actions
+        if "()" in action
+        for s in restored_by_context(action.removesuffix("()"))
     )
     # A summary does not say which switches the API was given.
-    doubted = EVERYTHING - {STREAMS} if f"{API_FLAGS}()" in acts else ()
-    return _joined(_surely(acts), dict.fromkeys(entered, Verdict.RESTORED), _maybe(doubted))
+    possible = ALL_STATE - {RNG_STATE} if f"{API_FLAGS}()" in actions else ()
+    return _joined(_surely(actions), dict.fromkeys(entered, Verdict.RESTORED), _maybe(possible))
 
 
-def _surely(acts: Iterable[str]) -> _Effect:
-    acts = set(acts)
-    effect = dict.fromkeys(changed_by(acts), Verdict.RESTORED)
-    if acts & known.STREAM_RESTORERS and not acts & _GPU_RESTORERS:
-        effect[STREAMS] = Verdict.UNKNOWN  # A GPU, if one is in use, stays reseeded.
+def _surely(actions: Iterable[str]) -> _Effect:
+    actions = set(actions)
+    effect = dict.fromkeys(changed_by(actions), Verdict.RESTORED)
+    if actions & known.RNG_STATE_SETTERS and not actions & _GPU_RESTORERS:
+        effect[RNG_STATE] = Verdict.UNKNOWN  # A GPU, if one is in use, stays reseeded.
     return effect
 
 

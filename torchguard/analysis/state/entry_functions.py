@@ -74,7 +74,7 @@ class EntryFunctions:
         """The methods of multi-process tests, and ``run`` of a process."""
         module = self._module
         bases = {
-            scope: {base.rpartition(".")[2] for base in module.lookup.lineage(name)[1:]}
+            scope: {base.rpartition(".")[2] for base in module.lookup.class_and_bases(name)[1:]}
             for scope in module.outline.definitions
             if scope.kind == "class" and (name := module.names.of_definition(scope))
         }

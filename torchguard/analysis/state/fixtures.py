@@ -67,8 +67,10 @@ class Fixtures:
             return {}
         if owner not in self._of_class:
             lookup = self._module.lookup
-            lineage = lookup.lineage(self._module.names.of_definition(owner))
-            methods = (name for base in lineage for name in self._methods(lookup.home(base))[base])
+            class_and_bases = lookup.class_and_bases(self._module.names.of_definition(owner))
+            methods = (
+                name for base in class_and_bases for name in self._methods(lookup.home(base))[base]
+            )
             self._of_class[owner] = _table(lookup, methods)
         return self._of_class[owner]
 

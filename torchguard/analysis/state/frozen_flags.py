@@ -10,7 +10,7 @@ from torchguard.model.findings import Place
 from torchguard.model.pytorch.names import FREEZE, FREEZING_MODULE
 
 
-class Freezes:
+class FrozenFlags:
     def __init__(self, module: ResolvedModule) -> None:
         self._module = module
 
@@ -47,7 +47,7 @@ class Freezes:
     def _calls(self) -> list[ImportChain]:
         module = self._module
         freezing = {
-            name for name in {*module.callees.values()} if FREEZE in module.lookup.acts(name)
+            name for name in {*module.callees.values()} if FREEZE in module.lookup.actions(name)
         }
         return [
             ImportChain(call, [FREEZE]) for call, name in module.callees.items() if name in freezing

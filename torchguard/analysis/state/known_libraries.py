@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from mypy import nodes as n
 
-from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, MODES, STREAMS
+from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, MODES, RNG_STATE
 from torchguard.analysis.torch_facts.contexts import AUTOCASTS, GRAD_MODE_SCOPES
 from torchguard.analysis.tree.prefilter import API_FLAGS
 from torchguard.analysis.tree.syntax import has_unpacking
@@ -13,12 +13,12 @@ from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, SWITCHES
 from torchguard.model.pytorch.switch import Switch
 
-EVERYTHING = frozenset({*SWITCHES.values(), *MODES, STREAMS})
+ALL_STATE = frozenset({*SWITCHES.values(), *MODES, RNG_STATE})
 
 _RESTORED_BY: dict[str, set[Switch]] = {
     **{f"{backend}.flags": {*flags.values()} for backend, flags in BACKEND_FLAGS.items()},
     **{scope: {SWITCHES[name] for name in names} for scope, names in known.SWITCH_SCOPES.items()},
-    **{context: {STREAMS} for context in known.STREAM_SCOPES},
+    **{context: {RNG_STATE} for context in known.RNG_SCOPES},
     **{context: {GRAD_MODE} for context in known.GRAD_MODE_SETTERS | GRAD_MODE_SCOPES},
     **{context: {AUTOCAST} for context in AUTOCASTS},
 }
@@ -44,7 +44,7 @@ PLAIN_METHODS = LOGGING_METHODS.union(
 """Methods of files, locks, containers and models: on an unknown object they do something else."""
 
 
-def is_understood(name: str) -> bool:
+def is_known_library(name: str) -> bool:
     """Whether it changes and restores nothing but what the catalogue says of it."""
     if name.startswith("torch.") and "._" in name:
         return ".config." in name  # Its private helpers for tests include scopes.

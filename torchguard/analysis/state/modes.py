@@ -7,7 +7,7 @@ from mypy import nodes as n
 from torchguard.analysis.state.changes import AUTOCAST, GRAD_MODE, MODES, Change
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.torch_facts.contexts import SELF_UNDOING
-from torchguard.analysis.tree.names import origins, settled
+from torchguard.analysis.tree.names import assigned_value, source_expressions
 from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 
@@ -23,11 +23,11 @@ def lasting_modes(module: Module) -> Iterator[Change]:
                 yield change
 
 
-def departs(module: Module, change: Change) -> bool:
+def leaves_default(module: Module, change: Change) -> bool:
     """Whether it plainly turns gradients off, or autocast on."""
     if change.through.endswith("__enter__"):
         return True
-    value = as_code(settled(change.value, change.site.context.scope, module.outline))
+    value = as_code(assigned_value(change.value, change.site.context.scope, module.outline))
     return (change.switch, value) in ((GRAD_MODE, "False"), (AUTOCAST, "True"))
 
 
@@ -40,7 +40,7 @@ def _entered(change: Change) -> n.Expression | None:
 
 def _stays_entered(module: Module, change: Change, context: n.Expression) -> bool:
     maker, site = change.through.removesuffix("().__enter__"), change.site
-    parts = (part for part, _ in origins(context, site.context.scope))
+    parts = (part for part, _ in source_expressions(context, site.context.scope))
     made = next((part for part in parts if isinstance(part, n.CallExpr)), None)
     position = 2 if change.switch is AUTOCAST and not maker.startswith(_ONE_DEVICE) else 0
     if made and as_code(argument(made, position, "enabled", "mode")) == "False":
@@ -63,6 +63,6 @@ def _is_handed_on(module: Module, function: Namespace, name: str) -> bool:
     """Whoever gets the context, or its ``__exit__``, may leave it."""
     given = (value for call in module.calls_in[function] for value in call.node.args)
     stored = (store.value for store in module.outline.stores if store.function is function)
-    values = (*given, *stored, *function.returns, *function.hands_out)
+    values = (*given, *stored, *function.returns, *function.escaping_values)
     items = (i for v in values for i in (v.items if isinstance(v, n.TupleExpr) else [v]))
     return any(as_code(item) in (name, f"{name}.__exit__") for item in items)

@@ -2,7 +2,7 @@
 
 from torchguard.analysis.project.import_graph import Project
 from torchguard.analysis.state.changes import find_changes
-from torchguard.analysis.state.frozen_flags import Freezes
+from torchguard.analysis.state.frozen_flags import FrozenFlags
 from torchguard.analysis.state.ownership import Ownership
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.state.restores import Restores
@@ -17,4 +17,4 @@ class Module(ResolvedModule):
         self.changes = sorted(found, key=lambda change: (change.site.line, change.site.node.column))
         self.ownership = Ownership(self)
         self.restores = Restores(self, self.changes)
-        self.freezes = Freezes(self)
+        self.freezes = FrozenFlags(self)

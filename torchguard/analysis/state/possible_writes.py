@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 from mypy import nodes as n
 
-from torchguard.analysis.project.reachability import Closure
+from torchguard.analysis.project.reachability import ReachableMarks
 from torchguard.analysis.project.summarize import set_attribute
 from torchguard.analysis.state.changes import Change, changed_by
 from torchguard.analysis.state.known_libraries import (
-    EVERYTHING,
+    ALL_STATE,
     PLAIN_METHODS,
     RUNS_ARGUMENTS,
-    is_understood,
+    is_known_library,
     restored_by_context,
 )
 from torchguard.analysis.state.resolved import ResolvedModule
@@ -31,10 +31,10 @@ handed on, nothing but what it visibly does counts."""
 _Answer: TypeAlias = Iterator[Switch | _Question]
 
 
-class Doubts:
+class PossibleWrites:
     def __init__(self, module: ResolvedModule, changes: list[Change]) -> None:
         self._module, self._changes = module, changes
-        self._written: Closure[_Question, Switch] = Closure(_ask)
+        self._written: ReachableMarks[_Question, Switch] = ReachableMarks(_ask)
 
     def running(self, site: Site) -> frozenset[Switch]:
         return self._written[self._site, site]
@@ -63,7 +63,7 @@ class Doubts:
         return frozenset() if is_accessor else self.using(decorator, scope)
 
     @cached_property
-    def run_at_an_end(self) -> set[Namespace]:
+    def run_at_scope_exit(self) -> set[Namespace]:
         """The functions that the end of some scope may run."""
         sites = (site for sites in self._sites.values() for site in sites)
         pending: list[_Question] = [(self._site, site) for site in sites if site.closes_scope]
@@ -112,7 +112,7 @@ class Doubts:
             yield from ((self._value, arm, scope, used) for arm in (expr.if_expr, expr.else_expr))
         elif children := CHILDREN.get(type(expr)):
             is_lookup = isinstance(expr, n.IndexExpr | n.AwaitExpr | n.StarExpr)
-            yield from EVERYTHING if used and is_lookup else ()
+            yield from ALL_STATE if used and is_lookup else ()
             used = used and isinstance(expr, n.OpExpr) and expr.op in ("and", "or")
             yield from ((self._value, part, scope, used) for part in children(expr) if part)
 
@@ -131,13 +131,13 @@ class Doubts:
             for position, value in enumerate(call.args):
                 runs = used and position == 0 and callee in RUNS_ARGUMENTS
                 yield self._value, value, scope, runs
-                if not is_understood(callee) and (holder := module.name_of(value, scope)):
+                if not is_known_library(callee) and (holder := module.name_of(value, scope)):
                     yield from (s for at, s in BY_ATTRIBUTE.items() if at.startswith(f"{holder}."))
 
     def _attribute(self, expr: n.MemberExpr, name: str, scope: Namespace, used: bool) -> _Answer:
         if own_attribute(expr, scope):
             yield self._own_attribute, scope.owner_class, expr.name, used
-        elif is_understood(name) and expr.name not in self._stored:
+        elif is_known_library(name) and expr.name not in self._stored:
             yield self._foreign, name, used
         else:
             yield self._foreign, name, used
@@ -193,15 +193,15 @@ class Doubts:
             return
         name = name.replace("()", "") if not name.startswith("builtins.") else name
         yield from restored_by_context(name)
-        yield from changed_by(lookup.closing_acts(name)) if not is_understood(name) else ()
-        yield from changed_by([name] if is_understood(name) else lookup.acts(name))
-        if used and not is_understood(name) and not self._is_scope(name):
+        yield from changed_by(lookup.closing_actions(name)) if not is_known_library(name) else ()
+        yield from changed_by([name] if is_known_library(name) else lookup.actions(name))
+        if used and not is_known_library(name) and not self._is_scope(name):
             is_read = lookup.function(name) or lookup.class_(name)
-            yield from [(self._imported, lookup.home(name))] if is_read else EVERYTHING
+            yield from [(self._imported, lookup.home(name))] if is_read else ALL_STATE
 
     def _is_scope(self, name: str) -> bool:
         """Whether a summary shows what it is there to put back."""
-        return bool(changed_by(self._module.lookup.closing_acts(name)))
+        return bool(changed_by(self._module.lookup.closing_actions(name)))
 
     def _imported(self, name: str) -> _Answer:
         """A summary leaves most calls out, so its functions may do all that its imports can."""
@@ -209,20 +209,20 @@ class Doubts:
         if name == self._module.outline.name:
             return
         if (summary := project.summary(name)) is None or summary.installed:
-            yield from EVERYTHING
+            yield from ALL_STATE
             return
         yield self._written_in, name
-        reach, package = project.reach(name), name.partition(".")[0]
+        reach, package = project.all_imports(name), name.partition(".")[0]
         for used in summary.uses:
             # Some are no modules, but names that are imported from one.
             is_name = used.rpartition(".")[0] in summary.uses or used == package
-            if not is_understood(used) and (used in reach or not is_name):
+            if not is_known_library(used) and (used in reach or not is_name):
                 yield self._imported, used
 
     def _written_in(self, name: str) -> _Answer:
         if name != self._module.outline.name and (summary := self._module.project.summary(name)):
             for facts in summary.functions.values():
-                yield from changed_by(facts.acts)
+                yield from changed_by(facts.actions)
 
     @cached_property
     def _sites(self) -> dict[Namespace, list[Site]]:

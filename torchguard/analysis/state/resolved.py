@@ -87,7 +87,7 @@ class ResolvedModule:
     ) -> Iterator[ImportChain]:
         """Each import of this module that leads to a goal, with the chain that it takes."""
         outline, project = self.outline, self.project
-        summaries = filter(None, map(project.summary, project.reach(outline.name)))
+        summaries = filter(None, map(project.summary, project.all_imports(outline.name)))
         indirect = any(is_goal(name) for summary in summaries for name in summary.runs)
         parents = with_parents(outline.name)[:-1]
         for site in (None, *outline.imports):
@@ -104,12 +104,12 @@ class ResolvedModule:
     def seeds_from_argument(self, function: str) -> bool:
         """Whether `function` is a seeding helper, or torch's own seeding."""
         if function not in self._seeds:
-            acts = self.lookup.acts(function, forwarded=True)
-            self._seeds[function] = any(map(self.is_seeder, acts))
+            actions = self.lookup.actions(function, forwarded=True)
+            self._seeds[function] = any(map(self.is_seeder, actions))
         return self._seeds[function]
 
     @cached_property
-    def supports_tests(self) -> bool:
+    def is_test_code(self) -> bool:
         """Whether it is a test file, or lies in a folder of tests. Such a module may seed."""
         folder, top = os.path.dirname(self.path), os.path.join(self.config.root, "")
         # The names of the folders above the project say nothing about it.

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from functools import cache, cached_property
 
-from torchguard.analysis.state.call_paths import EveryWayIn
-from torchguard.analysis.state.changes import STREAMS, Change
-from torchguard.analysis.state.enclosing_scopes import OpenAround
-from torchguard.analysis.state.possible_writes import Doubts
+from torchguard.analysis.state.call_paths import OnEveryCallPath
+from torchguard.analysis.state.changes import RNG_STATE, Change
+from torchguard.analysis.state.enclosing_scopes import EnclosingScopes
+from torchguard.analysis.state.possible_writes import PossibleWrites
 from torchguard.analysis.state.resolved import ResolvedModule
-from torchguard.analysis.state.saved_values import Saves
+from torchguard.analysis.state.saved_values import SavedValues
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.model.idioms import CLOSERS
 from torchguard.model.pytorch.switch import Switch
@@ -38,13 +38,13 @@ class Restores:
                 pending[:] = [earlier for earlier in pending if earlier not in undone]
                 continue
             pending[:] = [*pending[-_MAX_PENDING:], change]
-            if not self._acquits(verdict):
+            if not self._is_accepted(verdict):
                 found.append(change)
         return found
 
     def covers(self, site: Site, switch: Switch) -> bool:
         """Whether a change at `site` is left alone: it is put back or, unless `strict`, may be."""
-        return self._acquits(self.verdict(site, switch))
+        return self._is_accepted(self.verdict(site, switch))
 
     def verdict(self, site: Site, switch: Switch) -> Verdict:
         own, function = self._own_verdict(site, switch), site.function
@@ -54,23 +54,23 @@ class Restores:
             return Verdict.UNKNOWN
         return Verdict.BARE
 
-    def _acquits(self, verdict: Verdict) -> bool:
-        doubt_acquits = not self._module.config.strict
-        return verdict is Verdict.RESTORED or (verdict is Verdict.UNKNOWN and doubt_acquits)
+    def _is_accepted(self, verdict: Verdict) -> bool:
+        accepts_unknown = not self._module.config.strict
+        return verdict is Verdict.RESTORED or (verdict is Verdict.UNKNOWN and accepts_unknown)
 
     def _own_verdict(self, site: Site, switch: Switch) -> Verdict:
         """By what its own function shows."""
-        function, around = site.function, self._open_around
+        function, around = site.function, self._enclosing
         if site.closes_scope or function.name in CLOSERS or function in around.cleanups:
             return Verdict.RESTORED
         verdict = strongest(around.verdicts(site, switch))
         if verdict is not Verdict.BARE:
             return verdict
         # A function that nothing visibly calls may be what a ``finally`` runs.
-        may_end = not self._module.calls_of[function] and function in self._doubts.run_at_an_end
+        may_end = not self._module.calls_of[function] and function in self._writes.run_at_scope_exit
         return Verdict.UNKNOWN if may_end or self._saves.outlives(site, switch) else verdict
 
-    def _judge_callers(self, switch: Switch, surely: bool) -> EveryWayIn:
+    def _judge_callers(self, switch: Switch, surely: bool) -> OnEveryCallPath:
         """A helper is as scoped as its callers are."""
 
         def calls_of(function: Namespace) -> list[Call]:
@@ -83,7 +83,7 @@ class Restores:
             verdict = self._own_verdict(call, switch)
             return verdict is Verdict.RESTORED or (verdict is Verdict.UNKNOWN and not surely)
 
-        return EveryWayIn(calls_of, is_scoped)
+        return OnEveryCallPath(calls_of, is_scoped)
 
     @cached_property
     def _handed(self) -> dict[Namespace, list[Call]]:
@@ -96,27 +96,27 @@ class Restores:
         return calls
 
     @cached_property
-    def _doubts(self) -> Doubts:
-        return Doubts(self._module, self._changes)
+    def _writes(self) -> PossibleWrites:
+        return PossibleWrites(self._module, self._changes)
 
     @cached_property
-    def _saves(self) -> Saves:
-        return Saves(self._module, self._changes)
+    def _saves(self) -> SavedValues:
+        return SavedValues(self._module, self._changes)
 
     @cached_property
-    def _open_around(self) -> OpenAround:
-        return OpenAround(self._module, self._changes, self._doubts)
+    def _enclosing(self) -> EnclosingScopes:
+        return EnclosingScopes(self._module, self._changes, self._writes)
 
     def _undoes_other_method(self, change: Change) -> bool:
         """Whether it returns to torch's default what another method of its class has changed."""
         function = change.site.function
         if function.owner_class is None or function.name == "__init__" or not _is_default(change):
             return False
-        methods = self._departures[function.owner_class, change.switch]
+        methods = self._non_default_writers[function.owner_class, change.switch]
         return any(method is not function for method in methods)
 
     @cached_property
-    def _departures(self) -> dict[tuple[Namespace | None, Switch], set[Namespace]]:
+    def _non_default_writers(self) -> dict[tuple[Namespace | None, Switch], set[Namespace]]:
         """The methods of each class that give a switch another value than its default."""
         methods = defaultdict(set)
         for change in self._changes:
@@ -133,7 +133,7 @@ def _undoes(change: Change, earlier: Change) -> bool:
     """For two writes of one switch in one function."""
     site, first = change.site, earlier.site
     return (
-        change.switch is not STREAMS
+        change.switch is not RNG_STATE
         and (change.code != earlier.code or change.code == "...")
         and site.context.in_main_guard == first.context.in_main_guard
         and not site.context.excludes(first.context)

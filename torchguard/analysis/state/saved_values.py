@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 
 from mypy import nodes as n
 
-from torchguard.analysis.project.reachability import Closure
-from torchguard.analysis.state.changes import STREAMS, Change, changed_by
-from torchguard.analysis.state.known_libraries import EVERYTHING, LOGGING_METHODS
+from torchguard.analysis.project.reachability import ReachableMarks
+from torchguard.analysis.state.changes import RNG_STATE, Change, changed_by
+from torchguard.analysis.state.known_libraries import ALL_STATE, LOGGING_METHODS
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.names import find_binding, own_attribute
 from torchguard.analysis.tree.outline import Binding, Call, Namespace, Site
@@ -21,13 +21,13 @@ from torchguard.model.pytorch.switch import Switch
 _READERS = {
     **{
         reader: switch
-        for switch in EVERYTHING
+        for switch in ALL_STATE
         for reader in (switch.attribute, switch.getter, known.OTHER_GETTERS.get(switch.name))
         if reader
     },
     **{
-        name.replace(".set_", ".get_").replace(".load_", "."): STREAMS
-        for name in known.STREAM_RESTORERS
+        name.replace(".set_", ".get_").replace(".load_", "."): RNG_STATE
+        for name in known.RNG_STATE_SETTERS
     },
 }
 _ONLY_LOOK = ("torch.", "torchguard.", "numpy.", "logging.", "warnings.")
@@ -43,12 +43,12 @@ _Value: TypeAlias = tuple[n.Expression | str, Namespace]
 """An expression in its scope, or the name of an attribute in its class."""
 
 
-class Saves:
+class SavedValues:
     def __init__(self, module: ResolvedModule, changes: list[Change]) -> None:
         self._module = module
         self._first_write = {(c.site.function, c.switch): c.site.line for c in reversed(changes)}
         # None marks a value that was computed from a reading, and so is no longer that reading.
-        self._readings: Closure[_Value, _Reading | None] = Closure(self._sources)
+        self._readings: ReachableMarks[_Value, _Reading | None] = ReachableMarks(self._sources)
         self._kept_by: dict[Namespace, set[Switch]] = {}
         self._kept_from: dict[Namespace, dict[Switch, int]] = {}
         self._constructed: dict[tuple[Namespace, str, Switch], bool] = {}
@@ -69,10 +69,10 @@ class Saves:
         return None not in marks and any(mark and mark.switch is switch for mark in marks)
 
     def is_written_back(self, change: Change) -> bool:
-        if change.through in known.STREAM_RESTORERS:
+        if change.through in known.RNG_STATE_SETTERS:
             return True
         value, scope, switch = change.value, change.site.context.scope, change.switch
-        if switch is STREAMS or not isinstance(value, n.NameExpr | n.MemberExpr | n.IndexExpr):
+        if switch is RNG_STATE or not isinstance(value, n.NameExpr | n.MemberExpr | n.IndexExpr):
             return False
         if self.is_saved(value, scope, switch):
             return True
@@ -104,11 +104,11 @@ class Saves:
             marks = {mark for value in values for mark in self._readings[value]}
             kept = {mark.switch for mark in marks if mark and mark.is_old}
             for call in self._module.calls_in[scope]:
-                kept |= self._handed_to(call)
+                kept |= self._saved_by_call(call)
             self._kept_by[scope] = kept
         return self._kept_by[scope]
 
-    def _handed_to(self, call: Call) -> set[Switch]:
+    def _saved_by_call(self, call: Call) -> set[Switch]:
         """Not if it only prints or converts the value, or sets the switch with it at once."""
         callee, name = self._module.callees[call], last_name(call.node)
         if self._only_looks(call.node, callee) or callee == f"builtins.{name}":
@@ -116,7 +116,7 @@ class Saves:
         marks = (m for value in call.node.args for m in self._readings[value, call.context.scope])
         given = {mark.switch for mark in marks if mark and mark.is_old}
         return given - changed_by(
-            self._module.lookup.acts(callee) if given and call.discarded else ()
+            self._module.lookup.actions(callee) if given and call.discarded else ()
         )
 
     @staticmethod
@@ -136,7 +136,7 @@ class Saves:
                 found[store.function].append((store.value, store.context.scope))
         for scope in (outline.top, *outline.definitions):
             found[scope] += [
-                (value, scope) for value in (*scope.returns, *scope.hands_out) if value
+                (value, scope) for value in (*scope.returns, *scope.escaping_values) if value
             ]
             for name in scope.mentions - scope.bindings.keys():
                 if (binding := find_binding(name, scope, sys.maxsize)) is not None:

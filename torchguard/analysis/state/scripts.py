@@ -7,7 +7,7 @@ from torchguard.analysis.project.launcher_names import PARSERS, PARSING_METHODS
 from torchguard.analysis.state.changes import changed_by
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.outline import Call, Namespace
-from torchguard.analysis.tree.prefilter import ENFORCE, FUNCTIONS, sounds_relevant
+from torchguard.analysis.tree.prefilter import ENFORCE, FUNCTIONS, names_a_setter
 from torchguard.analysis.tree.syntax import as_code, last_name
 from torchguard.model.idioms import is_test_file
 
@@ -79,5 +79,5 @@ def _is_setting(module: ResolvedModule, call: Call) -> bool:
 
 
 def _changes_state(module: ResolvedModule, function: Namespace) -> bool:
-    acts = module.lookup.acts(module.names.of_definition(function))
-    return any(sounds_relevant(act) or _SETTING.search(act) for act in acts)
+    actions = module.lookup.actions(module.names.of_definition(function))
+    return any(names_a_setter(action) or _SETTING.search(action) for action in actions)

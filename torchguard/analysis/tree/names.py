@@ -1,7 +1,7 @@
 """Turns an expression into a dotted name by Python's scoping rules, within one module.
 
 A name ends in ``()`` for the result of a call: ``[]`` is ``builtins.list()``, and after
-``from parts import Layout``, ``Layout()`` is ``parts.Layout()``. The answer is the same with or
+``from parts import ModuleLayout``, ``ModuleLayout()`` is ``parts.ModuleLayout()``. The answer is the same with or
 without torch, and in code that mypy takes for unreachable.
 """
 
@@ -44,12 +44,12 @@ def find_binding(name: str, scope: Namespace, line: int) -> Binding | None:
 
 def _last_real(bindings: list[Binding], end: int) -> Binding | None:
     for index in range(end - 1, max(end - _MAX_DEPTH, 0) - 1, -1):
-        if not _is_stand_in(bindings[index]):
+        if not _is_fallback(bindings[index]):
             return bindings[index]
     return None
 
 
-def _is_stand_in(binding: Binding) -> bool:
+def _is_fallback(binding: Binding) -> bool:
     value = binding.value
     return binding.fallback or (isinstance(value, n.NameExpr) and value.name == "None")
 
@@ -62,7 +62,7 @@ def own_attribute(expr: n.Expression, scope: Namespace) -> list[Binding]:
     return []
 
 
-def origins(
+def source_expressions(
     expr: n.Expression | None, scope: Namespace
 ) -> Iterator[tuple[n.Expression, Namespace]]:
     """Every expression that the value of `expr` may be computed from, through assignments."""
@@ -149,7 +149,9 @@ _CASTS = {"typing.cast", "typing_extensions.cast"}
 _IMPORTERS = {"importlib.import_module", "pytest.importorskip"}
 
 
-def settled(expr: n.Expression | None, scope: Namespace, outline: Outline) -> n.Expression | None:
+def assigned_value(
+    expr: n.Expression | None, scope: Namespace, outline: Outline
+) -> n.Expression | None:
     """The expression behind `expr`, through variables that are assigned only once."""
     for _ in range(_MAX_DEPTH // 2):
         if not isinstance(expr, n.NameExpr) or expr.name in outline.varying:

@@ -32,14 +32,14 @@ class Namespace:
     bindings: dict[str, list[Binding]] = field(default_factory=dict)
     attributes: dict[str, list[Binding]] = field(default_factory=dict)
     """Of a class: what its methods assign to ``self.name``."""
-    fed: dict[str, list[Binding]] = field(default_factory=dict)
+    item_sources: dict[str, list[Binding]] = field(default_factory=dict)
     """What its loop variables go through, and what is stored as an item of its variables."""
     outer_names: dict[str, "Namespace"] = field(default_factory=dict)
     """Where ``global`` and ``nonlocal`` names live."""
     mentions: set[str] = field(default_factory=set)
     """The names that its code reads."""
     returns: list[n.Expression | None] = field(default_factory=list)
-    hands_out: list[n.Expression] = field(default_factory=list)
+    escaping_values: list[n.Expression] = field(default_factory=list)
     """The values that it yields, or assigns to an item or to a name of an outer scope."""
     enters: list[n.Expression] = field(default_factory=list)
     """The items of its ``with`` statements."""
@@ -150,14 +150,14 @@ class Default(Site):
 
 
 @dataclass(eq=False, slots=True)
-class Joined(Site):
+class BooleanWithItem(Site):
     """An item of a ``with`` statement that is made with ``and`` or ``or``."""
 
     node: n.OpExpr
 
 
 @dataclass(eq=False, slots=True)
-class Read(Site):
+class Tf32Read(Site):
     """A read of an attribute named ``allow_tf32``."""
 
     node: n.MemberExpr
@@ -178,8 +178,8 @@ class Outline:
     imports: list[Import] = field(default_factory=list)
     fields: list[Field] = field(default_factory=list)
     defaults: list[Default] = field(default_factory=list)
-    joined: list[Joined] = field(default_factory=list)
-    reads: list[Read] = field(default_factory=list)
+    joined: list[BooleanWithItem] = field(default_factory=list)
+    reads: list[Tf32Read] = field(default_factory=list)
     varying: set[str] = field(default_factory=set)
     """The names that a loop or an augmented assignment changes, in any scope."""
     star_imports: list[str] = field(default_factory=list)

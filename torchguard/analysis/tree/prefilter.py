@@ -18,14 +18,14 @@ FUNCTIONS = frozenset(
         *known.GLOBAL_SEEDERS,
         *known.CUDA_SEEDERS,
         *known.CPU_SEEDERS,
-        *known.STREAM_RESTORERS,
+        *known.RNG_STATE_SETTERS,
         *known.GRAD_MODE_SETTERS,
         known.FREEZE,
     }
 )
 """The torch functions that change state. Summaries say which functions lead to them."""
 
-STATE_NAMES = {*FUNCTIONS, *BY_ATTRIBUTE, *known.STREAM_SCOPES, *known.SWITCH_SCOPES}
+STATE_NAMES = {*FUNCTIONS, *BY_ATTRIBUTE, *known.RNG_SCOPES, *known.SWITCH_SCOPES}
 STATE_NAMES |= {API_FLAGS, API_SEED, API_ALLOW}
 
 
@@ -45,7 +45,7 @@ _ATTRIBUTE_USE = re.compile(r"""[."'][\s\\]*(?:""" + "|".join(ATTRIBUTE_WORDS) +
 _SCOPE_WORDS = ("torchguard", "fork_rng", "sdpa_kernel")
 _ENTERED = re.compile(r"[ \t>.]*(@.*|with (?!.*\b(and|or|__enter__)\b).*:\s*)")
 
-sounds_relevant = re.compile("|".join(sorted(FUNCTION_WORDS))).search
+names_a_setter = re.compile("|".join(sorted(FUNCTION_WORDS))).search
 
 
 def may_change_state(source: str) -> bool:
@@ -54,7 +54,7 @@ def may_change_state(source: str) -> bool:
     )
 
 
-def is_suspect(word: str, source: str) -> bool:
+def appears_outside_with(word: str, source: str) -> bool:
     """Whether `word` stands anywhere but in a decorator or a plain ``with``, as it mostly does."""
     end = 0
     while (start := source.find(word, end)) >= 0:

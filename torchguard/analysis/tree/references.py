@@ -29,7 +29,10 @@ def references(values: Iterable[n.Expression | None], scope: Namespace, names: N
             if (variable := (first.scope, value.name, attribute)) in seen:
                 continue
             seen.add(variable)
-            for binding in (*first.scope.bindings.get(value.name, [first]), *_fed(value, first)):
+            for binding in (
+                *first.scope.bindings.get(value.name, [first]),
+                *_item_sources(value, first),
+            ):
                 if isinstance(binding.value, n.Expression):
                     pending.append((binding.value, binding.scope, attribute))
                 elif name := names.of_binding(binding):
@@ -50,8 +53,8 @@ def references(values: Iterable[n.Expression | None], scope: Namespace, names: N
     return found
 
 
-def _fed(variable: n.NameExpr, binding: Binding) -> list[Binding]:
-    return binding.scope.fed.get(variable.name, [])
+def _item_sources(variable: n.NameExpr, binding: Binding) -> list[Binding]:
+    return binding.scope.item_sources.get(variable.name, [])
 
 
 def _parts(value: n.Expression) -> list[n.Expression | None]:

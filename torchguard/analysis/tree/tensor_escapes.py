@@ -21,11 +21,11 @@ _CONTAINER_MAKERS = frozenset({"dict", "list", "defaultdict", "OrderedDict"})
 _CONTAINERS = ast.Dict | ast.List | ast.DictComp | ast.ListComp
 
 
-class Escapes:
+class TensorEscapes:
     def __init__(self, source: str) -> None:
         self._source = source
 
-    def lets_out(self, parameter: str, function: str, line: int) -> bool:
+    def escapes_from(self, parameter: str, function: str, line: int) -> bool:
         """`line` is that of the default. False where the text cannot be parsed."""
         return any(
             _Flow(parameter, self._containers).through(node.body)

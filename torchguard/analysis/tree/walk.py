@@ -6,7 +6,14 @@ from typing import Any
 from mypy import nodes as n
 
 from torchguard.analysis.tree import imports
-from torchguard.analysis.tree.outline import Context, Field, Import, Joined, Namespace, Outline
+from torchguard.analysis.tree.outline import (
+    BooleanWithItem,
+    Context,
+    Field,
+    Import,
+    Namespace,
+    Outline,
+)
 from torchguard.analysis.tree.syntax import (
     LITERAL_TYPES,
     last_name,
@@ -102,7 +109,7 @@ class _Walker(ExpressionWalker):
             self.assign(statement.index, listed[0] if listed else None, context)
             for name in map(last_name, subexpressions(statement.index)):
                 self.outline.varying.add(name)
-                self.feed(name, items, context)
+                self.add_item_source(name, items, context)
         self.block(statement.body, context._replace(in_loop=True))
         self.block(statement.else_body, context)
 
@@ -123,7 +130,7 @@ class _Walker(ExpressionWalker):
         for manager, target in zip(statement.expr, statement.target, strict=True):
             self.expression(manager, context)
             if isinstance(manager, n.OpExpr) and manager.op in ("and", "or"):
-                self.outline.joined.append(Joined(manager, context, self.span))
+                self.outline.joined.append(BooleanWithItem(manager, context, self.span))
             if target:
                 self.assign(target, None, context)
             context.function.enters.append(manager)

@@ -12,8 +12,8 @@ from torchguard.analysis.tree.outline import (
     Default,
     Namespace,
     Outline,
-    Read,
     Store,
+    Tf32Read,
 )
 from torchguard.analysis.tree.syntax import (
     CHILDREN,
@@ -47,7 +47,7 @@ class ExpressionWalker:
                 if at_top and expr.name == "argv":
                     outline.reads_argv = True
                 elif expr.name == "allow_tf32":
-                    outline.reads.append(Read(expr, context, self.span, root or expr))
+                    outline.reads.append(Tf32Read(expr, context, self.span, root or expr))
             elif type(expr) is n.CallExpr:
                 outline.calls.append(Call(expr, context, self.span, discarded and expr is root))
                 stack.append(expr.callee)
@@ -56,7 +56,7 @@ class ExpressionWalker:
                 stack += children(expr)
                 if type(expr) is n.YieldExpr and context.function.first_yield is None:
                     context.function.first_yield = expr.end_line or expr.line
-                    context.function.hands_out += filter(None, [expr.expr])
+                    context.function.escaping_values += filter(None, [expr.expr])
             elif type(expr) is n.AssignmentExpr:
                 self.assign(expr.target, expr.value, context)
                 stack.append(expr.value)
@@ -98,13 +98,13 @@ class ExpressionWalker:
         elif isinstance(target, n.StarExpr):
             self.assign(target.expr, None, context)
         elif isinstance(target, n.IndexExpr):
-            context.function.hands_out += filter(None, [value])
+            context.function.escaping_values += filter(None, [value])
             if isinstance(target.base, n.NameExpr):
-                self.feed(target.base.name, value, context)
+                self.add_item_source(target.base.name, value, context)
 
-    def feed(self, name: str, value: n.Expression | None, context: Context) -> None:
+    def add_item_source(self, name: str, value: n.Expression | None, context: Context) -> None:
         scope = context.scope
-        scope.fed.setdefault(name, []).append(Binding(self.span[1], value, scope))
+        scope.item_sources.setdefault(name, []).append(Binding(self.span[1], value, scope))
 
     def bind(self, name: str, value: Bound, context: Context) -> None:
         scope = context.scope
@@ -112,7 +112,7 @@ class ExpressionWalker:
         binding = Binding(self.span[1], value, scope, context.in_handler)
         home.bindings.setdefault(name, []).append(binding)
         if home is not scope and isinstance(value, n.Expression):
-            scope.hands_out.append(value)
+            scope.escaping_values.append(value)
 
     def define(
         self,

@@ -36,6 +36,6 @@ def repaired(
     for finding in filter(document.still_shows, findings):
         try:
             edits.update(REPAIRS[finding.rule](document, finding, codebase))
-        except Unsafe as doubt:
-            offers.append(Offer(finding, str(doubt)))
+        except Unsafe as unsafe:
+            offers.append(Offer(finding, str(unsafe)))
     return Document(document.edited(edits)).text, offers

@@ -6,7 +6,7 @@ from torchguard.check.fixes.bindings import binders, imported, scopes, spelling
 from torchguard.check.fixes.class_uses import ClassUses
 from torchguard.check.fixes.codebase import Codebase
 from torchguard.check.fixes.document import Document, Edit, Unsafe, insertion
-from torchguard.check.fixes.pure_expressions import PlainValues, is_field, is_plain_dataclass
+from torchguard.check.fixes.pure_expressions import PureExpressions, is_field, is_plain_dataclass
 from torchguard.model.findings import Finding
 
 _EMPTY = {"[]": "list", "{}": "dict"}
@@ -25,7 +25,7 @@ def repair(document: Document, finding: Finding, codebase: Codebase) -> list[Edi
     if isinstance(default, ast.Name | ast.Attribute | ast.Subscript):
         raise Unsafe("only you know whether the object is meant to be shared")
 
-    values = PlainValues(codebase)
+    values = PureExpressions(codebase)
     values.require(document, default)
     uses = ClassUses(codebase, owner.name)
     uses.require_unread(ast.unparse(field.target))

@@ -53,8 +53,8 @@ def rewrites(
             raise ToolError(f"cannot read {display_path(path)}: {error.strerror}") from None
         try:
             text, encoding = decode_source(before)
-            mended, offered = repaired(Document(text, path), found, codebase)
-            after = mended.encode(encoding)
+            fixed, offered = repaired(Document(text, path), found, codebase)
+            after = fixed.encode(encoding)
         except (SyntaxError, ValueError, RecursionError):
             continue  # Syntax newer than this Python. Its findings are still reported.
         offers += offered

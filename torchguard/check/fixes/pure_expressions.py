@@ -70,7 +70,7 @@ def _require_no_draw(name: str) -> None:
         raise Unsafe(f"{name} would draw for each instance, and later random numbers change")
 
 
-class PlainValues:
+class PureExpressions:
     def __init__(self, codebase: Codebase) -> None:
         self._codebase = codebase
         self._entered: set[ast.AST] = set()

@@ -8,10 +8,10 @@ from functools import cache, cached_property
 from torchguard.analysis.project.summarize import is_freeze
 from torchguard.analysis.state.frozen_flags import frozen_by, in_words
 from torchguard.check.decoding import BadSource
-from torchguard.check.search_paths import View
+from torchguard.check.search_paths import SearchPathView
 from torchguard.check.suites.collection import group
-from torchguard.check.suites.references import Mentions, ParsedFile
-from torchguard.check.suites.run_by_tests import Reach
+from torchguard.check.suites.references import ParsedFile, References
+from torchguard.check.suites.run_by_tests import RunByTests
 from torchguard.check.workspace import Workspace
 from torchguard.model.findings import Place
 
@@ -22,13 +22,13 @@ class ProjectSuites:
         workspace: Workspace,
         project: str,
         tests: list[str],
-        locate: Callable[[str], tuple[View, str]],
+        locate: Callable[[str], tuple[SearchPathView, str]],
         import_line: Callable[[str, str], int],
     ) -> None:
         """`locate` gives a file's view and module; `import_line` where a file imports a module."""
         self._workspace = workspace
         self._parse = cache(lambda path: ParsedFile(path, self._read(path) or "", *locate(path)))
-        self._mentions = cache(lambda suite: Mentions(suite.members, self._read, self._parse))
+        self._mentions = cache(lambda suite: References(suite.members, self._read, self._parse))
         groups = group(project, tests, self._read)
         suites = (_SuiteImports(files, locate, import_line) for files in groups)
         self._frozen = [suite for suite in suites if suite.places]
@@ -37,7 +37,10 @@ class ProjectSuites:
         """Where a suite freezes the flags, if its tests then run the write on this line."""
         for suite in self._frozen:
             if path in suite.members:
-                file, reach = self._parse(path), Reach(self._mentions(suite), suite.loaded_frozen)
+                file, reach = (
+                    self._parse(path),
+                    RunByTests(self._mentions(suite), suite.loaded_frozen),
+                )
                 # The innermost comes last.
                 statements = (node for node in reversed(file.nodes) if isinstance(node, ast.stmt))
                 statement = next((s for s in statements if s.lineno <= line <= _end(s)), None)
@@ -57,7 +60,7 @@ class _SuiteImports:
     def __init__(
         self,
         tests: list[str],
-        locate: Callable[[str], tuple[View, str]],
+        locate: Callable[[str], tuple[SearchPathView, str]],
         import_line: Callable[[str, str], int],
     ) -> None:
         self._import_line = import_line
@@ -71,10 +74,12 @@ class _SuiteImports:
     @cached_property
     def members(self) -> set[str]:
         """With what is only imported inside a function."""
-        names = {(view, n) for view, module in self._tests.values() for n in view.reach(module)}
+        names = {
+            (view, n) for view, module in self._tests.values() for n in view.all_imports(module)
+        }
         return {path for view, name in names if (path := view.path_of(name))} | {*self._tests}
 
-    def _load(self, view: View, module: str, test: str) -> None:
+    def _load(self, view: SearchPathView, module: str, test: str) -> None:
         stack: list[tuple[str, Iterator[str]]] = [("", iter([module]))]
         while stack:
             step = next(stack[-1][1], None)
@@ -89,7 +94,7 @@ class _SuiteImports:
                 stack.append((step, iter(summary.runs if summary else ())))
 
     def _describe(
-        self, view: View, test: str, module: str, chain: list[str], freeze: str
+        self, view: SearchPathView, test: str, module: str, chain: list[str], freeze: str
     ) -> tuple[Place, ...]:
         last = view.summary(chain[-1] if chain else module)
         assert last

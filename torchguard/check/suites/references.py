@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib.util import resolve_name
 
 from torchguard.analysis.project.lookup import Lookup
-from torchguard.check.search_paths import View
+from torchguard.check.search_paths import SearchPathView
 from torchguard.model.idioms import is_test_file
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -16,7 +16,7 @@ _MAX_ALIASES = 40
 
 
 class ParsedFile:
-    def __init__(self, path: str, text: str, view: View, module: str) -> None:
+    def __init__(self, path: str, text: str, view: SearchPathView, module: str) -> None:
         self.path, self.is_test = path, is_test_file(path)
         self.parents: dict[ast.AST, ast.AST] = {}
         self.words: dict[str, list[ast.AST]] = defaultdict(list)
@@ -74,10 +74,10 @@ class ParsedFile:
                     self.words[alias.name].append(alias)
 
 
-Mention = tuple[ParsedFile, ast.AST]
+Reference = tuple[ParsedFile, ast.AST]
 
 
-class Mentions:
+class References:
     """Among the files of one suite."""
 
     def __init__(
@@ -93,11 +93,11 @@ class Mentions:
     def files_with(self, word: str) -> Iterator[ParsedFile]:
         return (self._parse(path) for path, text in self._texts.items() if word in text)
 
-    def of_name(self, home: ParsedFile, name: str) -> Iterator[Mention]:
+    def of_name(self, home: ParsedFile, name: str) -> Iterator[Reference]:
         for file in self.files_with(name):
             yield from ((file, node) for node in file.mentions_of(home.path, name))
 
-    def of(self, home: ParsedFile, definition: Function | ast.ClassDef) -> Iterator[Mention]:
+    def of(self, home: ParsedFile, definition: Function | ast.ClassDef) -> Iterator[Reference]:
         """Without types, any attribute of a method's name may be that method."""
         name = definition.name
         scopes = (n for n in home.around(definition) if isinstance(n, Function | ast.ClassDef))

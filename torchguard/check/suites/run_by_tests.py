@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from torchguard.check.suites import arguments
-from torchguard.check.suites.references import Function, Mentions, ParsedFile
+from torchguard.check.suites.references import Function, ParsedFile, References
 from torchguard.model.idioms import is_conftest
 from torchguard.model.spelling import last_word
 
@@ -16,11 +16,14 @@ _RUN_UNNAMED = re.compile(r"__\w+__|forward")
 _STARTS_A_PROCESS = re.compile(r"spawn|process(es)?($|_test)", re.IGNORECASE)
 
 
-class Reach:
+class RunByTests:
     """For one question: within a cycle of calls, an answer rests on where the search began."""
 
     def __init__(
-        self, mentions: Mentions, loaded_frozen: Mapping[str, bool], only: ParsedFile | None = None
+        self,
+        mentions: References,
+        loaded_frozen: Mapping[str, bool],
+        only: ParsedFile | None = None,
     ) -> None:
         """`only`: the one file whose tests count."""
         self._mentions, self._loaded_frozen, self._only = mentions, loaded_frozen, only
@@ -51,8 +54,8 @@ class Reach:
     def _runs_from_top_level(self, file: ParsedFile, node: ast.AST) -> bool:
         """A name that is only put in a table runs when the table is used."""
         around = [node, *file.around(node)]
-        acts = isinstance(node, ast.stmt) or any(isinstance(n, ast.Call) for n in around)
-        if acts and self._loaded_frozen.get(file.path):
+        actions = isinstance(node, ast.stmt) or any(isinstance(n, ast.Call) for n in around)
+        if actions and self._loaded_frozen.get(file.path):
             return True
         match next(n for n in around if isinstance(n, ast.stmt)):
             case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
@@ -143,7 +146,7 @@ class Reach:
         """A value that one test file sets says nothing of the code that only another reaches."""
         if self._only or is_conftest(test.path):
             return True
-        return Reach(self._mentions, self._loaded_frozen, test).runs(file, node)
+        return RunByTests(self._mentions, self._loaded_frozen, test).runs(file, node)
 
     def _is_passed(self, file: ParsedFile, function: Function, parameter: str) -> bool:
         if any(self._is_true(file, value) for value in arguments.parametrized(function, parameter)):

@@ -7,7 +7,7 @@ import torch
 import torchguard
 
 from .expectations import NotTried, Probes, expect, expect_block
-from .seeds import expect_streams_reproduce
+from .seeds import expect_seeding_reproduces
 
 _FIRST_GENERATION_WITH_TF32 = 8
 
@@ -16,7 +16,7 @@ def probes() -> Probes:
     yield "the guard and its API do not start CUDA", _not_started
     for index in range(torch.cuda.device_count()):
         device = f"cuda:{index}"
-        yield f"{device}: seed() and seeded() reproduce", partial(expect_streams_reproduce, device)
+        yield f"{device}: seed() and seeded() reproduce", partial(expect_seeding_reproduces, device)
         yield f"{device}: a blocked TF32 write changes no matrix product", partial(_tf32, device)
 
 

@@ -52,11 +52,11 @@ def _lost_state() -> None:
 
 
 def _reproduce() -> None:
-    expect_streams_reproduce("cpu")
+    expect_seeding_reproduces("cpu")
     expect(any(event["seed"] == 5 for event in events("seed")), "the seed is not on record")
 
 
-def expect_streams_reproduce(device: str) -> None:
+def expect_seeding_reproduces(device: str) -> None:
     def draw() -> list[float]:
         return torch.rand(8, device=device).tolist()
 

@@ -33,9 +33,9 @@ DEVICE_SEEDERS = _by_device("manual_seed", "manual_seed_all")
 DEVICE_RESTORERS = _by_device("set_rng_state", "set_rng_state_all")
 
 API_LOAD = "torchguard.load_rng_state"
-STREAM_RESTORERS = frozenset({"torch.set_rng_state", "torch.random.set_rng_state", API_LOAD})
+RNG_STATE_SETTERS = frozenset({"torch.set_rng_state", "torch.random.set_rng_state", API_LOAD})
 
-STREAM_SCOPES = frozenset({"torch.random.fork_rng", "torchguard.seeded"})
+RNG_SCOPES = frozenset({"torch.random.fork_rng", "torchguard.seeded"})
 """Contexts that put the global random streams back."""
 
 _SDP = ("flash_sdp", "math_sdp", "mem_efficient_sdp", "cudnn_sdp")

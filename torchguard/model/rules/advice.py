@@ -49,7 +49,7 @@ def switch_on_import(values: Mapping[Switch, str]) -> Advice:
 def seed_on_import(seed: str) -> Advice:
     return Advice(
         "Importing this module replaces the global seed of every importer",
-        f"Seed in the entry point. For this module's own draws, {_private_stream(seed)}",
+        f"Seed in the entry point. For this module's own draws, {_own_generator(seed)}",
     )
 
 
@@ -108,14 +108,14 @@ def tf32_api_mix(legacy: Switch, precision: Switch, *, reading: bool) -> Advice:
     return Advice(message, f"Keep to one of the two: use {SUCCESSORS[legacy].spelling} throughout")
 
 
-def missing_generator(drawer: str) -> Advice:
-    """`drawer`: the name of the loader's class, the sampler's, or ``random_split``."""
-    outcome = "split" if drawer == "random_split" else "order"
+def missing_generator(shuffler: str) -> Advice:
+    """`shuffler`: the name of the loader's class, the sampler's, or ``random_split``."""
+    outcome = "split" if shuffler == "random_split" else "order"
     made = f'torch.Generator().manual_seed(seed) or torchguard.generator("{outcome}")'
     # A split must come out the same each time it is made, and an order must not.
     kept = f"Make one generator at start-up, {made}, and pass it as generator= in every epoch"
     return Advice(
-        f"{drawer} draws from the global generator, so any earlier draw changes the {outcome}",
+        f"{shuffler} draws from the global generator, so any earlier draw changes the {outcome}",
         f"Pass generator={made}" if outcome == "split" else kept,
     )
 
@@ -162,7 +162,7 @@ def leaked_by_collection(actor: str, switch: Switch, before: str, after: str) ->
 
 def global_reseed(when: str, seed: str, *, in_loop: bool = False) -> Advice:
     """A scope with the same seed would hide the finding and keep the draws the same."""
-    fix = f"Seed once, at start-up. Only for draws that must repeat: {_private_stream(seed)}"
+    fix = f"Seed once, at start-up. Only for draws that must repeat: {_own_generator(seed)}"
     return Advice(
         f"This reseeds the global random stream {when}: later dropout, noise and shuffles repeat",
         "Seed once, before the loop, or add the loop's counter to the seed" if in_loop else fix,
@@ -192,7 +192,7 @@ def seed_replaced(programs: int | None, seed: int | None) -> Advice:
     return Advice(
         f"This replaces the program's seed{old} with {'a random one' if seed is None else seed}"
         " for all that runs afterwards",
-        f"Leave the global seed alone: {_private_stream('...' if seed is None else str(seed))}",
+        f"Leave the global seed alone: {_own_generator('...' if seed is None else str(seed))}",
     )
 
 
@@ -219,7 +219,7 @@ def lost_rng_state(seed: int) -> Advice:
     )
 
 
-def _private_stream(seed: str) -> str:
+def _own_generator(seed: str) -> str:
     return (
         f"pass generator=torch.Generator().manual_seed({seed}),"
         f' or draw inside "with torchguard.seeded({seed}):"'

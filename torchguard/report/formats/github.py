@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torchguard.model.findings import Finding
 from torchguard.report.formats import ci_wording
-from torchguard.report.formats.repository import Repository, Spot
+from torchguard.report.formats.repository import Repository, RepositoryPlace
 from torchguard.report.printable import printable
 from torchguard.report.result import Report, could_not_check
 
@@ -55,7 +55,7 @@ def _annotation(finding: Finding, repository: Repository) -> str:
     return _command(ci_wording.level(finding), f"torchguard ({finding.rule})", words, spot)
 
 
-def _command(level: str, title: str, message: str, spot: Spot | None = None) -> str:
+def _command(level: str, title: str, message: str, spot: RepositoryPlace | None = None) -> str:
     properties: dict[str, object] = {}
     if spot and spot.is_own:
         properties["file"] = spot.path

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from torchguard.model.findings import Finding, Place
 from torchguard.report.formats import ci_wording
-from torchguard.report.formats.repository import Repository, Spot
+from torchguard.report.formats.repository import Repository, RepositoryPlace
 from torchguard.report.printable import printable
 from torchguard.report.result import Report
 
@@ -18,7 +18,7 @@ _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def render(report: Report, *, colour: bool) -> str:
     cases = list(_cases(report))
-    _number_twins(cases)
+    _number_duplicates(cases)
     outcomes = Counter(child.tag for case in cases for child in case)
     totals = {"tests": str(len(cases))} | {key: str(outcomes[tag]) for key, tag in _TOTALS.items()}
     root = Element("testsuites", {"name": "torchguard"} | totals)
@@ -42,7 +42,7 @@ def _cases(report: Report) -> Iterator[Element]:
     repository = Repository()
     for finding in report.ordered():
         case = _case(f"{finding.rule} at {finding.where}", repository.anchor(finding)[0])
-        _outcome(case, "failure", finding.rule, finding.message, _account(finding))
+        _outcome(case, "failure", finding.rule, finding.message, _description(finding))
         yield case
     for place in report.problems:
         case = _case(f"could not check {place}", repository.spot(place))
@@ -59,14 +59,14 @@ def _cases(report: Report) -> Iterator[Element]:
     yield whole
 
 
-def _account(finding: Finding) -> Iterator[str]:
+def _description(finding: Finding) -> Iterator[str]:
     yield f"{finding.where}: {finding.message}"
     yield from ci_wording.details(finding)
     stack: tuple[Place, ...] = finding.occurrence.stack if finding.occurrence else ()
     yield from (f"  at {frame} in {frame.message}" for frame in reversed(stack))
 
 
-def _case(name: str, spot: Spot) -> Element:
+def _case(name: str, spot: RepositoryPlace) -> Element:
     case = Element("testcase", classname=_text(spot.path), name=_text(name))
     if spot.is_own:
         case.set("file", _text(spot.path))
@@ -79,7 +79,7 @@ def _outcome(case: Element, tag: str, kind: str, message: str, lines: Iterable[s
     SubElement(case, tag, type=_text(kind), message=_text(message)).text = _body(lines)
 
 
-def _number_twins(cases: Iterable[Element]) -> None:
+def _number_duplicates(cases: Iterable[Element]) -> None:
     """Of cases with one name, some viewers show only one."""
     names: Counter[str] = Counter()
     for case in cases:

@@ -13,7 +13,7 @@ from torchguard.report.formats.line_hashes import LineHashes
 from torchguard.report.formats.notebook_lines import lines_in_file
 
 
-class Spot(NamedTuple):
+class RepositoryPlace(NamedTuple):
     path: str
     """From the root. Absolute for a file outside it, and a name like ``<string>`` for no file."""
     line: int
@@ -44,13 +44,13 @@ class Repository:
                 absolute = real if (real := os.path.realpath(path)).startswith(root) else absolute
         return absolute.removeprefix(root).replace(os.sep, "/")
 
-    def spot(self, place: Place) -> Spot:
+    def spot(self, place: Place) -> RepositoryPlace:
         if place.cell is not None:
             found = self._cells(place.path).get((place.cell, place.line), (0, None))
-            return Spot(self.name(place.path), *found)
-        return Spot(self.name(place.path), max(place.line, 0))
+            return RepositoryPlace(self.name(place.path), *found)
+        return RepositoryPlace(self.name(place.path), max(place.line, 0))
 
-    def anchor(self, finding: Finding) -> tuple[Spot, str]:
+    def anchor(self, finding: Finding) -> tuple[RepositoryPlace, str]:
         """Where to show a finding, and its true place in words if that is another.
 
         One in installed code is shown at the project's nearest calling line.
@@ -64,7 +64,7 @@ class Repository:
                 return caller, str(Place(portable(own.path), own.line))
         return own._replace(span=finding.span or self._recorded_span(finding)), ""
 
-    def line_hash(self, spot: Spot) -> str | None:
+    def line_hash(self, spot: RepositoryPlace) -> str | None:
         """As GitHub has it. None for a line that the checkout lacks."""
         hashes = self._hashes(os.path.join(self.root, spot.path)) if spot.is_own else None
         return hashes.of(spot.line or 1) if hashes else None

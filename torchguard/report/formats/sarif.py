@@ -17,7 +17,7 @@ from torchguard.model.rules.registry import RULES
 from torchguard.model.version import __version__
 from torchguard.records.identity import code_of, is_fileless, portable
 from torchguard.report.formats import ci_wording
-from torchguard.report.formats.repository import Repository, Spot
+from torchguard.report.formats.repository import Repository, RepositoryPlace
 from torchguard.report.printable import printable
 from torchguard.report.result import Report, could_not_check
 
@@ -142,14 +142,14 @@ def _result(finding: Finding, repository: Repository) -> _Json:
 
 def _fingerprints(findings: Sequence[Finding], repository: Repository) -> dict[int, _Json]:
     """By index. Twins, which have one file, rule and line of code, count from the top."""
-    twins: Counter[str] = Counter()
+    duplicates: Counter[str] = Counter()
     taken = set()
     found = {}
     for index, finding in sorted(enumerate(findings), key=lambda p: (p[1].cell or 0, p[1].line)):
         key = portable(repository.name(finding.path)), finding.rule, code_of(finding.source)
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
-        twins[digest] += 1
-        ours = f"{digest}:{twins[digest]}"
+        duplicates[digest] += 1
+        ours = f"{digest}:{duplicates[digest]}"
         spot, _ = repository.anchor(finding)
         alert = spot.path, finding.rule, (githubs := repository.line_hash(spot))
         # Code scanning reads only the first key. Results that agree in it would be one alert,
@@ -184,7 +184,7 @@ def _place(place: Place, repository: Repository) -> _Json:
     return _location(repository.spot(place)) | message
 
 
-def _location(spot: Spot) -> _Json:
+def _location(spot: RepositoryPlace) -> _Json:
     if os.path.isabs(spot.path):
         artifact = {"uri": _file_uri(spot.path)}
     else:

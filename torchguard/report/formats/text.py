@@ -99,7 +99,7 @@ def _states(states: tuple[EndState, ...]) -> Iterator[Text]:
         if state.versions:
             versions = ", ".join(f"{name} {version}" for name, version in state.versions)
             yield styled((f"  {versions}; {', '.join(state.devices)}", "dim"))
-        yield from (styled((f"  {row}", "dim")) for row in wording.surroundings(state))
+        yield from (styled((f"  {row}", "dim")) for row in wording.environment_lines(state))
         yield from (styled(f"  {row}") for row in _state_rows(state))
         yield styled()
     if more := len(states[STATES_SHOWN:]):

@@ -51,7 +51,7 @@ def ground(right: str) -> str:
     return GROUNDS.get(right, right)
 
 
-def surroundings(state: EndState) -> list[str]:
+def environment_lines(state: EndState) -> list[str]:
     """A line each for the threads, the environment and the kernels, where the record has them."""
     threads = ", ".join(f"{count} {kind.replace('_', '-')}" for kind, count in state.threads)
     variables = " ".join(f"{name}={shlex.quote(text)}" for name, text in state.environment)

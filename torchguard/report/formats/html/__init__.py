@@ -82,7 +82,7 @@ def _environment() -> Environment:
         path=display_path,
         ranges=ranges,
         seeding=wording.seeding,
-        surroundings=wording.surroundings,
+        environment_lines=wording.environment_lines,
         value=wording.value,
     )
     environment.globals.update(PAGE=PAGE, RULES=RULES, explanations=explanations())

@@ -71,20 +71,22 @@ def charts(run: Run) -> list[Chart]:
         for t in run.timelines
         if t.changes
     ]
-    folds = grouped(drawn, lambda pair: (pair[0].ended, pair[1], *map(_deed, pair[0].changes)))
-    found = [_chart([timeline for timeline, _ in fold], fold[0][1]) for fold in folds]
+    groups = grouped(
+        drawn, lambda pair: (pair[0].ended, pair[1], *map(_comparable, pair[0].changes))
+    )
+    found = [_chart([timeline for timeline, _ in group], group[0][1]) for group in groups]
     return sorted(found, key=lambda chart: not chart.leaks)
 
 
-def _deed(change: TimedChange) -> Hashable:
+def _comparable(change: TimedChange) -> Hashable:
     values = None if change.is_seed else (change.old, change.new)
     return change.subject, change.right, change.place, values
 
 
-def _chart(fold: list[Timeline], found: Sequence[Lifetime]) -> Chart:
-    first = fold[0]
+def _chart(group: list[Timeline], found: Sequence[Lifetime]) -> Chart:
+    first = group[0]
     gap = min(WIDEST_GAP, CHANGES_WIDTH / max(len(first.changes) - 1, 1))
-    rows = [_row(fold, index) for index in range(len(first.changes))]
+    rows = [_row(group, index) for index in range(len(first.changes))]
     subjects = [change.subject for change in first.changes]
     by_subject = {own[0].change.subject: own for own in grouped(rows, lambda r: r.change.subject)}
     lanes = []
@@ -102,17 +104,17 @@ def _chart(fold: list[Timeline], found: Sequence[Lifetime]) -> Chart:
     for index, change in enumerate(first.changes):
         if not ticks or MARGIN + index * gap >= ticks[-1][0] + TICK_GAP:
             ticks.append((round(MARGIN + index * gap, 2), change.time - first.start))
-    ranks = sorted({timeline.rank for timeline in fold if timeline.rank is not None})
-    return Chart(first, len(fold), ranks, lanes, ticks)
+    ranks = sorted({timeline.rank for timeline in group if timeline.rank is not None})
+    return Chart(first, len(group), ranks, lanes, ticks)
 
 
-def _row(fold: list[Timeline], index: int) -> LaneRow:
-    change = fold[0].changes[index]
+def _row(group: list[Timeline], index: int) -> LaneRow:
+    change = group[0].changes[index]
     if change.is_seed:
-        value = wording.seeds([(timeline.rank, timeline.changes[index].new) for timeline in fold])
+        value = wording.seeds([(timeline.rank, timeline.changes[index].new) for timeline in group])
     else:
         value = wording.value(change.new, change.subject)
-    return LaneRow(change, value, sum(timeline.changes[index].count for timeline in fold))
+    return LaneRow(change, value, sum(timeline.changes[index].count for timeline in group))
 
 
 def _bar(life: Lifetime, gap: float) -> Bar:
