@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from torchguard.analysis.tree.python_ast import imported_from
 from torchguard.check.cache import package_folder
 
 _MAX_STEPS = 40
@@ -73,9 +74,8 @@ def _names(module: str) -> tuple[dict[str, ast.ClassDef | str], list[str]]:
         elif isinstance(statement, ast.Import):
             names |= {alias.asname or alias.name: alias.name for alias in statement.names}
         elif isinstance(statement, ast.ImportFrom):
-            parts = module.split(".") + ["__init__"] * (file.stem == "__init__")
-            package = parts[: -statement.level] if statement.level else []
-            origin = ".".join([*package, statement.module or ""]).strip(".")
+            is_package = file.stem == "__init__"
+            origin = imported_from(statement.module, statement.level, module, is_package=is_package)
             for alias in statement.names:
                 if alias.name == "*":
                     stars.append(origin)

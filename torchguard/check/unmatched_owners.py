@@ -4,12 +4,12 @@ import ast
 import os
 import re
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from glob import escape, glob
 from importlib.machinery import PathFinder
 
+from torchguard.analysis.tree.python_ast import parse_quietly
 from torchguard.check.decoding import BadSource, read_bytes
 from torchguard.check.discovery import lies_in, upwards
 from torchguard.check.workspace import Workspace
@@ -88,8 +88,7 @@ class _Modules:
     def _defined_in(self, module: str) -> set[str] | None:
         """None if it cannot be parsed."""
         try:
-            with warnings.catch_warnings(action="ignore"):
-                trees = [ast.parse(read_bytes(path)) for path in self._files.get(module, ())]
+            trees = [parse_quietly(read_bytes(path)) for path in self._files.get(module, ())]
             return {name for tree in trees for name in _qualnames(tree, "")}
         except (BadSource, SyntaxError, ValueError, RecursionError, MemoryError):
             return None

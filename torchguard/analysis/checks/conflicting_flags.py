@@ -9,7 +9,7 @@ from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.state.changes import changed_by
-from torchguard.analysis.state.conditions import conditions, exits_early
+from torchguard.analysis.state.conditions import conditions, may_skip_rest
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.names import assigned_value
 from torchguard.analysis.tree.outline import Call, Namespace, Site
@@ -133,11 +133,8 @@ def _run_together(first: _Write, later: _Write) -> bool:
     if any(_conditions(site) for site in inner):
         return False  # The helper's arguments may decide.
     one, other = first.path[depth], later.path[depth]
-    for statement, arm in {*one.context.branches} - {*other.context.branches}:
-        if not isinstance(statement, n.IfStmt) or (
-            exits_early(statement.body[0] if arm else statement.else_body)
-        ):
-            return False
+    if any(may_skip_rest(*arm) for arm in {*one.context.branches} - {*other.context.branches}):
+        return False
     return _conditions(one) <= _conditions(other) or _conditions(other) <= _conditions(one)
 
 

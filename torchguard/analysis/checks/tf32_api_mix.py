@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mypy import nodes as n
 
 from torchguard.analysis.diagnostics import Hit
-from torchguard.analysis.state.conditions import conditions, exits_early, probes_torch
+from torchguard.analysis.state.conditions import conditions, may_skip_rest, probes_torch
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.names import assigned_value
 from torchguard.analysis.tree.outline import Call, Namespace, Site
@@ -167,13 +167,8 @@ def _after(states: set[tf32.Precisions], write: _Use) -> set[tf32.Precisions]:
 def _may_precede(first: _Use, second: _Use) -> bool:
     """False where a condition may choose between the two."""
     only_first, only_second = first.arms - second.arms, second.arms - first.arms
-    if only_first and only_second:
+    if (only_first and only_second) or any(may_skip_rest(*arm) for arm in only_first):
         return False
-    for statement, arm in only_first:
-        if not isinstance(statement, n.IfStmt) or (
-            exits_early(statement.body[0] if arm else statement.else_body)
-        ):
-            return False
     if any(isinstance(statement, n.TryStmt) for statement, _ in only_second):
         return False
     return _probes(first) == _probes(second)

@@ -10,6 +10,7 @@ from torchguard.analysis.seeds import data_flow
 from torchguard.analysis.seeds.data_flow import Scoped, is_zero, seed_arguments, seed_inputs
 from torchguard.analysis.seeds.declarations import declared
 from torchguard.analysis.state.module import Module
+from torchguard.analysis.tree.names import bindings_of
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.syntax import as_code, last_name, subexpressions
 from torchguard.model.findings import Advice
@@ -75,7 +76,7 @@ def _is_text(module: Module, expr: n.Expression, scope: Namespace) -> bool:
         return not known.types.isdisjoint(_TEXT_TYPES)
     if known and known.default not in (None, "None", "..."):
         return str(known.default).startswith('"')
-    is_number = any(isinstance(b.value, n.IntExpr) for b in data_flow.bindings_of(expr, scope))
+    is_number = any(isinstance(b.value, n.IntExpr) for b in bindings_of(expr, scope))
     return not is_number and bool(_names_text.fullmatch(expr.name))
 
 
@@ -139,7 +140,7 @@ def _provides_for_zero(module: Module, call: Call, statement: n.IfStmt) -> bool:
 
 def _is_given(seed: n.Expression, call: Call) -> bool:
     """Whether it is no stand-in that was just assigned."""
-    return all(binding.line == 0 for binding in data_flow.bindings_of(seed, call.context.scope))
+    return all(binding.line == 0 for binding in bindings_of(seed, call.context.scope))
 
 
 def _is_optional(module: Module, seed: n.Expression, scope: Namespace) -> bool:

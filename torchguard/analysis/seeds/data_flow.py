@@ -7,8 +7,8 @@ from typing import TypeAlias
 from mypy import nodes as n
 
 from torchguard.analysis.state.resolved import ResolvedModule
-from torchguard.analysis.tree.names import find_binding, own_attribute
-from torchguard.analysis.tree.outline import Binding, Call, Namespace
+from torchguard.analysis.tree.names import bindings_of
+from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.syntax import CHILDREN, argument, as_code, last_name
 
 Scoped: TypeAlias = tuple[n.Expression, Namespace]
@@ -37,14 +37,6 @@ def seed_arguments(module: ResolvedModule, call: Call) -> list[n.Expression]:
     if _takes_a_seed(last_name(node)) or callee in OTHER_GLOBAL_SEEDERS or module.is_seeder(callee):
         return node.args[:1]
     return node.args if len(node.args) == 1 and module.seeds_from_argument(callee) else []
-
-
-def bindings_of(expr: n.Expression, scope: Namespace) -> list[Binding]:
-    """Of a variable, or of ``self.name``."""
-    if isinstance(expr, n.NameExpr):
-        found = find_binding(expr.name, scope, expr.line)
-        return [found] if found else []
-    return own_attribute(expr, scope)
 
 
 def seed_inputs(module: ResolvedModule, seed: n.Expression, scope: Namespace) -> Iterator[Scoped]:

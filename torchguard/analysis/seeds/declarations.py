@@ -6,8 +6,8 @@ from typing import NamedTuple
 from mypy import nodes as n
 from mypy import types as t
 
-from torchguard.analysis.seeds.data_flow import bindings_of
 from torchguard.analysis.state.resolved import ResolvedModule
+from torchguard.analysis.tree.names import bindings_of
 from torchguard.analysis.tree.outline import Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 

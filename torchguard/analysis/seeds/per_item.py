@@ -2,9 +2,8 @@
 
 from mypy import nodes as n
 
-from torchguard.analysis.seeds.data_flow import bindings_of
 from torchguard.analysis.state.resolved import ResolvedModule
-from torchguard.analysis.tree.names import CONSTANT, assigned_value, source_expressions
+from torchguard.analysis.tree.names import CONSTANT, assigned_value, bindings_of, source_expressions
 from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.syntax import as_code, last_name
 

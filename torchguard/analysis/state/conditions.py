@@ -12,9 +12,16 @@ from torchguard.analysis.tree.syntax import last_name
 _PROBE = re.compile(r"^(has|get)attr$|version|(^|_)torch_(\d|g[te]|l[te]|less|at_least)", re.I)
 
 
-def exits_early(block: n.Block | None) -> bool:
+def _exits_early(block: n.Block | None) -> bool:
     last = block.body[-1] if block and block.body else None
     return isinstance(last, n.ReturnStmt | n.RaiseStmt | n.ContinueStmt | n.BreakStmt)
+
+
+def may_skip_rest(statement: n.Statement, arm: int) -> bool:
+    """Whether taking this arm may keep the code after `statement` from running."""
+    return not isinstance(statement, n.IfStmt) or _exits_early(
+        statement.body[0] if arm else statement.else_body
+    )
 
 
 def conditions(site: Site) -> Iterator[n.Expression]:
@@ -27,7 +34,7 @@ def conditions(site: Site) -> Iterator[n.Expression]:
         if (
             isinstance(statement, n.IfStmt)
             and statement.line < site.line
-            and exits_early(statement.body[0])
+            and _exits_early(statement.body[0])
         ):
             yield statement.expr[0]
 

@@ -18,7 +18,7 @@ from torchguard.analysis.tree.names import find_binding
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.prefilter import API_FLAGS
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
-from torchguard.model.idioms import CLEANUP_REGISTRARS, CLOSERS, CONTEXT_STACKERS, RESTORING_METHODS
+from torchguard.model.idioms import CLEANUP_REGISTRARS, CLOSERS, CONTEXT_STACKERS
 from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.switch import Switch
 from torchguard.model.verdict import Verdict, strongest
@@ -136,7 +136,7 @@ class EnclosingScopes:
         """What the class, the module's teardown or a fixture puts back after `function`."""
         module, owner = self._module, function.owner_class
         effects = [self._after_fixture(fixture) for fixture in self._fixtures.around(function)]
-        is_test = function.name.startswith("test") or function.name in RESTORING_METHODS
+        is_test = function.is_test_or_setup
         if owner:
             effects.append(self._closing(module.lookup, module.names.of_definition(owner)))
             for decorator in owner.decorators:

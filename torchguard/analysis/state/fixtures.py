@@ -12,7 +12,7 @@ from torchguard.analysis.project.lookup import Lookup
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.outline import Namespace
 from torchguard.analysis.tree.syntax import last_name, subexpressions
-from torchguard.model.idioms import RESTORING_METHODS, is_test_file
+from torchguard.model.idioms import is_test_file
 
 
 class Fixture(NamedTuple):
@@ -37,8 +37,9 @@ class Fixtures:
         self._methods = cache(self._fixture_methods)
 
     def around(self, function: Namespace) -> list[Fixture]:
-        is_test = function.name.startswith("test") or function.name in RESTORING_METHODS
-        if not (is_test or fixture_name(function) or is_test_file(self._module.path)):
+        if not (
+            function.is_test_or_setup or fixture_name(function) or is_test_file(self._module.path)
+        ):
             return []
         tables = [self._in_class(function.owner_class), *self._in_modules]
         found = [fixture for table in tables for fixture in table.get(AUTOUSE, ())]

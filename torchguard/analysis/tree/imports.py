@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from mypy import nodes as n
 
+from torchguard.analysis.tree.python_ast import imported_from
+
 
 def with_parents(module: str) -> list[str]:
     parts = module.split(".")
@@ -48,8 +50,5 @@ def dependencies(tree: n.MypyFile) -> set[str]:
 
 
 def _origin(statement: n.ImportFrom | n.ImportAll, tree: n.MypyFile) -> str:
-    if not statement.relative:
-        return statement.id
-    parts = tree.fullname.split(".")
-    kept = len(parts) - statement.relative + tree.is_package_init_file()
-    return ".".join([*parts[: max(kept, 0)], statement.id]).strip(".")
+    is_package = tree.is_package_init_file()
+    return imported_from(statement.id, statement.relative, tree.fullname, is_package=is_package)

@@ -62,6 +62,14 @@ def own_attribute(expr: n.Expression, scope: Namespace) -> list[Binding]:
     return []
 
 
+def bindings_of(expr: n.Expression, scope: Namespace) -> list[Binding]:
+    """Of a variable, or of ``self.name``."""
+    if isinstance(expr, n.NameExpr):
+        found = find_binding(expr.name, scope, expr.line)
+        return [found] if found else []
+    return own_attribute(expr, scope)
+
+
 def source_expressions(
     expr: n.Expression | None, scope: Namespace
 ) -> Iterator[tuple[n.Expression, Namespace]]:
@@ -74,10 +82,7 @@ def source_expressions(
                 continue
             seen.add(part)
             yield part, scope
-            bindings = own_attribute(part, scope)
-            if isinstance(part, n.NameExpr):
-                found = find_binding(part.name, scope, part.line)
-                bindings = [found] if found else []
+            bindings = bindings_of(part, scope)
             pending += [(b.value, b.scope) for b in bindings if isinstance(b.value, n.Expression)]
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from mypy import nodes as n
 
 from torchguard.analysis.tree.syntax import last_name
-from torchguard.model.idioms import YIELD_SCOPES
+from torchguard.model.idioms import RESTORING_METHODS, YIELD_SCOPES
 
 Bound: TypeAlias = "str | n.Expression | Namespace | None"
 """A dotted name that was imported, an assigned expression, a definition, or something unknown."""
@@ -60,6 +60,10 @@ class Namespace:
     @property
     def is_plain_function(self) -> bool:
         return self.kind == "function" and self.parent is not None and self.parent.kind != "class"
+
+    @property
+    def is_test_or_setup(self) -> bool:
+        return self.name.startswith("test") or self.name in RESTORING_METHODS
 
     @property
     def yields_a_scope(self) -> bool:

@@ -1,9 +1,7 @@
 """Parses one file outside a run of mypy, with the fastest parser that this mypy has."""
 
-import ast
 import re
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -12,6 +10,8 @@ from mypy import fastparse, parse
 from mypy.errors import Errors
 from mypy.nodes import MypyFile
 from mypy.options import Options
+
+from torchguard.analysis.tree.python_ast import parse_quietly
 
 TOO_DEEP = "nested too deeply"
 
@@ -88,8 +88,7 @@ def _parse(source: str, path: str, module: str, native: bool) -> MypyFile:
 def _python_error(source: str) -> SyntaxError | None:
     """The error in the words that users know. Raises RecursionError where Python does."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(source)
+        parse_quietly(source)
     except SyntaxError as error:
         return error
     except ValueError as error:

@@ -5,11 +5,11 @@ text is parsed anew.
 """
 
 import ast
-import warnings
 from collections import defaultdict
 from functools import cached_property
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
+from torchguard.analysis.tree.python_ast import Function, last_name, parse_quietly
+
 _VIEWS = frozenset(
     """T mT data to cpu cuda float double half type type_as contiguous detach view view_as reshape
     flatten squeeze unsqueeze expand expand_as permute transpose t numpy""".split()  # noqa: SIM905
@@ -36,16 +36,15 @@ class TensorEscapes:
     @cached_property
     def _nodes(self) -> list[ast.AST]:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return list(ast.walk(ast.parse(self._source)))
+            return list(ast.walk(parse_quietly(self._source)))
         except (SyntaxError, ValueError):
             return []
 
     @cached_property
-    def _functions(self) -> dict[str, list[_Function]]:
+    def _functions(self) -> dict[str, list[Function]]:
         found = defaultdict(list)
         for node in self._nodes:
-            if isinstance(node, _Function):
+            if isinstance(node, Function):
                 found[node.name].append(node)
         return found
 
@@ -53,11 +52,13 @@ class TensorEscapes:
     def _containers(self) -> set[str]:
         """The names of dicts and lists. Assigning to an item of a tensor only copies."""
         return {
-            _name(target)
+            last_name(target)
             for node in self._nodes
             if isinstance(node, ast.Assign | ast.AnnAssign)
             if isinstance(node.value, _CONTAINERS)
-            or (isinstance(node.value, ast.Call) and _name(node.value.func) in _CONTAINER_MAKERS)
+            or (
+                isinstance(node.value, ast.Call) and last_name(node.value.func) in _CONTAINER_MAKERS
+            )
             for target in _targets(node)
         }
 
@@ -72,7 +73,7 @@ class _Flow:
         return any(map(self._escapes_in, body))
 
     def _escapes_in(self, node: ast.AST) -> bool:
-        if isinstance(node, _Function | ast.Lambda):
+        if isinstance(node, Function | ast.Lambda):
             own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
             outer, self._names = self._names, self._names - own
             found = any(map(self._escapes_in, ast.iter_child_nodes(node)))
@@ -96,9 +97,9 @@ class _Flow:
             case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
                 return any(self._assign(target, value) for target in _targets(node))
             case ast.Call(callee, args, keywords):
-                name, base = _name(callee), getattr(callee, "value", None)
+                name, base = last_name(callee), getattr(callee, "value", None)
                 if name.endswith("_") and not name.endswith("__"):
-                    is_function = base is None or _name(base) in _NAMESPACES
+                    is_function = base is None or last_name(base) in _NAMESPACES
                     return self._is_it(args[0] if is_function and args else base)
                 if name in _STORING:
                     return any(map(self._holds, args[-1:] if name == "insert" else args))
@@ -117,7 +118,7 @@ class _Flow:
                 return self._is_it(base) or self._holds(value)
             case ast.Subscript(base, key):
                 by_text = isinstance(key, ast.Constant) and isinstance(key.value, str)
-                keeps = by_text or _name(base) in self._containers
+                keeps = by_text or last_name(base) in self._containers
                 return self._is_it(base) or (keeps and self._holds(value))
         return False
 
@@ -131,7 +132,7 @@ class _Flow:
         match value:
             case ast.Name(name):
                 return name in self._names
-            case ast.Call(callee, [first, *_]) if _name(callee) in _WRAPPERS:
+            case ast.Call(callee, [first, *_]) if last_name(callee) in _WRAPPERS:
                 return self._is_it(first)
             case ast.Attribute(base, name) | ast.Call(ast.Attribute(base, name)):
                 return name in _VIEWS and self._is_it(base)
@@ -145,10 +146,6 @@ class _Flow:
             case ast.IfExp(body=first, orelse=second):
                 return self._is_it(first) or self._is_it(second)
         return False
-
-
-def _name(node: ast.expr) -> str:
-    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
 
 
 def _targets(node: ast.Assign | ast.AnnAssign) -> list[ast.expr]:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from torchguard.analysis.tree.python_ast import bound_name
 from torchguard.check.fixes.document import Document, Edit, Unsafe, insertion
 
 FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -46,7 +47,7 @@ def spelling(document: Document, module: str, name: str, at: ast.AST) -> tuple[s
     """How to write `module.name` at `at`, and the import to add for that."""
     before = [s for s in _run_before(document, at) if isinstance(s, ast.Import | ast.ImportFrom)]
     for alias in (alias for statement in before for alias in statement.names):
-        bound = alias.asname or alias.name.partition(".")[0]
+        bound = bound_name(alias)
         meaning = _meaning(document, bound, at)
         if meaning in (module, f"{module}.{name}") and alias in binders(document, bound, at):
             return f"{bound}.{name}" if meaning == module else bound, []
@@ -80,7 +81,7 @@ def _source_of(document: Document, binder: ast.AST) -> str:
     statement = document.parent(binder)
     if isinstance(statement, ast.ImportFrom):
         return f"{'.' * statement.level}{statement.module or ''}.{binder.name}"
-    return binder.name if binder.asname else binder.name.partition(".")[0]
+    return binder.name if binder.asname else bound_name(binder)
 
 
 def _run_before(document: Document, node: ast.AST) -> Iterator[ast.stmt]:

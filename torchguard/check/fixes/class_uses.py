@@ -2,9 +2,10 @@
 
 import ast
 
+from torchguard.analysis.tree.python_ast import last_name
 from torchguard.check.fixes.bindings import imported
 from torchguard.check.fixes.codebase import Codebase
-from torchguard.check.fixes.document import Document, Unsafe, last_name
+from torchguard.check.fixes.document import Document, Unsafe
 
 _OWN_SET_UP = ("__init__", "__new__", "__setstate__", "__init_subclass__")
 _HARMLESS_CALLS = ("isinstance", "issubclass", "super", "field", "cast", "TypeVar", "print")

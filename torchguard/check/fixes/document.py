@@ -2,13 +2,13 @@
 
 import ast
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
+from torchguard.analysis.tree.python_ast import bound_name, last_name, parse_quietly
 from torchguard.model.findings import Finding, display_path
 
 Node = TypeVar("Node", bound=ast.stmt | ast.expr)
@@ -28,18 +28,11 @@ class Unsafe(Exception):
     """A repair might change what the program does, for the reason given."""
 
 
-def last_name(node: ast.AST) -> str:
-    """Of a variable, an attribute or an import; empty for anything else."""
-    if isinstance(node, ast.alias):
-        return node.name
-    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
-
-
 def _bound_by(node: ast.AST) -> list[str]:
     if isinstance(node, ast.Name):
         return [] if isinstance(node.ctx, ast.Load) else [node.id]
     if isinstance(node, ast.alias):
-        return [node.asname or node.name.partition(".")[0]]
+        return [bound_name(node)]
     if isinstance(node, ast.Global | ast.Nonlocal):
         return node.names
     name = node.arg if isinstance(node, ast.arg) else getattr(node, "name", None)
@@ -53,8 +46,7 @@ class Document:
         # Not `splitlines`, which also splits at form feeds and at U+2028.
         self.lines: list[str] = re.findall(r"[^\r\n]*(?:\r\n|\r|\n|\Z)", text)
         self._starts = [0, *accumulate(map(len, self.lines))]
-        with warnings.catch_warnings(action="ignore"):
-            self.tree = ast.parse(re.sub(r"\r\n?", "\n", text))
+        self.tree = parse_quietly(re.sub(r"\r\n?", "\n", text))
         self._parents = {
             c: node for node in ast.walk(self.tree) for c in ast.iter_child_nodes(node)
         }

@@ -3,9 +3,10 @@
 import ast
 
 from torchguard.analysis.torch_facts import layers
+from torchguard.analysis.tree.python_ast import last_name
 from torchguard.check.fixes.bindings import FUNCTIONS, binders, imported, scopes
 from torchguard.check.fixes.codebase import Codebase
-from torchguard.check.fixes.document import Document, Unsafe, last_name
+from torchguard.check.fixes.document import Document, Unsafe
 
 
 def _names(module: str, names: str) -> set[str]:

@@ -3,9 +3,10 @@
 import ast
 import re
 
+from torchguard.analysis.tree.python_ast import last_name
 from torchguard.check.fixes.bindings import FUNCTIONS, imported, spelling
 from torchguard.check.fixes.codebase import Codebase
-from torchguard.check.fixes.document import Document, Edit, Unsafe, last_name
+from torchguard.check.fixes.document import Document, Edit, Unsafe
 from torchguard.check.fixes.pure_expressions import constant_of
 from torchguard.model.findings import Finding
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE, BY_SETTER

@@ -3,7 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from torchguard.check.suites.references import Function, ParsedFile
+from torchguard.analysis.tree.python_ast import Function
+from torchguard.check.suites.references import ParsedFile
 from torchguard.model.spelling import last_word
 
 _LEAVING = ast.Return | ast.Raise | ast.Continue | ast.Break
@@ -71,5 +72,5 @@ def values_named(nodes: list[ast.AST], name: str) -> Iterator[ast.expr]:
 
 
 def function_with(file: ParsedFile, node: ast.AST, parameter: str) -> Function | None:
-    functions = (scope for scope in file.around(node) if isinstance(scope, Function))
+    functions = (scope for scope in file.ancestors(node) if isinstance(scope, Function))
     return next((function for function in functions if parameter in parameters(function)), None)

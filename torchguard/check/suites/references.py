@@ -1,17 +1,15 @@
 """Who names a definition. Summaries leave most calls out, so the few texts that may are parsed."""
 
 import ast
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from importlib.util import resolve_name
 
 from torchguard.analysis.project.lookup import Lookup
+from torchguard.analysis.tree.python_ast import Function, bound_name, imported_from, parse_quietly
 from torchguard.check.search_paths import SearchPathView
 from torchguard.model.idioms import is_test_file
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 _MAX_ALIASES = 40
 
 
@@ -24,8 +22,8 @@ class ParsedFile:
         self._module, self._lookup = module, Lookup(view, module)
         self._imported: dict[str, str] = {}
         self.nodes: list[ast.AST] = []
-        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-            self.nodes.append(ast.parse(text))
+        with suppress(SyntaxError, ValueError):
+            self.nodes.append(parse_quietly(text))
         for node in self.nodes:
             self._note(node)
             hint = getattr(node, "annotation", None) or getattr(node, "returns", None)
@@ -33,7 +31,7 @@ class ParsedFile:
             self.parents.update(dict.fromkeys(children, node))
             self.nodes += children
 
-    def around(self, node: ast.AST) -> Iterator[ast.AST]:
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
             yield (node := self.parents[node])
 
@@ -61,14 +59,11 @@ class ParsedFile:
                 self.words[word].append(node)
             case ast.Import(names):
                 for alias in names:
-                    root = alias.name.partition(".")[0]
-                    self._imported[alias.asname or root] = alias.name if alias.asname else root
+                    name = bound_name(alias)
+                    self._imported[name] = alias.name if alias.asname else name
             case ast.ImportFrom(module, names, level):
                 is_package = self.path.endswith("__init__.py")
-                package = self._module if is_package else self._module.rpartition(".")[0]
-                origin = module or ""
-                with suppress(ImportError):
-                    origin = resolve_name("." * level + origin, package)
+                origin = imported_from(module, level, self._module, is_package=is_package)
                 for alias in names:
                     self._imported[alias.asname or alias.name] = f"{origin}.{alias.name}".strip(".")
                     self.words[alias.name].append(alias)
@@ -100,12 +95,12 @@ class References:
     def of(self, home: ParsedFile, definition: Function | ast.ClassDef) -> Iterator[Reference]:
         """Without types, any attribute of a method's name may be that method."""
         name = definition.name
-        scopes = (n for n in home.around(definition) if isinstance(n, Function | ast.ClassDef))
+        scopes = (n for n in home.ancestors(definition) if isinstance(n, Function | ast.ClassDef))
         scope = next(scopes, None)
         if scope is None:
             yield from self.of_name(home, name)
         elif not isinstance(scope, ast.ClassDef):
-            yield from ((home, node) for node in home.words[name] if scope in home.around(node))
+            yield from ((home, node) for node in home.words[name] if scope in home.ancestors(node))
         elif name == "__init__":
             yield from self.of(home, scope)
         else:

@@ -4,8 +4,9 @@ import ast
 import re
 from collections.abc import Callable, Mapping
 
+from torchguard.analysis.tree.python_ast import Function
 from torchguard.check.suites import arguments
-from torchguard.check.suites.references import Function, ParsedFile, References
+from torchguard.check.suites.references import ParsedFile, References
 from torchguard.model.idioms import is_conftest
 from torchguard.model.spelling import last_word
 
@@ -31,7 +32,7 @@ class RunByTests:
 
     def runs(self, file: ParsedFile, node: ast.AST) -> bool:
         inner = node
-        for outer in file.around(node):
+        for outer in file.ancestors(node):
             if not all(self._may_be(file, *test) for test in arguments.tests_before(inner, outer)):
                 return False
             if isinstance(outer, Function) or (
@@ -53,7 +54,7 @@ class RunByTests:
 
     def _runs_from_top_level(self, file: ParsedFile, node: ast.AST) -> bool:
         """A name that is only put in a table runs when the table is used."""
-        around = [node, *file.around(node)]
+        around = [node, *file.ancestors(node)]
         actions = isinstance(node, ast.stmt) or any(isinstance(n, ast.Call) for n in around)
         if actions and self._loaded_frozen.get(file.path):
             return True
@@ -126,11 +127,11 @@ class RunByTests:
             case ast.Name(name) if function := arguments.function_with(file, value, name):
                 return self._is_passed(file, function, name)
             case ast.Name(name):
-                scopes = [s for s in file.around(value) if isinstance(s, Function | ast.Module)]
+                scopes = [s for s in file.ancestors(value) if isinstance(s, Function | ast.Module)]
                 assigned = arguments.values_named([n for s in scopes for n in s.body], name)
                 return any(self._is_true(file, other) for other in assigned)
             case ast.Attribute(base, name):
-                classes = [s for s in file.around(value) if isinstance(s, ast.ClassDef)]
+                classes = [s for s in file.ancestors(value) if isinstance(s, ast.ClassDef)]
                 own = list(ast.walk(classes[0])) if classes and last_word(base) == "self" else []
                 return any(
                     self._is_true(file, v) for v in arguments.values_named(own, name)
