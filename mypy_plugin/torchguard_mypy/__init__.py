@@ -1,1 +1,1 @@
-"""Only what needs a run of mypy: the plugin around `torchguard.analysis`. Private."""
+"""The mypy plugin: runs the checks of `torchguard.analysis` inside mypy. Private."""

@@ -1,4 +1,4 @@
-"""Leaves out what the baseline accepts, counting as `check` does."""
+"""Drops the plugin's findings that the baseline file already lists, counting as `check` does."""
 
 import re
 

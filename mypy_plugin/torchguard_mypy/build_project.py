@@ -1,4 +1,4 @@
-"""The project as the plugin sees it: mypy's build, and a few files beside the module in hand."""
+"""The import graph for the plugin: mypy's modules, plus conftest.py files and entry points."""
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache

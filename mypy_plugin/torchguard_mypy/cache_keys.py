@@ -1,4 +1,4 @@
-"""What a module's findings depend on, other than its text and its imports."""
+"""The plugin's part of mypy's cache key for a module: settings, baseline and nearby files."""
 
 import os
 from functools import cache

@@ -114,7 +114,7 @@ class Driver:
     def _tell(
         self, checker: CheckerPluginInterface, tree: MypyFile, fault: str | None, uses: set[str]
     ) -> None:
-        """mypy shows no errors of a silent module, so its importers speak for it."""
+        """Reports a fault. mypy hides a silenced module's errors, so its importers report those."""
         imported = filter(None, map(self._trees.get, sorted(uses)))
         handed_on = (internals.stored(other, internals.FAULT) for other in imported)
         if not (fault := fault or next(filter(None, handed_on), None)):

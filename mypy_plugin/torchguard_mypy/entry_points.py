@@ -1,4 +1,4 @@
-"""The functions that a package's own entry points launch, read from the disk."""
+"""Finds the functions that a package's ``__main__.py`` and console scripts launch."""
 
 import os
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""The plugin's error codes. Making one registers it with mypy."""
+"""Registers a mypy error code for each static rule."""
 
 from mypy.errorcodes import ErrorCode
 

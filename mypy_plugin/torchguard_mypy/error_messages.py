@@ -1,4 +1,4 @@
-"""What the plugin says when it cannot do its job. It never passes in silence."""
+"""The plugin's messages for its own failures: a file it cannot check, or an incompatible mypy."""
 
 import os
 import traceback

@@ -1,4 +1,4 @@
-"""Digests that tell mypy's cache when a finding may have changed."""
+"""Hashes what a module's imports mean to the checks, so that mypy rechecks it when they change."""
 
 import hashlib
 from collections.abc import Set
@@ -26,7 +26,7 @@ _ASKED_AS_THEY_ARE = [
 
 
 class ImportDigests:
-    """Sums up what the modules in reach of one can mean to a check.
+    """Hashes all that a check can learn from a module's imports, at any depth.
 
     mypy rechecks only direct importers of a changed interface. With this digest in each
     interface, a change that can matter travels on, and any other edit stops where it used to.
@@ -109,7 +109,7 @@ def _relevant(actions: set[str]) -> list[str]:
 
 
 def _result_alone(lookup: Lookup, name: str) -> str | None:
-    """Most functions are known only by what they return, so that one stands for all its like."""
+    """A shared key for the functions that are known only by one and the same return type."""
     summary, path = lookup.split(name)
     facts = summary.functions.get(path) if summary else None
     if not summary or not facts or any(facts[1:]) or f"{path}()" in summary.parts:

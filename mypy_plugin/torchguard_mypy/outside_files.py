@@ -1,4 +1,4 @@
-"""Reads the files that may acquit a module, which mypy need not have in its build."""
+"""Reads files outside mypy's build that affect a module's findings: conftest.py, entry points."""
 
 import hashlib
 import os

@@ -1,1 +1,1 @@
-"""The static engine that `check` and the mypy plugin share: tree, project, state, then checks."""
+"""The static analysis behind `torchguard check` and the mypy plugin. It never imports torch."""

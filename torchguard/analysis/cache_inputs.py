@@ -1,4 +1,4 @@
-"""What the caches of `check` and of the mypy plugin both rest on."""
+"""What both static caches depend on: torchguard's own source, the settings, conftest.py files."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""What a check finds, and what it needs for that."""
+"""The types of a static check's interface: what it reports, and what source it needs read."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Diagnostic:
 
 @dataclass(frozen=True)
 class Hit:
-    """What a check yields, before precedence and `torchguard.allow` have had their say."""
+    """What a check yields. A higher rule or `torchguard.allow` may still drop it."""
 
     site: Site
     advice: Advice
@@ -41,12 +41,12 @@ class Hit:
 
 @dataclass(frozen=True)
 class Needs:
-    """What a check needs beyond the switches, seeds and freezes of tree/prefilter.py."""
+    """The source that a check needs read, beyond what tree/prefilter.py always looks for."""
 
     calls: Collection[str] = ()
     """What it looks for in function bodies. They are walked where one is named, even by alias."""
     holders: Collection[str] = ()
-    """Modules and objects of which every alias has bodies walked."""
+    """Objects such as ``torch.backends``. Bodies are walked in a file that uses an alias of one."""
     names: Collection[str] = ()
     """Other names that it must know through an alias."""
     in_text: Callable[[str], bool] | None = None

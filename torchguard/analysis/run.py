@@ -1,4 +1,4 @@
-"""The checks, apart from whatever drives them. They need no inferred types.
+"""Runs every enabled static check on one module. The checks need no inferred types.
 
 For each module call `outline_module` and `summarize`; give the summaries to a `Project`; then call
 `check_module`. Inline comments are a step of their own: see `silencing.silencing_line`.
@@ -49,7 +49,7 @@ def _uses_foreign_alias(outline: Outline, project: Project) -> bool:
 
 
 def alias_words(project: Project, name: str, summary: ModuleSummary) -> Iterator[str]:
-    """The names under which a module offers something that the checks look for."""
+    """The names under which a module exports something that the checks look for."""
     lookup = Lookup(project, name)
     for alias, target in summary.aliases.items():
         sets = target in FUNCTIONS or (

@@ -1,4 +1,4 @@
-"""The ways in which source code silences a finding."""
+"""Whether an ignore comment or a ``with torchguard.allow(...)`` silences a static finding."""
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache

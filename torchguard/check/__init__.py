@@ -1,1 +1,1 @@
-"""`torchguard check`: finds the files, runs the plugin's checks on them, and mends them."""
+"""`torchguard check`: finds source files, runs the static checks on them, and applies ``--fix``."""

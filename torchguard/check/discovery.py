@@ -1,4 +1,4 @@
-"""Finds the workspace around a path, and the source files in it."""
+"""Finds the project's root folder, and lists its modules and notebooks, as .gitignore allows."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Runs the plugin's checks over files, but for those whose cached outcome still holds."""
+"""Runs the static checks on each file, and reuses cached results that are still valid."""
 
 import os
 from collections.abc import Callable
@@ -96,7 +96,7 @@ class _Engine:
         return outcome
 
     def _key(self, unit: ModuleFile, questions: list[str]) -> str:
-        """All that an outcome rests on."""
+        """The cache key: all that a file's outcome depends on."""
         (path, module), workspace = unit, self._workspace
         view, around = self._locate(path)[0], self._around(path)
         return digest_of(

@@ -1,4 +1,4 @@
-"""Turns one file's diagnostics into findings, after its comments have had their say."""
+"""Turns one file's diagnostics into findings: applies ignore comments, and reports unused ones."""
 
 import re
 from collections.abc import Iterator, Mapping

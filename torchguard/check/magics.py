@@ -1,4 +1,4 @@
-"""Takes IPython's own syntax out of a cell, and leaves all else on its line and column."""
+"""Removes IPython's ``%magics`` and ``!commands`` from a cell, keeping lines and columns."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Which module a file is, and which file an import means. It works from the listing alone."""
+"""Maps files to module names, and imports to files, without importing anything."""
 
 import os
 import sys

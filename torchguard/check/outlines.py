@@ -1,4 +1,4 @@
-"""Parses files into outlines and summaries, and keeps no more of their trees than is useful."""
+"""Parses files into outlines and summaries, caches those, and limits the memory that trees take."""
 
 import gc
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -129,7 +129,7 @@ class Outlines:
 def manual_gc() -> Iterator[None]:
     """Left alone, the garbage collector scans the waiting trees again and again."""
     with collector_paused():
-        # What an earlier run hid is garbage by now. After the last run, freeing it would only
+        # What an earlier run froze is garbage by now. After the last run, freeing it would only
         # delay the end of the process.
         if gc.get_freeze_count():
             gc.unfreeze()

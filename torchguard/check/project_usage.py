@@ -1,6 +1,6 @@
-"""What only the whole project shows: which files are imported, and which functions are launched.
+"""Scans the whole project for which files are imported, and which functions are launched.
 
-Each is worked out once, and only if a finding hangs on it.
+Each is worked out once, and only if a finding depends on it.
 """
 
 from collections import defaultdict

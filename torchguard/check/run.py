@@ -1,4 +1,4 @@
-"""The entry to the checker. It imports mypy only when something has changed."""
+"""The entry point of `torchguard check`. It imports mypy only if a file has changed."""
 
 import os
 from collections import defaultdict

@@ -1,6 +1,6 @@
-"""The project as a search path shows it, and a record of what one file's check asked of it.
+"""The import graph under each ``sys.path``, and a log of each check's queries for the cache key.
 
-A cached outcome holds while its file, its settings and the answers to its questions are the same.
+A cached outcome is valid while its file, its settings and the answers to its queries are the same.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -100,7 +100,7 @@ class SearchPathView(Project):
                 self._inherited |= reach
 
     def _home(self, module: str) -> "SearchPathView":
-        """The outermost view in which `module` and all in its reach mean the same as here."""
+        """The outermost view in which `module` and all its imports mean the same as here."""
         if (outer := self._outer_for(module)) is None:
             return self
         home = outer._home(module)
@@ -137,7 +137,7 @@ class ProjectQuestions(NamedTuple):
 
 
 class RecordingProject(Project):
-    """Passes each question of one check on to a view, and notes it."""
+    """Forwards one check's questions to a view, and records them for the cache key."""
 
     def __init__(self, view: SearchPathView, module: str, around: ProjectQuestions) -> None:
         super().__init__(view.summary, {}, WATCHED)
@@ -147,7 +147,7 @@ class RecordingProject(Project):
         self.alias_words = view.words_in_reach(module)
 
     def questions(self) -> list[str]:
-        """Without those that a question about all the modules in reach already covers."""
+        """Without those that a question about all of a module's imports already covers."""
         wholes = [self._view.all_imports(q[1:]) for q in self._asked if q[0] == _ALL_IN_REACH]
         covered = {_SUMMARY + name for reach in wholes for name in reach}
         return sorted(self._asked - covered)

@@ -1,4 +1,4 @@
-"""What mypy's bundled stubs say about the hash of a class of the standard library.
+"""Reads mypy's bundled typeshed to learn whether a standard library class is hashable.
 
 The plugin has mypy's symbol tables for this. Building those takes longer than most whole checks.
 """

@@ -1,4 +1,4 @@
-"""Finds the entries of `owners` that match nothing, among all of a workspace's files."""
+"""Warns of entries in the `owners` setting that match no module or function, as typos do."""
 
 import ast
 import os

@@ -1,4 +1,4 @@
-"""One run's picture of a workspace. Each file is read once, so an edit cannot split the picture."""
+"""The source files and settings of one run of `check`. Each file is read only once."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""``--baseline``, ``--update-baseline`` and the `baseline` setting."""
+"""Loads, applies and updates baseline files: ``--baseline`` and ``--update-baseline``."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""``torchguard check``."""
+"""The ``torchguard check`` command: checks source code without running it, and can fix it."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""``torchguard diff``."""
+"""The ``torchguard diff`` command: compares two recorded runs, and says where they first differ."""
 
 import argparse
 from functools import partial

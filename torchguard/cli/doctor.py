@@ -1,4 +1,4 @@
-"""``torchguard doctor``."""
+"""The ``torchguard doctor`` command: tests the guard's hooks on this machine."""
 
 import argparse
 import platform

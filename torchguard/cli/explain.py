@@ -1,4 +1,4 @@
-"""``torchguard explain``."""
+"""The ``torchguard explain`` command: prints a rule's documentation, or lists all rules."""
 
 import argparse
 import textwrap

@@ -1,4 +1,4 @@
-"""``--format`` and ``--output``, for every command that ends in a report."""
+"""Handles ``--format`` and ``--output``: writes a report, and chooses the exit status."""
 
 import argparse
 from collections.abc import Callable, Sequence

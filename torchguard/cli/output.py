@@ -1,4 +1,4 @@
-"""Where a command's words go, and its exit status."""
+"""Writes to standard output, standard error and files safely, and defines the exit statuses."""
 
 import os
 import stat

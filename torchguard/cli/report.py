@@ -1,4 +1,4 @@
-"""``torchguard report``."""
+"""The ``torchguard report`` command: shows the findings that a guarded run recorded."""
 
 import argparse
 import os

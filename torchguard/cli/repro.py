@@ -1,4 +1,4 @@
-"""``torchguard repro``."""
+"""The ``torchguard repro`` command: runs a program twice to see if its results are the same."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""``torchguard run``."""
+"""The ``torchguard run`` command: runs an unmodified program under the guard, then reports."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Runs a command so that whoever started us can treat this process as if it were the command."""
+"""Runs a child command, forwards signals to it, and exits the way that it did."""
 
 import os
 import signal

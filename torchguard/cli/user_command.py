@@ -1,4 +1,4 @@
-"""What `run` and `repro` share: the user's command, and its options."""
+"""Helpers of `run` and `repro`: the command after ``--``, step counts, temporary files."""
 
 import argparse
 import os

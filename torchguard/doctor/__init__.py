@@ -1,1 +1,1 @@
-"""`torchguard doctor`: runs the `probes` package as a guarded program, and gathers its results."""
+"""`torchguard doctor`: a self-test that makes mistakes on purpose, to see the guard catch them."""

@@ -1,4 +1,4 @@
-"""What the probes tell the doctor: a JSON line before each probe, and one after it."""
+"""The doctor's result log: a JSON line before each self-test ("probe"), and one after it."""
 
 import json
 from dataclasses import asdict, dataclass

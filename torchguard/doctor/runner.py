@@ -1,4 +1,4 @@
-"""Runs the probes in a child process, and in a new one after each crash or hang."""
+"""Runs the doctor's self-tests in a child process, and in a new one after a crash or hang."""
 
 import os
 import signal

@@ -1,1 +1,1 @@
-"""The facts that every surface shares. Private, and free of torch and mypy."""
+"""Types and facts that all of torchguard shares. Private, and free of torch and mypy."""

@@ -1,4 +1,4 @@
-"""The ``[tool.torchguard]`` settings, and the questions that they answer."""
+"""The ``[tool.torchguard]`` settings: which rules apply to a file, and who may set global state."""
 
 import re
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The errors of bad input, and their "did you mean"."""
+"""The exceptions for bad input or settings, and their "did you mean" hints."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""The finding: what every surface reports."""
+"""The data types of a finding: a rule's violation with its message, source location and JSON."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +37,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Advice:
-    """The words of a finding."""
+    """A finding's message and suggested fix."""
 
     message: str
     """What will happen."""
@@ -47,7 +47,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class Occurrence:
-    """What only a run can tell about a finding."""
+    """The run-time details of a finding: how often, and in which ranks, workers and test."""
 
     blocked: bool
     count: int = 1

@@ -1,4 +1,4 @@
-"""What is stored of tensors in place of their values."""
+"""The type of a tensor fingerprint: the hash that a trace stores in place of the values."""
 
 from typing import NotRequired, TypedDict
 

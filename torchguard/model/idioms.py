@@ -1,4 +1,4 @@
-"""The names by which tests and scopes are recognised, statically and at run time."""
+"""The names that mark test files and set-up/teardown pairs, for static and run-time checks."""
 
 from torchguard.process.unpatched import os
 

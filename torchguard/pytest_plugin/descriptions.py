@@ -1,4 +1,4 @@
-"""What to call a test, a fixture or a module in a finding, and where its own line is."""
+"""Gives a pytest test, fixture or module its name and source line in a finding."""
 
 import inspect
 from functools import partial

@@ -1,4 +1,4 @@
-"""Tells the guard whose turn it is, and when a module's collection, a test or a scope is over."""
+"""pytest hooks that tell the guard when each collection, test and fixture starts and ends."""
 
 from collections.abc import Generator
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""Starts the guard for one run of pytest."""
+"""Starts the run-time guard for a pytest session, and registers the plugin's hooks."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""The section at the end of pytest's output, and the exit status. Under xdist, of all workers."""
+"""Prints torchguard's section of pytest's summary and sets the exit status, xdist included."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

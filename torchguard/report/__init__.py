@@ -1,1 +1,1 @@
-"""Judges and presents findings: merges a run's processes, applies baselines, and renders."""
+"""Builds reports of findings: merges a run's processes, applies baselines, and renders them."""

@@ -1,4 +1,4 @@
-"""Which findings a report still shows, given baselines."""
+"""Filters out the findings that baseline files already list, and counts known and fixed ones."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,4 +1,4 @@
-"""Numbers in words."""
+"""Formats numbers for messages: plurals ("3 files") and ranges ("0-3, 7")."""
 
 from collections.abc import Sequence
 from itertools import groupby

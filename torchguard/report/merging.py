@@ -1,4 +1,4 @@
-"""Merges the records of many processes into one report, holding one file at a time."""
+"""Merges the record files of a run's processes into one report, reading one at a time."""
 
 import os
 from collections.abc import Iterable
@@ -66,7 +66,7 @@ class _Merged:
 
 
 def _precedence(sighting: Sighting) -> tuple[bool, bool, float, str]:
-    """The sighting that speaks for all is the earliest of the gravest."""
+    """The one that is shown is the earliest of the most severe."""
     return sighting.lapsed, not sighting.first.blocked, sighting.time, sighting.finding.message
 
 

@@ -1,4 +1,4 @@
-"""Keeps other people's text from acting on a terminal."""
+"""Escapes control characters in users' text, so that it is safe to print to a terminal."""
 
 import re
 

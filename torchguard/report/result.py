@@ -1,4 +1,4 @@
-"""What a renderer is given."""
+"""`Report` and `Run`: the findings and facts of a run that every output format renders."""
 
 from dataclasses import dataclass
 from typing import Any

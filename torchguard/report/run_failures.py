@@ -1,4 +1,4 @@
-"""What went wrong with a run or with its record, in words."""
+"""The report's messages for a program that crashed or was killed, and for incomplete records."""
 
 import signal
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Reads and writes one switch as plain data, without starting CUDA or importing dynamo."""
+"""Reads and writes one global torch setting as plain data, without starting CUDA or dynamo."""
 
 from functools import cache
 from typing import Any, cast

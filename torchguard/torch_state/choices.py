@@ -1,4 +1,4 @@
-"""What the program has chosen through the API. The guard reads it, and may listen."""
+"""Holds the settings and seed that the program set through torchguard's API, for the guard."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""`torch.use_deterministic_algorithms`, without its import of the compiler, which takes seconds."""
+"""Sets `torch.use_deterministic_algorithms` without its import of inductor, which takes seconds."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""Short digests that are equal in every process."""
+"""Short hashes of values and tensors that are the same in every process."""
 
 import hashlib
 from zlib import crc32

@@ -1,4 +1,4 @@
-"""`flags` and `set_flags`."""
+"""`torchguard.flags` and `set_flags`: change torch's settings for a block, or for good."""
 
 import threading
 from collections import defaultdict

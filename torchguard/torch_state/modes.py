@@ -1,4 +1,4 @@
-"""Grad mode, autocast and the thread count. They are never hooked, only looked at."""
+"""Reads, saves and restores grad mode, autocast and the thread count, which are never hooked."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Open scopes on one piece of process-wide state. Threads and tasks end them in any order."""
+"""A stack of temporary overrides of global state, which threads and tasks may end in any order."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -41,7 +41,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Layers:
-    """The newest holds, and the oldest knows how things were. Use it under `exclusively`."""
+    """The newest value applies; the oldest has the original. Use it under `exclusively`."""
 
     def __init__(self) -> None:
         self.open: list[Layer] = []

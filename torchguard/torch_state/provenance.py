@@ -1,4 +1,4 @@
-"""Who gave each switch its value, and who seeded: told by the API, and by the guard if it runs."""
+"""Remembers which source line set each torch setting, and each seed."""
 
 import sys
 from typing import NamedTuple
@@ -49,7 +49,7 @@ class Provenance:
             self._seen[view] = value
             if right == "undo" or not (moved or view is switch):
                 continue
-            # A scope borrows a switch. When it ends, the earlier setter answers for it again.
+            # A scope's change is temporary, so the earlier setter is kept for when it ends.
             if right != "scope":
                 self._setters[view] = {}
             known = self._setters.setdefault(view, {})

@@ -1,4 +1,4 @@
-"""Which of a job's processes this is."""
+"""This process's distributed rank, world size and DataLoader worker id."""
 
 import torch
 

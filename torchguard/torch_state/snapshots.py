@@ -1,4 +1,4 @@
-"""Saves switches so that they can be put back exactly."""
+"""Saves torch's global settings so that they can be restored exactly."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack

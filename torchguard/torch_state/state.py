@@ -1,4 +1,4 @@
-"""`state`."""
+"""`torchguard.state`: a JSON-ready snapshot of versions, devices, seeds and changed settings."""
 
 import sys
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A fingerprint of many tensors that is computed where they are, and is equal on every device.
+"""Hashes many tensors on their own device, with the same result on every device.
 
 The elements of all the tensors stand in one line, which is folded into pages of rows. The digest is
 the wrapping sum of their bits, each times odd weights for its column, row and page. Integer

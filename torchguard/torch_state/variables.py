@@ -1,4 +1,4 @@
-"""Environment variables as they were when they were read. A later write changes nothing."""
+"""The values that environment variables had when Python, torch or CUDA read them."""
 
 import sys
 from collections.abc import Mapping

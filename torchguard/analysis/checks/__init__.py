@@ -1,4 +1,4 @@
-"""The checks. A static rule is the file named after it: `check(module)`, and its `NEEDS` if any."""
+"""The static checks: one file a rule, named after it, with `check(module)` and optional `NEEDS`."""
 
 from collections.abc import Callable, Iterable
 from importlib import import_module

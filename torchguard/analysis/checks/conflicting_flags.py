@@ -1,4 +1,4 @@
-"""Deterministic cuDNN asked for, and autotuning left on."""
+"""Static check: ``cudnn.deterministic`` and ``cudnn.benchmark`` are both turned on."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -116,7 +116,7 @@ def _conflicts(module: Module, run: list[_Write]) -> Iterator[Hit]:
 
 
 def _common_depth(one: _Write, other: _Write) -> int:
-    """The depth of the function in which the ways to the two part."""
+    """The depth at which the call paths to the two writes diverge."""
     pairs = enumerate(zip(one.path, other.path, strict=False))
     return next((depth for depth, (a, b) in pairs if a is not b), len(one.path) - 1)
 

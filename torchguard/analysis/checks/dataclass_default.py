@@ -1,4 +1,4 @@
-"""A dataclass default of unhashable type, which Python 3.11+ refuses."""
+"""Static check: a dataclass default of unhashable type, which Python 3.11+ refuses."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A ``flags()`` call without ``enabled``, which turns the back end off."""
+"""Static check: a call like ``cudnn.flags()`` omits ``enabled``, and so turns the back end off."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A ``flags()`` call that resets switches which it was not given."""
+"""Static check: a call like ``cudnn.flags()`` resets the settings that it was not given."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""An assignment that torch refuses because its flags are frozen."""
+"""Static check: a ``torch.backends`` flag is assigned after ``disable_global_flags()``."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The global random stream rewound."""
+"""Static check: the global generator is reseeded, so that its random numbers repeat."""
 
 import re
 from collections.abc import Iterator
@@ -66,14 +66,14 @@ def check(module: Module) -> Iterator[Hit]:
 
 
 def _leaves_seeded(module: Module, function: str) -> bool:
-    """Whether it seeds the global generator, and does not put the streams back."""
+    """Whether it seeds the global generator, and does not restore the RNG state."""
     if not module.seeds_from_argument(function):
         return False
     return module.lookup.actions(function).isdisjoint(known.RNG_SCOPES | known.RNG_STATE_SETTERS)
 
 
 def _rewinds(module: Module, call: Call, facts: _Facts) -> Advice | None:
-    """What to say, if the call rewinds torch's stream."""
+    """The message, if the call makes torch's global generator repeat its numbers."""
     if _is_per_item(module, call, facts) and module.ownership.role(call) is Role.OTHER:
         return advice.reseed_per_item("torch", "torch.Generator().manual_seed")
     seeds, scope, in_forward = _seeds(call), call.context.scope, call.function in facts.in_forward
@@ -99,7 +99,7 @@ def _rewinds_another(module: Module, call: Call, facts: _Facts) -> Advice | None
     methods = facts.in_forward | facts.in_getitem
     if function not in methods or _asks_for_entropy(call) or is_occasional(call, methods, module):
         return None
-    # Any context but torch's own may put the stream back, and so may a caller in the class.
+    # Any context but torch's own may restore the RNG state, and so may a caller in the class.
     if not all(module.name_of(m, call).startswith("torch.") for m in call.context.managers):
         return None
     for method in (m for m in methods if m.owner_class is function.owner_class):

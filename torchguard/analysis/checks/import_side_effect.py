@@ -1,4 +1,4 @@
-"""A switch, a mode or a global seed changed by importing a module."""
+"""Static check: importing a module changes a global torch setting, grad mode or the seed."""
 
 from collections.abc import Iterator
 

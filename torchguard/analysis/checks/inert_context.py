@@ -1,4 +1,4 @@
-"""A context manager of torch that has no effect."""
+"""Static check: a torch context manager has no effect, as when it is never entered."""
 
 from collections.abc import Iterator
 
@@ -82,7 +82,7 @@ def _never_entered(module: Module, joined: BooleanWithItem) -> Hit | None:
     op, operands = joined.node.op, [joined.node.left, joined.node.right]
     while isinstance(last := operands[-1], n.OpExpr) and last.op == op:
         operands[-1:] = [last.left, last.right]
-    # Before `or`, a variable may be None, and then what follows is its stand-in.
+    # Before `or`, a variable may be None, and then what follows is its fallback.
     for operand in operands[:-1]:
         context = module.name_of(operand, joined).removesuffix("()")
         if context in CONTEXTS and (op == "and" or isinstance(operand, n.CallExpr)):

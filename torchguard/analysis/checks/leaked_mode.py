@@ -1,4 +1,4 @@
-"""Gradients turned off, or autocast entered, by code that does not own them, and not put back."""
+"""Static check: library code turns gradients off or autocast on, and does not restore it."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Shuffling or splitting that draws from the global generator."""
+"""Static check: a shuffling DataLoader, sampler or ``random_split`` has no ``generator=``."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A device seeded while the CPU stays unseeded."""
+"""Static check: only a GPU is seeded, as by ``torch.cuda.manual_seed``, and not the CPU."""
 
 from collections.abc import Iterator
 from functools import cache

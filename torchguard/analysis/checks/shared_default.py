@@ -1,4 +1,4 @@
-"""A default that Python accepts, and that every instance or call then shares."""
+"""Static check: a tensor, module or generator as a default, shared by all instances or calls."""
 
 from collections.abc import Iterator
 
@@ -56,7 +56,7 @@ def check(module: Module) -> Iterator[Hit]:
 
 
 def _is_only_read(module: Module, site: Default, kind: str, escapes: TensorEscapes) -> bool:
-    """Such a tensor is like a number, unless it learns: a backward pass changes that one."""
+    """A tensor that is only read is harmless, unless it requires grad."""
     learns = isinstance(site.node, n.CallExpr) and argument(site.node, None, "requires_grad")
     return (
         kind == layers.TENSOR

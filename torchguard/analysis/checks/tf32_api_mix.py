@@ -1,6 +1,6 @@
-"""``allow_tf32`` used together with ``fp32_precision`` in a way that makes torch raise.
+"""Static check: ``allow_tf32`` is mixed with ``fp32_precision`` so that torch raises.
 
-The uses that run one after another are played through on a copy of torch's state.
+The uses that run one after another are simulated on a model of torch's state.
 """
 
 from collections import defaultdict

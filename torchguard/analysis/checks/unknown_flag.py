@@ -1,4 +1,4 @@
-"""An assignment that looks like a change of a switch, and changes none."""
+"""Static check: an assignment to a torch flag that is misspelt, or does not exist."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A switch changed by code that does not own it, and not put back."""
+"""Static check: code changes a global torch setting that it does not own, and never restores it."""
 
 from collections.abc import Iterator
 

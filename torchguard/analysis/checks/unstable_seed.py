@@ -1,4 +1,4 @@
-"""A seed that does not hold: the hash of a string, or a truth test that takes 0 for no seed."""
+"""Static check: a seed comes from ``hash()`` of a string, or ``if seed:`` skips the seed 0."""
 
 import re
 from collections.abc import Iterator
@@ -139,7 +139,7 @@ def _provides_for_zero(module: Module, call: Call, statement: n.IfStmt) -> bool:
 
 
 def _is_given(seed: n.Expression, call: Call) -> bool:
-    """Whether it is no stand-in that was just assigned."""
+    """Whether `seed` is the caller's value, and no fallback that was just assigned."""
     return all(binding.line == 0 for binding in bindings_of(seed, call.context.scope))
 
 

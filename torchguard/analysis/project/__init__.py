@@ -1,1 +1,1 @@
-"""What modules know of each other: a summary of each, and questions across them."""
+"""Analysis across modules: a cacheable summary of each, and lookups along the import graph."""

@@ -1,4 +1,4 @@
-"""What a summary says of pytest's fixtures, and of the switches that a function resets."""
+"""Finds a module's pytest fixtures, and the torch settings that each function resets."""
 
 from collections import defaultdict
 from collections.abc import Iterator

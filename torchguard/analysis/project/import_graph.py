@@ -1,4 +1,4 @@
-"""The import graph over module summaries."""
+"""The project's import graph: each module's summary, and what it imports at any depth."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from torchguard.model.findings import Place
 
 
 class LaunchedFunctions(NamedTuple):
-    """The functions of a module that other modules hand over. ``*`` stands for all public ones."""
+    """The functions of a module that other modules launch. ``*`` stands for all public ones."""
 
     commands: list[str]
     children: list[str]
@@ -42,14 +42,14 @@ class Project:
         """`modules` has mypy's symbol tables, which answer for stubs: they have no summary."""
         self.modules = modules
         self.watched = watched
-        """The names that the checks know as they are, and of which an alias matters."""
+        """The dotted names that the checks look for. Resolving an alias stops at these."""
         self._read_summary = read_summary
         self._summaries: dict[str, ModuleSummary | None] = {}
         self._reach: dict[str, frozenset[str]] = {}
         self._shared: dict[frozenset[str], frozenset[str]] = {}
         self._visited: set[str] = set()
         self.alias_words: set[str] = set()
-        """Other names under which surveyed modules offer something that the checks look for."""
+        """Other names under which the visited modules export something that the checks look for."""
 
     def summary(self, module: str) -> ModuleSummary | None:
         if module not in self._summaries:
@@ -106,7 +106,7 @@ class Project:
         return self._reach[module]
 
     def unvisited(self, module: str) -> Iterable[tuple[str, ModuleSummary]]:
-        """The modules in reach of `module` that no earlier call has given."""
+        """`module` and its imports at any depth, less those that an earlier call yielded."""
         pending = [module]
         while pending:
             name = pending.pop()

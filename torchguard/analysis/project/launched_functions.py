@@ -1,4 +1,4 @@
-"""Which functions a module hands to a command line or to a child process."""
+"""Finds the functions that a module registers as CLI commands or runs in child processes."""
 
 import sys
 from collections import defaultdict
@@ -20,7 +20,7 @@ _MAX_STEPS = 12
 
 
 class ModuleLaunches(NamedTuple):
-    """Plain data that depends on one file alone."""
+    """What one module launches, as plain data that depends on that file alone."""
 
     commands: list[str]
     children: list[str]
@@ -57,7 +57,7 @@ def _launches(outline: Outline) -> ModuleLaunches:
 
 
 def commands(outline: Outline, names: Names) -> set[str]:
-    """Tests own nothing, so what they hand over is no command."""
+    """The functions given to a CLI library. A test file has none: tests are no entry points."""
     if is_test_file(outline.tree.path):
         return set()
     found = _handed(outline, names, _command_arguments)
@@ -77,7 +77,7 @@ def child_targets(outline: Outline, names: Names) -> set[str]:
 def _handed(
     outline: Outline, names: Names, arguments: Callable[[Call, Names], list[n.Expression | None]]
 ) -> set[str]:
-    """A function that passes its parameter on hands over what its callers give it."""
+    """The functions passed to launchers, also through a wrapper's parameter."""
     found: set[str] = set()
     pending = [(call, values) for call in outline.calls if (values := arguments(call, names))]
     callers: dict[str, list[Call]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""The calls that make a function a command, or run it in a child process."""
+"""The names of CLI libraries and process launchers (click, ``mp.spawn``), with quick text tests."""
 
 import re
 
@@ -54,5 +54,5 @@ def may_make_commands(source: str) -> bool:
 
 
 def may_launch(source: str) -> bool:
-    """Whether the text is worth parsing for what it hands over."""
+    """Whether the text is worth parsing for launched functions."""
     return may_start_children(source) or may_make_commands(source)

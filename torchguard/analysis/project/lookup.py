@@ -1,4 +1,4 @@
-"""Follows dotted names through other modules, and says what they are and do."""
+"""Resolves dotted names across modules, through aliases, re-exports and base classes."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -71,14 +71,14 @@ class Lookup:
         return found
 
     def actions(self, name: str, *, forwarded: bool = False) -> set[str]:
-        """`name`, and the acts that matter among all that it assigns and calls, at any depth.
+        """`name`, and the flags it assigns and the setters it calls, at any depth.
 
         `forwarded`: only the calls that its arguments are passed on to.
         """
         return {name, *self._actions[name, forwarded]}
 
     def resets(self, name: str) -> frozenset[str]:
-        """Those of its acts that write torch's default or a saved value."""
+        """The actions of `name` that write torch's default or a saved value."""
         return self._resets[name]
 
     def _own_actions(self, call: tuple[str, bool]) -> tuple[list[str], list[tuple[str, bool]]]:
@@ -211,7 +211,7 @@ class Lookup:
         )
 
     def home(self, name: str) -> str:
-        """The module in reach that `name` lies in; empty if there is none."""
+        """The imported module that defines `name`; empty if there is none."""
         if name not in self._homes:
             parent = name.rpartition(".")[0]
             in_reach = not parent or parent in self._project.all_imports(self._module)

@@ -1,7 +1,7 @@
-"""What state a value holds, as far as its own file tells. `MutableState.state_in` follows the rest.
+"""Whether a value is or holds a tensor, generator, module with weights or mutable dataclass.
 
 The answer is a list of parts: kinds from `layers`, and names of values that may hold state.
-Bodies are only glanced at, in the same way whether or not they were walked.
+Only a body's top-level statements are read, so the result is the same if it was not walked.
 """
 
 import sys
@@ -220,7 +220,7 @@ def _known(parts: Iterable[str]) -> Iterator[str]:
 
 
 def _decisive(parts: Iterable[str]) -> tuple[str, ...]:
-    """One kind settles it, and keeps the summary small."""
+    """The first known kind alone, which keeps the summary small; or else all the names."""
     found: dict[str, None] = {}
     for part in parts:
         if part in layers.KINDS:

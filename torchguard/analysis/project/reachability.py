@@ -1,4 +1,4 @@
-"""What can be reached in a graph, in time that grows in step with it, whatever its shape."""
+"""A cached graph search: the marks on all nodes reachable from one, in linear time, cycles too."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable

@@ -1,4 +1,4 @@
-"""Works out a module's summary from its outline."""
+"""Builds a module's summary (imports, aliases, functions, classes) from its syntax outline."""
 
 import sys
 from collections import defaultdict
@@ -143,7 +143,7 @@ def _functions(outline: Outline, names: Names) -> dict[str, FunctionFacts]:
 
 
 def _actions(outline: Outline, names: Names) -> Iterator[tuple[Site, str, bool]]:
-    """Each act that may change state, and whether it is only arranged for the end of a scope."""
+    """Each assignment or call that may change state, and whether it is deferred to a cleanup."""
     # Most calls are left out, which keeps most edits from changing the summary. All are kept in
     # a function that may be a seeding helper, since it may delegate to one of any name.
     helpers = {s for s in outline.definitions if "seed" in f"{s.name} {s.parameters}"}

@@ -1,4 +1,4 @@
-"""What other modules may need to know about a module, as plain data.
+"""The data types of a module's summary: what other modules' checks need to know about it.
 
 A summary depends on its own file alone, so it can be cached with that file. Its dotted names are
 followed into other modules only when a question is asked, by `Lookup`.
@@ -13,11 +13,11 @@ class FunctionFacts(NamedTuple):
     actions: tuple[str, ...] = ()
     """The attributes that it assigns, and the functions that it calls, where they may matter."""
     closes: tuple[str, ...] = ()
-    """Those of its acts that put something back, or arrange for it."""
+    """The actions that restore something, or register a cleanup that does."""
     forwards: tuple[str, ...] = ()
     """The functions that it calls with a value that comes from its parameters."""
     resets: tuple[str, ...] = ()
-    """Those of its acts that write torch's default or a saved value."""
+    """The actions that write torch's default or a saved value."""
     fixture: tuple[str, ...] = ()
     """Of a fixture: its name for tests, or `AUTOUSE`, and then the fixtures that it asks for."""
 
@@ -43,7 +43,7 @@ class ModuleSummary(NamedTuple):
     functions: dict[str, FunctionFacts]
     classes: dict[str, ClassFacts]
     parts: dict[str, tuple[str, ...]]
-    """What state its variables, factories and classes hold: see held_state.py."""
+    """What state its variables, factories and classes hold: see mutable_state.py."""
 
     def to_json(self) -> str:
         return json.dumps(self, separators=(",", ":"))

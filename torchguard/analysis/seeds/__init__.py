@@ -1,1 +1,1 @@
-"""What is known of a seed: where it goes, what it is made of, and whether it varies."""
+"""Static analysis of seed values: which calls take one, where it comes from, whether it varies."""

@@ -1,4 +1,4 @@
-"""Calls that take a seed, and the expressions that a seed is made of."""
+"""Finds the calls that take a seed, and traces the expressions that the seed is computed from."""
 
 import re
 from collections.abc import Iterator

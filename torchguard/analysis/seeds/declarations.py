@@ -1,4 +1,4 @@
-"""What a module declares of a value that comes from outside: a parameter, a field or an option."""
+"""Finds the declared type and default of a parameter, a class field or an argparse option."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

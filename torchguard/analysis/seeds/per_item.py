@@ -1,4 +1,4 @@
-"""Whether a seed is the same for every item that a dataset gives."""
+"""Whether a seed set in a dataset's ``__getitem__`` is the same for every item."""
 
 from mypy import nodes as n
 

@@ -1,1 +1,1 @@
-"""What one module does to global state: its changes, who owns them, what puts them back."""
+"""Static analysis of one module's changes to torch's global state, and what restores them."""

@@ -1,4 +1,4 @@
-"""Whether something holds on every way into a function, from within its module."""
+"""Whether a condition holds on every call path into a function, within its module."""
 
 from collections.abc import Callable, Iterable
 

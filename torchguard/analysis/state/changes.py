@@ -1,4 +1,4 @@
-"""Finds the sites that change global state."""
+"""Finds the assignments and calls in a module that change torch's settings, modes or RNG state."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ GRAD_MODE = Switch("grad_mode", "grad mode", True, setters=("torch.set_grad_enab
 AUTOCAST = Switch("autocast", "autocast", False, setters=("torch.set_autocast_enabled",))
 THREADS = Switch("threads", "the thread count", None, setters=(known.THREAD_SETTER,))
 MODES = (GRAD_MODE, AUTOCAST, THREADS)
-RNG_STATE = Switch("streams", "the global random streams", None, setters=("torch.manual_seed",))
+RNG_STATE = Switch("rng_state", "the global RNG state", None, setters=("torch.manual_seed",))
 
 _CHANGED_BY = {
     **BY_ATTRIBUTE,

@@ -1,4 +1,4 @@
-"""Conditions with which code asks what this version of torch has."""
+"""The ``if`` tests that guard a statement, and whether they test torch's version or features."""
 
 import re
 from collections.abc import Iterable, Iterator

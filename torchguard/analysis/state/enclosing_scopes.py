@@ -1,4 +1,4 @@
-"""What is open around one site within its own function, and whether that puts a switch back."""
+"""Whether a ``with``, ``finally``, fixture or teardown around a write restores the setting."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property
@@ -31,9 +31,9 @@ class _RestoreSites(NamedTuple):
     """The sites of one function that give one switch one verdict."""
 
     endings: list[Site]
-    """They reach back to the lines before them. The last comes first."""
+    """Restores, as in a ``finally``, which cover the lines before them. The last comes first."""
     patches: list[Site]
-    """They reach the lines after them."""
+    """Calls like ``monkeypatch.setattr``, which cover the lines after them."""
     cleanups: list[Site]
 
 
@@ -222,7 +222,7 @@ def _verdict(effect: _Effect, switch: Switch) -> Verdict:
 
 @cache
 def _puts_back(restored: Switch, changed: Switch) -> bool:
-    """A back end's overall precision reaches its operations, but does not put them back."""
+    """A back end's overall precision affects its operations' own, but does not restore them."""
     overall = any(switch.cell and switch.cell[1] == "all" for switch in (restored, changed))
     return restored is changed or (restored.overlaps(changed) and not overall)
 

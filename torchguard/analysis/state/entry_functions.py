@@ -1,4 +1,4 @@
-"""The functions of a module that act for an entry point."""
+"""Finds the functions that count as a program's entry point: main, CLI commands, spawn targets."""
 
 import sys
 from collections import defaultdict
@@ -87,7 +87,7 @@ class EntryFunctions:
                     yield function
 
     def _only_in_children(self, targets: set[Namespace], owners: set[Namespace]) -> set[Namespace]:
-        """Without a target that other code calls in its own process."""
+        """The spawn `targets` and their helpers, less those that the parent also calls."""
         allowed = owners | self._with_helpers(targets) | {self._top}
         calls_of = self._module.calls_of
         alone = (f for f in targets if all(call.function in allowed for call in calls_of[f]))

@@ -1,4 +1,4 @@
-"""The fixtures that run around a test: those of its class, its module and its conftest.py files."""
+"""Finds the pytest fixtures around a test, from its class, module and conftest.py files."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Whether torch's flags are frozen when a site runs, and by what."""
+"""Whether ``disable_global_flags()`` has run before a statement, and through which imports."""
 
 import os
 from functools import cached_property
@@ -20,7 +20,7 @@ class FrozenFlags:
         return next((f for f in freezes if f.site is None or self._precedes(f.site, site)), None)
 
     def places(self, freeze: ImportChain) -> tuple[Place, ...]:
-        """Where this module brings the freeze in, and where it happens if that is elsewhere."""
+        """This module's line that leads to the freeze, and the freeze's own if it is elsewhere."""
         module, chain = self._module, freeze.chain
         steps = list(map(in_words, chain))
         if chain[-1] not in (FREEZE, FREEZING_MODULE):

@@ -1,4 +1,4 @@
-"""Code that is known without reading it: what torch's contexts put back, and what is harmless."""
+"""What is assumed of torch and well-known libraries: which settings their contexts restore."""
 
 import sys
 from collections.abc import Collection
@@ -45,7 +45,7 @@ PLAIN_METHODS = LOGGING_METHODS.union(
 
 
 def is_known_library(name: str) -> bool:
-    """Whether it changes and restores nothing but what the catalogue says of it."""
+    """Whether `name` is trusted to change and restore only what the catalogue says."""
     if name.startswith("torch.") and "._" in name:
         return ".config." in name  # Its private helpers for tests include scopes.
     is_opaque = name in _DYNAMIC or name.startswith(_CONTAINERS)

@@ -1,4 +1,4 @@
-"""The changes of grad mode, autocast and the thread count that nothing ends."""
+"""Finds the changes to grad mode, autocast and the thread count that are never undone."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""One module as the checks see it."""
+"""`Module`, the input of every static check: one module with all its analyses of global state."""
 
 from torchguard.analysis.project.import_graph import Project
 from torchguard.analysis.state.changes import find_changes

@@ -1,4 +1,4 @@
-"""Who may change global state for good, and which code runs on import."""
+"""Classifies code as entry point, import-time or library, to decide who may set global state."""
 
 from enum import Enum, auto
 from functools import cached_property
@@ -12,7 +12,7 @@ from torchguard.model.idioms import is_conftest, is_test_file
 
 
 class Role(Enum):
-    """What the code at a site is to the process."""
+    """The kind of code at a site, which decides whether it may change global state."""
 
     OWNER = auto()
     """Listed in `owners`, or the top level of a conftest.py."""
@@ -57,7 +57,7 @@ class Ownership:
         return [site for site, _ in self._module.imports_reaching(ENFORCE.__eq__)]
 
     def _in_seeding_helper(self, function: Namespace) -> bool:
-        """In a test file it acts for a test, and tests own nothing."""
+        """Like ``seed_everything(seed)``. One in a test file does not count: tests own nothing."""
         module = self._module
         return not is_test_file(module.path) and module.seeds_from_argument(
             module.names.of_definition(function)

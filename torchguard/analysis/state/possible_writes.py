@@ -1,4 +1,4 @@
-"""Which switches a piece of code may write. Code that cannot be resolved may write them all."""
+"""Which torch settings a piece of code may write. Code that cannot be resolved may write all."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -43,11 +43,11 @@ class PossibleWrites:
         return self._written[self._definition, function]
 
     def using(self, value: n.Expression, scope: Namespace) -> frozenset[Switch]:
-        """By calling `value`, or by leaving it as a context."""
+        """What calling `value`, or exiting it as a context manager, may write."""
         return self._written[self._value, value, scope, True]
 
     def wrapping(self, function: Namespace) -> frozenset[Switch]:
-        """By what a decorator or a fixture holds open."""
+        """What the ``with`` and ``finally`` blocks of a decorator or fixture may write."""
         return self._written[self._wrapper, function]
 
     def decorating(self, decorator: n.Expression, scope: Namespace) -> frozenset[Switch]:

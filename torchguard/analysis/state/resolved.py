@@ -1,4 +1,4 @@
-"""A module with its names resolved: what calls what, and where its imports lead."""
+"""A module with its names resolved: its call graph, and where its imports lead."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Whether a change is put back. The guard judges the same idioms in Python's own syntax trees."""
+"""Decides statically whether each change to torch's global state is restored, or lasts."""
 
 from collections import defaultdict
 from functools import cache, cached_property
@@ -59,7 +59,7 @@ class Restores:
         return verdict is Verdict.RESTORED or (verdict is Verdict.UNKNOWN and accepts_unknown)
 
     def _own_verdict(self, site: Site, switch: Switch) -> Verdict:
-        """By what its own function shows."""
+        """The verdict from the site's own function, without its callers."""
         function, around = site.function, self._enclosing
         if site.closes_scope or function.name in CLOSERS or function in around.cleanups:
             return Verdict.RESTORED
@@ -71,7 +71,7 @@ class Restores:
         return Verdict.UNKNOWN if may_end or self._saves.outlives(site, switch) else verdict
 
     def _judge_callers(self, switch: Switch, surely: bool) -> OnEveryCallPath:
-        """A helper is as scoped as its callers are."""
+        """The functions whose every caller restores `switch`; unless `surely`, or may do so."""
 
         def calls_of(function: Namespace) -> list[Call]:
             return self._module.calls_of[function] or ([] if surely else self._handed[function])
@@ -130,7 +130,7 @@ def _is_default(change: Change) -> bool:
 
 
 def _undoes(change: Change, earlier: Change) -> bool:
-    """For two writes of one switch in one function."""
+    """Whether `change` reverts `earlier`, a write of the same switch in the same function."""
     site, first = change.site, earlier.site
     return (
         change.switch is not RNG_STATE

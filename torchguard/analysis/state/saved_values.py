@@ -1,4 +1,4 @@
-"""Where the old value of a switch is saved, and which writes put a saved value back."""
+"""Tracks ``old = torch.backends...``: where a setting's value is saved, and written back."""
 
 import sys
 from collections import defaultdict
@@ -109,7 +109,7 @@ class SavedValues:
         return self._kept_by[scope]
 
     def _saved_by_call(self, call: Call) -> set[Switch]:
-        """Not if it only prints or converts the value, or sets the switch with it at once."""
+        """The switches whose old value `call` may keep, and not just print or write back."""
         callee, name = self._module.callees[call], last_name(call.node)
         if self._only_looks(call.node, callee) or callee == f"builtins.{name}":
             return set()

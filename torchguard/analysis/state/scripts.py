@@ -1,4 +1,4 @@
-"""Whether a module's top level is a program, or runs for whoever imports it."""
+"""Whether a module is a script that is run, or a library that is imported."""
 
 import os
 import re
@@ -25,7 +25,7 @@ def is_main_file(module: ResolvedModule) -> bool:
 
 
 def is_script(module: ResolvedModule, run_on_import: set[Namespace]) -> bool:
-    """Also where it may be one, and only the whole project could tell."""
+    """True also if it may be a script, and only the whole project could tell."""
     folder, name = os.path.split(module.path)
     if is_main_file(module):
         return True
@@ -52,7 +52,7 @@ def _has_sign(module: ResolvedModule, run_on_import: set[Namespace]) -> bool:
 
 
 def _does_work(module: ResolvedModule) -> bool:
-    """A function of the module that only makes settings is one itself."""
+    """Whether the top level calls anything but setters, or functions that only call those."""
     top = module.outline.top
     pending = [call for call in module.calls_in[top] if call.context.scope is top]
     entered = set()

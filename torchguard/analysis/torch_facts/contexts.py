@@ -1,4 +1,4 @@
-"""torch's context managers, by what they do when they are not entered properly."""
+"""The names of torch's context managers, grouped by what they do if not entered by ``with``."""
 
 from torchguard.model.pytorch import names as known
 from torchguard.model.pytorch.catalogue import BACKEND_FLAGS, B

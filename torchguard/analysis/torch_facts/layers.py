@@ -1,4 +1,4 @@
-"""Which of torch's values hold state. Known by name, so that torch need not be installed."""
+"""The names of torch's tensor factories, and of the layers that have parameters or buffers."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The parts of ``torch.utils.data`` that draw from the global generator unless given their own."""
+"""The loaders and samplers of ``torch.utils.data`` that take ``generator``, and its position."""
 
 _DATA = "torch.utils.data"
 

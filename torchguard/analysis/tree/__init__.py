@@ -1,1 +1,1 @@
-"""One file's syntax: parses it, walks it once into an outline, and names its expressions."""
+"""One file's syntax: parses it with mypy, walks it once into an outline, and resolves its names."""

@@ -1,4 +1,4 @@
-"""What an import statement binds and loads."""
+"""Which names an import statement binds, and which modules it loads."""
 
 from collections.abc import Iterator
 

@@ -1,7 +1,7 @@
 """Turns an expression into a dotted name by Python's scoping rules, within one module.
 
 A name ends in ``()`` for the result of a call: ``[]`` is ``builtins.list()``, and after
-``from parts import ModuleLayout``, ``ModuleLayout()`` is ``parts.ModuleLayout()``. The answer is the same with or
+``from parts import Layout``, ``Layout()`` is ``parts.Layout()``. The answer is the same with or
 without torch, and in code that mypy takes for unreachable.
 """
 

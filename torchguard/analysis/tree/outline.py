@@ -1,4 +1,4 @@
-"""What one walk over a module gathers: its namespaces, and the sites where things happen."""
+"""The data types of a module's outline: its scopes, bindings, calls, assignments and imports."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
@@ -18,7 +18,7 @@ class Binding(NamedTuple):
     scope: "Namespace"
     """Where the names in `value` are looked up."""
     fallback: bool = False
-    """Made in an ``except`` clause, as a stand-in for a failed import is."""
+    """Made in an ``except`` clause, like the fallback for a failed import."""
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class Namespace:
     attributes: dict[str, list[Binding]] = field(default_factory=dict)
     """Of a class: what its methods assign to ``self.name``."""
     item_sources: dict[str, list[Binding]] = field(default_factory=dict)
-    """What its loop variables go through, and what is stored as an item of its variables."""
+    """By variable: what it iterates over in a loop, and what is stored as its items."""
     outer_names: dict[str, "Namespace"] = field(default_factory=dict)
     """Where ``global`` and ``nonlocal`` names live."""
     mentions: set[str] = field(default_factory=set)
@@ -174,7 +174,7 @@ class Outline:
     tree: n.MypyFile
     source: str
     complete: bool
-    """False where function bodies were passed over, since their text could not matter."""
+    """False if function bodies were skipped, since their text names nothing of interest."""
     top: Namespace = field(default_factory=lambda: Namespace("module"))
     definitions: list[Namespace] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)

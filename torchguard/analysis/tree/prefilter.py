@@ -1,4 +1,4 @@
-"""The names that change state, and the tests of a text that let most function bodies go unread."""
+"""Quick tests of source text for torch's setters, so that most function bodies can be skipped."""
 
 import re
 from collections.abc import Iterable
@@ -34,7 +34,7 @@ def last_words(names: Iterable[str]) -> set[str]:
 
 
 def shortest(words: set[str]) -> list[str]:
-    """Those that hold no other: a text without these has none."""
+    """The words that contain no other one. A text that lacks these lacks them all."""
     return sorted(w for w in words if not any(part != w and part in w for part in words))
 
 

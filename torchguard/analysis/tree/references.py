@@ -1,4 +1,4 @@
-"""The functions, modules and tables that a value may be or hold, as dotted names."""
+"""Finds the functions and modules that an expression may refer to, through lists and dicts."""
 
 from collections.abc import Iterable
 

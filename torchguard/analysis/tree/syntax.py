@@ -1,4 +1,4 @@
-"""Small questions about mypy's syntax nodes, none of which needs names to be bound."""
+"""Helpers for mypy's syntax nodes: children, call arguments, ``__main__`` guards, annotations."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Notices syntax that a newer mypy has and the walk does not know."""
+"""Detects syntax nodes of a newer mypy that the tree walker would skip silently."""
 
 import gc
 from functools import cache

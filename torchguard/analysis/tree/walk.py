@@ -1,4 +1,4 @@
-"""The one walk over a module's statements. It needs a parsed tree and nothing more."""
+"""Walks a module's statements in mypy's syntax tree, once, and builds its outline."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +29,7 @@ from torchguard.analysis.tree.walk_expressions import ExpressionWalker
 def outline_module(
     tree: n.MypyFile, source: str, *, complete: bool, statements: list[n.Statement] | None = None
 ) -> Outline:
-    """`complete`: walk function bodies. `statements` stand in where mypy has left parts out."""
+    """`complete`: walk function bodies. `statements` replace a tree that mypy has stripped."""
     statements = statements or own_statements(tree)
     outline = Outline(tree, source, complete)
     _Walker(outline).block(statements, Context(outline.top, outline.top))

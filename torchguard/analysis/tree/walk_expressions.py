@@ -1,4 +1,4 @@
-"""The part of the walk that goes through expressions and binds names."""
+"""The tree walker's base class: visits expressions, and records calls and name bindings."""
 
 from typing import Literal
 

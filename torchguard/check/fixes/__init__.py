@@ -1,4 +1,4 @@
-"""Repairs, each a few edits of the text. One that cannot be shown to be safe is only offered."""
+"""``check --fix``: the repair for each rule. One that may be unsafe is only suggested."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What a name means at a place, and how to name something there."""
+"""Name resolution for ``--fix``: what a name is bound to, and how to add an import."""
 
 import ast
 from collections.abc import Iterator

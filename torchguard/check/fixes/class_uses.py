@@ -1,4 +1,4 @@
-"""Shows that no code rests on a field's default being one object, kept on the class."""
+"""Safety check for ``--fix``: no code relies on a dataclass default being a class attribute."""
 
 import ast
 

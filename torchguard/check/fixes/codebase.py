@@ -1,4 +1,4 @@
-"""The other files, in which a repair looks for code that it would break."""
+"""Searches the project's other files for code that a ``--fix`` repair could break."""
 
 import ast
 import re
@@ -13,7 +13,7 @@ from torchguard.model.findings import display_path
 
 
 class Codebase:
-    """Things are matched by their last name alone, which errs on the side of doubt."""
+    """Things are matched by their last name alone, which errs on the side of caution."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._paths = sorted(paths)

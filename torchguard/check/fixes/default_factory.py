@@ -1,4 +1,4 @@
-"""A dataclass field's default becomes ``field(default_factory=...)``."""
+"""``--fix``: rewrites a dataclass field's default as ``field(default_factory=...)``."""
 
 import ast
 

@@ -1,4 +1,4 @@
-"""A file's text, line ends and all, beside its syntax tree."""
+"""A file for ``--fix`` to edit: its exact text, its syntax tree, and offsets between them."""
 
 import ast
 import re

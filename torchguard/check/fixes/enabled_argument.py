@@ -1,4 +1,4 @@
-"""``flags(benchmark=True)`` gains ``enabled=True``, and None for what it must not reset."""
+"""``--fix``: adds ``enabled=True`` to ``cudnn.flags(...)``, and None for what it must not reset."""
 
 import ast
 

@@ -1,4 +1,4 @@
-"""Applies repairs to files, in their own encoding."""
+"""``--fix`` and ``--diff``: works out each file's repaired bytes, in its own encoding."""
 
 import difflib
 import os
@@ -36,7 +36,7 @@ class Rewrite:
 def rewrites(
     findings: Iterable[Finding], checked: Iterable[str]
 ) -> tuple[list[Rewrite], list[Offer]]:
-    """Each file that can be mended, and the repairs that are not made. Notebooks are left alone."""
+    """Each file that can be repaired, and the repairs not made. Notebooks are left alone."""
     by_file = defaultdict(list)
     for finding in findings:
         if finding.rule in REPAIRS and finding.cell is None:

@@ -1,4 +1,4 @@
-"""Shows that an expression gives the same value, and does nothing else, whenever it is run."""
+"""Safety check for ``--fix``: an expression has no side effect, and always the same value."""
 
 import ast
 

@@ -1,4 +1,4 @@
-"""An entry point's bare write becomes ``torchguard.set_flags(...)``."""
+"""``--fix``: rewrites an entry point's write to a torch flag as ``torchguard.set_flags(...)``."""
 
 import ast
 import re

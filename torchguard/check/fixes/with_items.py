@@ -1,4 +1,4 @@
-"""``with a and b:`` becomes ``with a, b:``."""
+"""``--fix``: rewrites ``with a and b:`` as ``with a, b:``."""
 
 import ast
 import re

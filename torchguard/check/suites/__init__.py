@@ -1,1 +1,1 @@
-"""Which tests run in one process, and what a freeze among them breaks."""
+"""Finds writes that fail because another test in the suite calls ``disable_global_flags()``."""

@@ -1,4 +1,4 @@
-"""The truth tests around a statement, and the values that calls visibly give to parameters."""
+"""The ``if`` tests around a statement, and the arguments that calls or ``parametrize`` pass."""
 
 import ast
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Follows the imports of each suite, in pytest's order, to find a freeze and what it breaks."""
+"""Follows a test suite's imports, in pytest's order, to find where torch's flags get frozen."""
 
 import ast
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Who names a definition. Summaries leave most calls out, so the few texts that may are parsed."""
+"""Finds the references to a function, class or variable among a test suite's files."""
 
 import ast
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Whether a suite's tests visibly run a statement after the freeze. It works back from there."""
+"""Whether a suite's tests run a given statement once flags are frozen, by tracing its callers."""
 
 import ast
 import re
@@ -18,7 +18,7 @@ _STARTS_A_PROCESS = re.compile(r"spawn|process(es)?($|_test)", re.IGNORECASE)
 
 
 class RunByTests:
-    """For one question: within a cycle of calls, an answer rests on where the search began."""
+    """Make one for each query: in a cycle of calls, answers depend on where the search began."""
 
     def __init__(
         self,

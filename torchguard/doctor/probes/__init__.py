@@ -1,4 +1,4 @@
-"""A program that makes each mistake on purpose. It runs from a copy, so its imports are relative.
+"""The doctor's self-tests ("probes"). They run from a copy, so their imports are relative.
 
 Each group of `results.GROUPS` is a module with a function `probes`. A probe may run in a new
 process, so it relies on none before it.

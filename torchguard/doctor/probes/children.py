@@ -1,4 +1,4 @@
-"""The ways into another process."""
+"""Doctor's self-tests: forked, spawned and subprocess children are guarded too."""
 
 import multiprocessing
 import os

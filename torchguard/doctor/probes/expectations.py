@@ -1,4 +1,4 @@
-"""What a probe can expect of the guard. None uses `assert`, which ``python -O`` removes."""
+"""Assertion helpers for the doctor's self-tests. None uses `assert`, which ``-O`` removes."""
 
 import json
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Scopes, torch's `flags()` and misspelt names."""
+"""Doctor's self-tests: restored writes pass; misused ``flags()`` and misspelt flags are caught."""
 
 from functools import partial
 from typing import Any

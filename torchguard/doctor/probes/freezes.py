@@ -1,4 +1,4 @@
-"""torch's `disable_global_flags()`."""
+"""Doctor's self-test: a write after ``disable_global_flags()`` is traced to that call."""
 
 import torch
 

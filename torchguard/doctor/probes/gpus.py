@@ -1,4 +1,4 @@
-"""Each GPU: its generator and its kernels."""
+"""Doctor's self-tests on each GPU: seeding repeats, and a blocked TF32 write has no effect."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""The hooks on `torch.utils.data`."""
+"""Doctor's self-tests: the guard sees DataLoader workers and a missing ``set_epoch``."""
 
 import random
 from typing import Any

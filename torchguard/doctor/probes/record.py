@@ -1,4 +1,4 @@
-"""What the guard wrote down, and what it says of itself there."""
+"""Doctor's self-tests: the guard logs its findings, and installed every hook without error."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""The hooks on seeding."""
+"""Doctor's self-tests: the guard catches seeding mistakes, and `seed` repeats its numbers."""
 
 from importlib import import_module
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Every spelling of every switch. It asks torch's own getters, so as not to trust the guard's."""
+"""Doctor's self-tests: each way to write each torch setting is blocked, as torch's getters show."""
 
 from collections.abc import Callable
 from contextlib import suppress

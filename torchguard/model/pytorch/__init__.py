@@ -1,1 +1,1 @@
-"""Facts about torch, as data: its switches, names and layers."""
+"""Facts about torch as plain data: its global settings, and the functions that change them."""

@@ -1,4 +1,4 @@
-"""Every switch that torchguard knows. A new switch is one row here."""
+"""The table of torch's process-wide settings ("switches"). A new one is one row here."""
 
 from functools import cache
 

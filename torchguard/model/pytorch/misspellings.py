@@ -1,4 +1,4 @@
-"""Which names can be assigned on the objects that hold switches, and what a wrong one meant."""
+"""Detects assignments to ``torch.backends`` flags that do not exist, and suggests the real one."""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Names in torch, other than switches, that both halves must recognise."""
+"""The dotted names of torch's functions that seed, restore RNG state, set modes or freeze flags."""
 
 from torchguard.model.pytorch.catalogue import SWITCHES, B
 
@@ -36,7 +36,7 @@ API_LOAD = "torchguard.load_rng_state"
 RNG_STATE_SETTERS = frozenset({"torch.set_rng_state", "torch.random.set_rng_state", API_LOAD})
 
 RNG_SCOPES = frozenset({"torch.random.fork_rng", "torchguard.seeded"})
-"""Contexts that put the global random streams back."""
+"""Contexts that restore the global RNG state."""
 
 _SDP = ("flash_sdp", "math_sdp", "mem_efficient_sdp", "cudnn_sdp")
 SWITCH_SCOPES = {

@@ -1,4 +1,4 @@
-"""What a switch is, and which values it takes."""
+"""`Switch`: one process-wide torch setting, such as ``cudnn.benchmark``, and its valid values."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias

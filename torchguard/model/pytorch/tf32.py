@@ -1,4 +1,4 @@
-"""How torch's two ways to set TF32 act on each other: a copy of its state, as plain data."""
+"""A torch-free model of how ``allow_tf32`` and ``fp32_precision`` affect each other."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Checks switch values that users give by name, in the API or the configuration."""
+"""Validates and normalises the values that users give for torch's settings."""
 
 import sys
 from collections.abc import Mapping

@@ -1,1 +1,1 @@
-"""The rules: their ids, their texts, and the ways to waive one."""
+"""The rules: their ids, explanations and messages, and the ways to silence one."""

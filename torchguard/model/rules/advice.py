@@ -1,4 +1,4 @@
-"""The wording of the rules that both halves report, so that it is the same in both.
+"""The message and suggested fix of each finding, shared by static and run-time checks.
 
 `values` maps each switch to its new value as source code, or to ``...`` where that is unknown.
 """

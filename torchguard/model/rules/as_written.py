@@ -1,4 +1,4 @@
-"""The program's own words for a value. Advice that gave its present value would end an option."""
+"""Extracts the expression the user wrote for a setting or seed, to quote in a suggested fix."""
 
 import ast
 from collections.abc import Sequence

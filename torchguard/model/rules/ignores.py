@@ -1,4 +1,4 @@
-"""The inline ``# torchguard: ignore[RULE]`` comment."""
+"""Parses inline ``# torchguard: ignore[RULE]`` and ``# type: ignore[RULE]`` comments."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""The rules, as the first lines of their files in texts/ declare them."""
+"""The list of rules: each one's id, summary, and whether it is static, run-time or both."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

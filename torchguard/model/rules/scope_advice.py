@@ -1,4 +1,4 @@
-"""How to scope a write, in plain torch where that is exact, and with the API."""
+"""Words the suggestion to restore a setting, with ``finally`` or ``torchguard.flags``."""
 
 from collections.abc import Mapping
 

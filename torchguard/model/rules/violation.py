@@ -1,4 +1,4 @@
-"""The exception with which the guard blocks."""
+"""`torchguard.Violation`: the exception raised when the run-time guard blocks a change."""
 
 from torchguard.model.rules.registry import RULES
 

@@ -1,4 +1,4 @@
-"""`allow`: deliberate exceptions at run time."""
+"""`torchguard.allow`: a context manager that waives named rules at run time."""
 
 from contextvars import ContextVar
 

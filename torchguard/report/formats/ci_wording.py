@@ -1,4 +1,4 @@
-"""The words that the formats for CI share."""
+"""Message text and ordering shared by the CI formats: GitHub, JUnit and SARIF."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Workflow commands, which GitHub Actions shows as annotations."""
+"""Renders a report as GitHub Actions annotations."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The report for programs."""
+"""Renders a report as JSON."""
 
 import json
 from dataclasses import asdict

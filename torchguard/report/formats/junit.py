@@ -1,4 +1,4 @@
-"""JUnit XML, for the test views of CI systems."""
+"""Renders a report as JUnit XML, for the test views of CI systems."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The fingerprint that GitHub's upload step works out for a line. It warns of any other."""
+"""Computes GitHub code scanning's hash of a source line, for SARIF's ``partialFingerprints``."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Where the lines of a notebook's cells stand in its JSON file."""
+"""Maps a notebook's cell and line to the position in its .ipynb file."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Places as a code host knows them: from the repository's root, at a line of the file on disk."""
+"""Converts a finding's location to a path from the git root and a line, for the CI formats."""
 
 import os
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""SARIF 2.1.0, for code scanning."""
+"""Renders a report as SARIF 2.1.0, for code scanning."""
 
 import gzip
 import hashlib
@@ -141,7 +141,7 @@ def _result(finding: Finding, repository: Repository) -> _Json:
 
 
 def _fingerprints(findings: Sequence[Finding], repository: Repository) -> dict[int, _Json]:
-    """By index. Twins, which have one file, rule and line of code, count from the top."""
+    """By index. Findings with the same file, rule and code are numbered from the top."""
     duplicates: Counter[str] = Counter()
     taken = set()
     found = {}

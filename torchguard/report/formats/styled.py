@@ -1,4 +1,4 @@
-"""Lines of text for people, in colour on a terminal."""
+"""Builds lines of styled text, coloured by rich on a terminal and plain elsewhere."""
 
 import io
 from collections.abc import Iterable, Iterator

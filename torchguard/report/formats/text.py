@@ -1,4 +1,4 @@
-"""The report for people."""
+"""Renders a report as text for the terminal."""
 
 from collections.abc import Iterator, Sequence
 

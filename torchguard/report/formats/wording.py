@@ -1,4 +1,4 @@
-"""Values and outcomes in words, for the text and the HTML report."""
+"""Formats headlines, settings, seeds and times for the text and HTML reports."""
 
 import shlex
 import textwrap

@@ -1,4 +1,4 @@
-"""Every private name of torch that the run-time half uses, apart from the catalogue's columns.
+"""Wraps the private torch APIs that the run-time code uses, so that they stand in one place.
 
 Each may be missing from some release: callers go on without it.
 """

@@ -1,4 +1,4 @@
-"""The devices' streams, and the queue that holds back calls on them until a device starts."""
+"""Private torch APIs for devices' RNG state, and for the calls queued until CUDA starts."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -118,7 +118,7 @@ def when_cuda_starts(callback: Callable[[], None]) -> None:
 
 
 def mark_queue(module: Any, on_start: Callable[[], None]) -> Undo:
-    """Have a start of the device call `on_start` with the streams as the queue now leaves them.
+    """Have a start of the device call `on_start` with the RNG state that the queue now gives.
 
     The result takes the mark, and every later random-state call, out of the queue again.
     """

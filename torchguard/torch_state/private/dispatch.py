@@ -1,4 +1,4 @@
-"""The private names through which every tensor operation is seen."""
+"""Private torch APIs for intercepting every tensor operation, with a `TorchDispatchMode`."""
 
 import re
 from collections.abc import Callable

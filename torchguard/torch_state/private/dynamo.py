@@ -1,4 +1,4 @@
-"""The private names of dynamo that the run-time half uses. Nothing here imports it."""
+"""Private APIs of dynamo, for working under `torch.compile`. Nothing here imports it."""
 
 import dis
 import re

@@ -1,4 +1,4 @@
-"""Settings that choose kernels and are no switches. They are looked at, and never guarded."""
+"""Reads torch's private settings that choose kernels (inductor, TunableOp), only to report them."""
 
 import sys
 from collections.abc import Iterator

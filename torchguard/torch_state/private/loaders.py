@@ -1,4 +1,4 @@
-"""The private names of ``torch.utils.data``, numpy and multiprocessing that loader rules use."""
+"""Private APIs of ``torch.utils.data``, numpy and multiprocessing, for watching DataLoaders."""
 
 import multiprocessing
 from types import FrameType

@@ -1,4 +1,4 @@
-"""The private parts of `torch.nn.Module` that show when a model is made, and when it changes."""
+"""Private APIs of `torch.nn.Module`, for seeing when parameters are created or updated."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Reaches the memory behind any kind of tensor, unseen by whatever watches the program."""
+"""Reads the raw memory of any kind of tensor, bypassing dispatch modes, autograd and tracers."""
 
 import ctypes
 from typing import Any

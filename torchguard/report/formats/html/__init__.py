@@ -1,4 +1,4 @@
-"""The report as one web page that needs no other file and no network."""
+"""Renders a report as one HTML page that needs no other file and no network."""
 
 import base64
 import hashlib

@@ -1,6 +1,6 @@
-"""Folds the processes that did the same into one chart, and lays it out.
+"""Lays out the HTML report's timelines of settings and seeds; equal processes share a chart.
 
-Seeds may differ within a fold, since a job often gives each rank its own.
+Seeds may differ within a chart, since a job often gives each rank its own.
 """
 
 from collections.abc import Hashable, Sequence
