@@ -21,7 +21,7 @@ def examples():
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_filtered_walk_finds_what_a_whole_one_does(project, monkeypatch, strict):
     files = read_cases() | examples()
-    assert sum(not checks.may_matter(text.decode()) for text in files.values()) > 20
+    assert sum(not checks.needs_function_bodies(text.decode()) for text in files.values()) > 20
     filtered = run(project.write(files), use_cache=False, strict=strict)
     monkeypatch.setattr(outlines, "needs_function_bodies", lambda source: True)
     assert filtered == run(project, use_cache=False, strict=strict)
