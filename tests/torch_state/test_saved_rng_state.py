@@ -168,3 +168,30 @@ def test_under_the_guard_a_load_is_a_seeding_and_may_end_a_scope(forked):
     """)
     seed = json.loads(forked(main, {"lib.py": lib}).check().stdout)
     assert (seed["right"], seed["line"]) == ("api", 10)
+
+
+def test_another_ranks_state_is_refused_unless_it_is_asked_for(forked):
+    main = """
+        import os, torch, torchguard
+
+        alone = torchguard.rng_state()
+        os.environ.update(WORLD_SIZE="2", RANK="0")
+        torchguard.seed(7, per_rank=True)
+        first = torchguard.rng_state()
+        torchguard.load_rng_state(first)
+
+        os.environ["RANK"] = "1"
+        torchguard.seed(7, per_rank=True)
+        try:
+            torchguard.load_rng_state(first)
+        except ValueError as error:
+            print(error)
+        assert torch.initial_seed() == 8
+        torchguard.load_rng_state(first, any_rank=True)
+        assert torch.initial_seed() == 7
+        torchguard.load_rng_state(alone)
+
+        del os.environ["RANK"], os.environ["WORLD_SIZE"]
+        torchguard.load_rng_state(first)
+    """
+    assert "rank 0 saved it, and this is rank 1" in forked(main).check_unguarded().stdout

@@ -1,4 +1,4 @@
-"""`rng_state` and `load_rng_state`.
+"""`rng_state` and `load_rng_state`: all RNG states as plain data, for a checkpoint.
 
 The value holds no tensor, so that no `map_location` can move a part of it. Torch's states are in
 hexadecimal. Its layout is released: see tests/released.
@@ -9,7 +9,7 @@ import hashlib
 import random
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 import torch
 
@@ -23,12 +23,14 @@ from torchguard.torch_state.private import devices
 from torchguard.torch_state.private.devices import DeviceStream, as_state
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.provenance import PROVENANCE, calling_line
+from torchguard.torch_state.ranks import peer_rank
 from torchguard.torch_state.seeds import outside_other_scopes
 
 VERSION = 1
 
 
-class _Streams(TypedDict):
+class _States(TypedDict):
+    rank: NotRequired[int | None]
     seed: int | None
     random: list[Any]
     numpy: dict[str, Any] | None
@@ -39,14 +41,15 @@ class _Streams(TypedDict):
 
 @untraced
 def rng_state() -> dict[str, Any]:
-    """Every global stream, device and live named generator, as plain data for a checkpoint.
+    """The state of every global, device and live named generator, as plain data for a checkpoint.
 
     It changes nothing and does not start CUDA. Each rank saves its own.
     """
     generators.refuse_during_capture("rng_state")
     numpy = generators.numpy_random()
     with exclusively():
-        streams: _Streams = {
+        states: _States = {
+            "rank": peer_rank(),
             "seed": CHOICES.seed,
             "random": _plain(random.getstate()),
             "numpy": _plain(numpy.get_state(legacy=False)) if numpy else None,
@@ -56,48 +59,51 @@ def rng_state() -> dict[str, Any]:
             },
             "generators": NAMED.states(),
         }
-    return {"version": VERSION, "checksum": _checksum(streams), "streams": streams}
+    return {"version": VERSION, "checksum": _checksum(states), "streams": states}
 
 
 @untraced
-def load_rng_state(saved: Mapping[str, Any]) -> None:
+def load_rng_state(saved: Mapping[str, Any], *, any_rank: bool = False) -> None:
     """Put back what `rng_state` saved, whether or not CUDA has started.
 
-    Raises ValueError, and changes nothing, if it is damaged or does not fit this machine.
+    Raises ValueError, and changes nothing, if it is damaged, does not fit this machine, or was
+    saved by another rank. `any_rank` is for ranks that are meant to draw the same numbers.
     """
     generators.refuse_during_capture("load_rng_state")
-    streams = _unpacked(saved)
-    _check_devices(streams)
-    cpu_seed = _rehearse(streams)
+    states = _unpacked(saved)
+    _check_devices(states)
+    if not any_rank:
+        _check_rank(states.get("rank"))
+    cpu_seed = _rehearse(states)
     if CHOICES.listener:
         CHOICES.listener.about_to_set()
     with exclusively():
-        is_lent = outside_other_scopes(partial(_load, streams))
-        NAMED.load(streams["generators"])
+        is_lent = outside_other_scopes(partial(_load, states))
+        NAMED.load(states["generators"])
         CHOICES.has_loaded_rng_state |= not is_lent
     right: Right = "scope" if is_lent else "api"
     PROVENANCE.seed_set(cpu_seed, "all", right, calling_line())
     if CHOICES.listener:
-        gpu_seeds = [devices.cuda_seed(gpu) for gpu in streams["devices"].get("cuda", ())]
+        gpu_seeds = [devices.cuda_seed(gpu) for gpu in states["devices"].get("cuda", ())]
         CHOICES.listener.rng_state_loaded(cpu_seed, gpu_seeds, right)
 
 
-def _load(streams: _Streams) -> None:
-    _set_host_states(streams, random, generators.numpy_random())
-    torch.set_rng_state(as_state(streams["torch"]))
+def _load(states: _States) -> None:
+    _set_host_states(states, random, generators.numpy_random())
+    torch.set_rng_state(as_state(states["torch"]))
     for kind, module in devices.present().items():
-        devices.set_streams(module, streams["devices"][kind])
-    CHOICES.seed = streams["seed"]
+        devices.set_streams(module, states["devices"][kind])
+    CHOICES.seed = states["seed"]
 
 
-def _set_host_states(streams: _Streams, python: Any, numpy: Any) -> None:
-    version, words, gaussian = streams["random"]
+def _set_host_states(states: _States, python: Any, numpy: Any) -> None:
+    version, words, gaussian = states["random"]
     python.setstate((version, tuple(words), gaussian))
-    if numpy and streams["numpy"]:
-        numpy.set_state(streams["numpy"])
+    if numpy and states["numpy"]:
+        numpy.set_state(states["numpy"])
 
 
-def _unpacked(saved: object) -> _Streams:
+def _unpacked(saved: object) -> _States:
     if not isinstance(saved, Mapping):
         raise _refusal(f"it must be the dict that rng_state() returned, not {type(saved).__name__}")
     if missing := [key for key in ("version", "checksum", "streams") if key not in saved]:
@@ -117,13 +123,22 @@ def _unpacked(saved: object) -> _Streams:
         is_whole = False
     if not is_whole:
         raise _refusal(cause)
-    return cast(_Streams, copy.deepcopy(saved["streams"]))
+    return cast(_States, copy.deepcopy(saved["streams"]))
 
 
-def _check_devices(streams: _Streams) -> None:
+def _check_rank(then: int | None) -> None:
+    now = peer_rank()
+    if None not in (then, now) and then != now:
+        raise _refusal(
+            f"rank {then} saved it, and this is rank {now}, so both would draw the same numbers."
+            " Save and load one state for each rank, or pass any_rank=True if they are meant to"
+        )
+
+
+def _check_devices(states: _States) -> None:
     here = {kind: module.device_count() for kind, module in devices.present().items()}
-    for kind in sorted({*here, *streams["devices"]}):
-        then, now = len(streams["devices"].get(kind, ())), here.get(kind, 0)
+    for kind in sorted({*here, *states["devices"]}):
+        then, now = len(states["devices"].get(kind, ())), here.get(kind, 0)
         if then != now:
             raise _refusal(
                 f"the number of {kind} devices was {then} when it was saved, and is {now} here."
@@ -131,15 +146,15 @@ def _check_devices(streams: _Streams) -> None:
             )
 
 
-def _rehearse(streams: _Streams) -> int:
+def _rehearse(states: _States) -> int:
     """Load into spare generators, as another release may refuse a state. Returns torch's seed."""
     numpy, spare = generators.numpy_random(), torch.Generator("cpu")
     try:
-        _set_host_states(streams, random.Random(0), numpy and copy.deepcopy(numpy.random.__self__))
-        for named in streams["generators"].values():
+        _set_host_states(states, random.Random(0), numpy and copy.deepcopy(numpy.random.__self__))
+        for named in states["generators"].values():
             if named["device"] == "cpu":
                 spare.set_state(as_state(named["state"]))
-        spare.set_state(as_state(streams["torch"]))
+        spare.set_state(as_state(states["torch"]))
     except (TypeError, ValueError, RuntimeError) as error:
         raise _refusal(f"this Python, numpy or torch does not accept it: {error}") from error
     return spare.initial_seed()
@@ -153,5 +168,5 @@ def _plain(state: object) -> Any:
     return json.loads(json.dumps(state, default=lambda array: array.tolist()))
 
 
-def _checksum(streams: object) -> str:
-    return hashlib.sha256(json.dumps(streams, sort_keys=True).encode()).hexdigest()
+def _checksum(states: object) -> str:
+    return hashlib.sha256(json.dumps(states, sort_keys=True).encode()).hexdigest()
