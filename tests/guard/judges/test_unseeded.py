@@ -108,6 +108,57 @@ def test_generators_that_are_seeded_or_that_training_does_not_draw_from(forked):
     forked(program(main), LIBRARY).check()
 
 
+PACKINGS = [
+    ("return a, b", "x, pause = fetch()"),
+    ("return [a, b]", "both = fetch(); x, pause = both[0], both[-1]"),
+    ("return {'x': a, 'wait': b}", "both = fetch(); x, pause = both['x'], both['wait']"),
+    ("return Pair(a, wait=b)", "both = fetch(); x, pause = both.x, both.wait"),
+    ("return Pair(a, b)", "x, pause = fetch()"),
+    ("yield 0, (a, b)", "_, (_, (x, pause)) = next(enumerate(fetch()))"),
+    ("return zip([a], [b])", "x, pause = next(fetch())"),
+]
+
+
+def test_a_draw_that_only_travels_beside_the_batch(forked):
+    main = """
+torch.manual_seed(0)
+from typing import NamedTuple
+class Pair(NamedTuple):
+    x: float
+    wait: float
+"""
+    for number, (packing, unpacking) in enumerate(PACKINGS):
+        main += f"""
+def train{number}():
+    noise = random.Random()  # warned: unseeded-generator
+    pauses = random.Random()
+    def fetch():
+        a, b = noise.random(), pauses.random()
+        {packing}
+    {unpacking}
+    time.sleep(pause / 1e6)
+    (weight * x).sum().backward()
+    optimizer.step()
+train{number}()
+"""
+    forked(program(main)).check()
+
+
+def test_a_trainer_is_known_by_its_class_and_not_by_its_variable(forked):
+    main = """
+        from fitting import Probe, Trainer
+        torch.manual_seed(0)
+        noise = random.Random()  # warned: unseeded-generator
+        other = random.Random()
+        engine, trainer = Trainer(), Probe()
+        trainer.fit(other.random())
+        engine.fit(noise.random())
+        learn(1)
+    """
+    fitting = "class Probe:\n    def fit(self, data): pass\nclass Trainer(Probe): pass"
+    forked(program(main), {"site-packages/fitting.py": fitting}).check()
+
+
 @pytest.mark.parametrize(
     ("seeds", "unseeded"),
     [

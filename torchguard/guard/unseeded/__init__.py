@@ -1,1 +1,1 @@
-"""`unseeded-generator`. States tell what was drawn from, and the source where the numbers go."""
+"""`unseeded-generator`. RNG states show the draws; the syntax tree shows where the numbers go."""

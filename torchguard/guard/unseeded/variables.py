@@ -87,7 +87,7 @@ class Variables:
         """A name that several classes use is not guessed at."""
         name = node.name if isinstance(node, ast.alias) else node.attr
         owners = list(self._members.get(name, ()))
-        if (own := self._class_of_self(node)) in owners:
+        if (own := self.class_of_self(node)) in owners:
             return Member(own, name)
         kind = ast.Module if isinstance(node, ast.alias) or self.is_imported(node) else ast.ClassDef
         owners = [owner for owner in owners if isinstance(owner, kind)]
@@ -103,13 +103,23 @@ class Variables:
             node = self._members[name][owner] if owner else node
         return node if isinstance(node, Function | ast.ClassDef) else None
 
-    def _class_of_self(self, node: ast.AST) -> Any:
-        is_own = isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self"
-        return self.nearest(node, ast.ClassDef) if is_own else None
+    def is_method(self, node: ast.AST | None) -> bool:
+        """Whether its first parameter is the instance or the class."""
+        decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
+        is_in_class = isinstance(node, Function) and isinstance(self.parents[node], ast.ClassDef)
+        return is_in_class and "staticmethod" not in decorators
+
+    def class_of_self(self, node: ast.AST) -> Any:
+        """The class, if this is an attribute of a method's first parameter."""
+        if not (isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)):
+            return None
+        method: Any = next(filter(self.is_method, self.around(node)), None)
+        first = [*method.args.posonlyargs, *method.args.args][:1] if method else []
+        return self.parents[method] if first and first[0].arg == node.value.id else None
 
     def _note(self, node: ast.AST) -> None:
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            if owner := self._class_of_self(node):
+            if owner := self.class_of_self(node):
                 self._members[node.attr].setdefault(owner, node)
             return
         match node:

@@ -90,16 +90,17 @@ def _signs_in_user_modules(how_many_are_loaded: int) -> frozenset[str]:
 
 
 def _signs_of_restoring(code: Code) -> Iterator[str]:
-    names, generators = code.code.co_names, (torch.default_generator, torch.cuda.default_generators)
-    if "set_state" in names:
+    used, generators = code.code.co_names, (torch.default_generator, torch.cuda.default_generators)
+    if "set_state" in used:
         yield "sets a state"
-    is_near = any(n.startswith("default_generator") for n in names)
-    if is_near or any(code.globals.get(name) is generators[0] for name in names):
+    is_near = any(n.startswith("default_generator") for n in used)
+    if is_near or any(code.globals.get(name) is generators[0] for name in used):
         for load in _loads(code):
-            for end in range(1, len(load.names) + 1):
-                value = code.value(Load(load.offset, load.root, load.names[:end]))
-                if value is generators[0] or value is generators[1]:
-                    yield "holds a global generator"
+            # It is kept or passed on, or its state is used. To seed it is neither.
+            names = load.names[:-1] if load.key in (".get_state", ".set_state") else load.names
+            value = code.value(Load(load.offset, load.root, names))
+            if value is generators[0] or value is generators[1]:
+                yield "holds a global generator"
 
 
 def _loads(code: Code) -> Iterator[Load]:
