@@ -20,7 +20,7 @@ from torchguard.torch_state.choices import CHOICES
 from torchguard.torch_state.named_generators import NAMED, NamedState
 from torchguard.torch_state.open_scopes import exclusively
 from torchguard.torch_state.private import devices
-from torchguard.torch_state.private.devices import DeviceStream, as_state
+from torchguard.torch_state.private.devices import DeviceRngState, as_state
 from torchguard.torch_state.private.dynamo import untraced
 from torchguard.torch_state.provenance import PROVENANCE, calling_line
 from torchguard.torch_state.ranks import peer_rank
@@ -35,7 +35,7 @@ class _States(TypedDict):
     random: list[Any]
     numpy: dict[str, Any] | None
     torch: str
-    devices: dict[str, list[DeviceStream]]
+    devices: dict[str, list[DeviceRngState]]
     generators: dict[str, NamedState]
 
 
@@ -55,7 +55,7 @@ def rng_state() -> dict[str, Any]:
             "numpy": _plain(numpy.get_state(legacy=False)) if numpy else None,
             "torch": devices.as_text(torch.get_rng_state()),
             "devices": {
-                kind: devices.streams(module) for kind, module in devices.present().items()
+                kind: devices.rng_states(module) for kind, module in devices.present().items()
             },
             "generators": NAMED.states(),
         }
@@ -92,7 +92,7 @@ def _load(states: _States) -> None:
     _set_host_states(states, random, generators.numpy_random())
     torch.set_rng_state(as_state(states["torch"]))
     for kind, module in devices.present().items():
-        devices.set_streams(module, states["devices"][kind])
+        devices.set_rng_states(module, states["devices"][kind])
     CHOICES.seed = states["seed"]
 
 

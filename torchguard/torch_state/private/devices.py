@@ -12,7 +12,7 @@ from torchguard.torch_state import private
 
 REGISTER_DEVICE = "torch._register_device_module"
 
-DeviceStream: TypeAlias = str | int | None
+DeviceRngState: TypeAlias = str | int | None
 """A state in hexadecimal. Before the device starts it may be a seed, or None for a random one."""
 
 
@@ -24,10 +24,8 @@ def as_state(text: str) -> torch.Tensor:
     return torch.frombuffer(bytearray.fromhex(text), dtype=torch.uint8)
 
 
-def cuda_seed(stream: DeviceStream) -> int | None:
-    return (
-        int.from_bytes(bytes.fromhex(stream)[:8], "little") if isinstance(stream, str) else stream
-    )
+def cuda_seed(state: DeviceRngState) -> int | None:
+    return int.from_bytes(bytes.fromhex(state)[:8], "little") if isinstance(state, str) else state
 
 
 def custom_kind() -> str:
@@ -54,15 +52,15 @@ def _has_devices(module: Any) -> bool:
     return bool(getattr(module, "_is_compiled", lambda: True)() and module.device_count())
 
 
-def streams(module: Any) -> list[DeviceStream]:
+def rng_states(module: Any) -> list[DeviceRngState]:
     """Of each device, as they are or as a start would leave them."""
     if not _is_queueing(module):
         return [as_text(module.get_rng_state(index)) for index in range(module.device_count())]
-    found: list[DeviceStream] = [None] * module.device_count()
+    found: list[DeviceRngState] = [None] * module.device_count()
     # Choosing a device starts it, so until then "the current device" is the first.
     for callback, _ in module._queued_calls:
         if isinstance(callback, _QueuedLoad):
-            found = list(callback.streams)
+            found = list(callback.states)
         elif isinstance(callback, FunctionType) and private.restores_a_state(callback):
             state = _enclosed(callback, "new_state", "new_state_copy")
             found[restored_device(callback).index or 0] = as_text(state)
@@ -73,35 +71,35 @@ def streams(module: Any) -> list[DeviceStream]:
     return found
 
 
-def set_streams(module: Any, wanted: list[DeviceStream]) -> None:
+def set_rng_states(module: Any, wanted: list[DeviceRngState]) -> None:
     if _is_queueing(module):
         kept = [
-            old if new is None else new for old, new in zip(streams(module), wanted, strict=True)
+            old if new is None else new for old, new in zip(rng_states(module), wanted, strict=True)
         ]
         # torch runs the queued seeds last, where they would overwrite the states.
         tracker = module._lazy_seed_tracker
         vars(tracker).update(vars(type(tracker)()))
         module._queued_calls.append((_QueuedLoad(module, kept), []))
         return
-    for index, stream in enumerate(wanted):
-        if isinstance(stream, str):
-            module.set_rng_state(as_state(stream), index)
-        elif stream is not None:
-            module.default_generators[index].manual_seed(stream)
+    for index, state in enumerate(wanted):
+        if isinstance(state, str):
+            module.set_rng_state(as_state(state), index)
+        elif state is not None:
+            module.default_generators[index].manual_seed(state)
 
 
 @dataclass(eq=False)
 class _QueuedLoad:
     module: Any
-    streams: list[DeviceStream]
+    states: list[DeviceRngState]
 
     def __call__(self) -> None:
         # Not through `set_rng_state`, which waits for the lock that the start holds.
-        for generator, stream in zip(self.module.default_generators, self.streams, strict=False):
-            if isinstance(stream, str):
-                generator.set_state(as_state(stream))
-            elif stream is not None:
-                generator.manual_seed(stream)
+        for generator, state in zip(self.module.default_generators, self.states, strict=False):
+            if isinstance(state, str):
+                generator.set_state(as_state(state))
+            elif state is not None:
+                generator.manual_seed(state)
 
 
 def _is_queueing(module: Any) -> bool:
