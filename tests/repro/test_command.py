@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.comparisons import COUNTING, KEEP, repro, start, survivors
 from torchguard.cli import main
-from torchguard.repro.run import following
+from torchguard.repro.run import progress as following
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

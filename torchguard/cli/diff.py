@@ -6,7 +6,7 @@ from functools import partial
 from torchguard.cli.formats import add_output_arguments, deliver
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.repro.compare.result import Comparison
-from torchguard.repro.compare.sides import stored_side
+from torchguard.repro.compare.sides import stored_run
 from torchguard.repro.compare.verdict import compare
 from torchguard.repro.output import FORMATS, render
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return publish_comparison(compare(stored_side(options.a), stored_side(options.b)), options)
+    return publish_comparison(compare(stored_run(options.a), stored_run(options.b)), options)
 
 
 def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from torchguard.cli.user_command import given_command, step_number
 from torchguard.model.errors import ToolError, unknown
 from torchguard.report.counts import counted
 from torchguard.repro.compare import result
-from torchguard.repro.compare.result import Side
+from torchguard.repro.compare.result import ComparedRun
 from torchguard.repro.investigation import RunPair, investigate
 from torchguard.repro.run.limit import Interrupted
 from torchguard.repro.run.runner import TIMEOUT, Runner
@@ -103,7 +103,7 @@ def run(options: argparse.Namespace) -> int:
             comparison = investigate(pair, options.steps)
         comparison = replace(comparison, notes=(*comparison.notes, *runner.notes))
     except ToolError as error:
-        a, b = (Side("", tuple(each)) for each in commands)
+        a, b = (ComparedRun("", tuple(each)) for each in commands)
         comparison = result.unknown(str(error), a, b)
     except Interrupted as interruption:
         complain("interrupted; the command has been stopped, and its changes to files undone")

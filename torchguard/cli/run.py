@@ -122,19 +122,19 @@ def _run_some_steps(
     command: list[str], environment: dict[str, str], steps: int, folders: Callable[[], list[str]]
 ) -> int:
     # Imported here, so that a plain run needs no psutil.
-    from torchguard.repro.run.following import Follower
     from torchguard.repro.run.limit import Interrupted, run_to_limit
+    from torchguard.repro.run.progress import ProgressReader
 
-    follower = Follower(steps)
+    progress = ProgressReader(steps)
     with suppress(OSError):
         make_records_folder(records_folder())
     lease = os.path.join(records_folder(), f"{os.urandom(6).hex()}.lease")
     try:
-        status = run_to_limit(command, environment, lease, follower, folders)
+        status = run_to_limit(command, environment, lease, progress, folders)
     except Interrupted as interruption:
         return -interruption.number
     if status is None:
-        complain(f"stopped the command after {counted(follower.done, 'step')}")
+        complain(f"stopped the command after {counted(progress.done, 'step')}")
     return status or 0
 
 

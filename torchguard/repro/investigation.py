@@ -6,7 +6,7 @@ from dataclasses import replace
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
 from torchguard.repro.compare import result
-from torchguard.repro.compare.result import Comparison, Side
+from torchguard.repro.compare.result import ComparedRun, Comparison
 from torchguard.repro.compare.verdict import compare, with_cause
 from torchguard.repro.protocol.trace import Plan
 from torchguard.repro.run.failures import cut_short, failure
@@ -42,13 +42,15 @@ class RunPair:
 
 def investigate(pair: RunPair, steps: int) -> Comparison:
     a = pair.run_a(Plan(steps))
-    if doubt := failure("A", a):
-        return result.unknown(doubt.reason, a.side, Side("", tuple(pair.commands[1])), doubt.advice)
+    if why := failure("A", a):
+        return result.unknown(
+            why.reason, a.side, ComparedRun("", tuple(pair.commands[1])), why.advice
+        )
     b = pair.run_b(Plan(steps))
     comparison = compare(a.side, b.side)
     if comparison.first is None:
-        if doubt := cut_short("B", b):
-            return result.unknown(doubt.reason, a.side, b.side, doubt.advice)
+        if why := cut_short("B", b):
+            return result.unknown(why.reason, a.side, b.side, why.advice)
         return comparison
     try:
         return with_cause(comparison, _watch_closely(pair, comparison, steps))
@@ -68,7 +70,7 @@ def _watch_closely(pair: RunPair, comparison: Comparison, steps: int) -> Compari
     return compare(a, b)
 
 
-def _usable(name: str, run: FinishedRun) -> Side:
-    if doubt := failure(name, run):
-        raise ToolError(f"{doubt.reason}; see {display_path(run.log)}")
+def _usable(name: str, run: FinishedRun) -> ComparedRun:
+    if why := failure(name, run):
+        raise ToolError(f"{why.reason}; see {display_path(run.log)}")
     return run.side

@@ -14,8 +14,8 @@ from tests.support.traces import imprint, settings, step, steps, write_trace
 from torchguard.cli import main
 from torchguard.model.findings import Place
 from torchguard.records import marks
-from torchguard.repro.compare.result import Cause, Side
-from torchguard.repro.compare.sides import stored_side
+from torchguard.repro.compare.result import Cause, ComparedRun
+from torchguard.repro.compare.sides import stored_run
 from torchguard.repro.compare.traces import read_traces
 from torchguard.repro.compare.verdict import compare
 from torchguard.repro.output import render
@@ -42,7 +42,7 @@ def parted(folder, text="plain"):
         late[0] |= {"loss": imprint(text, -1)}
         events = [settings(environment={text: text}), *steps(30 - rank), *late]
         write_trace(folder / "b", events, **options)
-    return compare(*(Side(str(folder / run), ("python", text), output=text) for run in "ab"))
+    return compare(*(ComparedRun(str(folder / run), ("python", text), output=text) for run in "ab"))
 
 
 def with_a_cause(result, text, *, is_certain=True):
@@ -176,16 +176,16 @@ def test_real_runs_that_part_by_rounding_and_end_in_nan(project):
     """
     project.write({"train.py": program})
     project.run("torchguard", "run", "--trace", "--", "python", "-m", "train", check=True)
-    side, runs = stored_side(str(project.root / ".torchguard")), []
+    side, runs = stored_run(str(project.root / ".torchguard")), []
     for trace in read_traces(side.folder):
         (folder := project.root / str(trace.pid)).mkdir()
         shutil.copy(trace.path, folder)
         runs.append(replace(side, folder=str(folder)))
-    result, twins = compare(runs[0], runs[1]), compare(runs[0], runs[2])
+    result, pair = compare(runs[0], runs[1]), compare(runs[0], runs[2])
     assert (result.first.step, result.first.kind, result.first.place.line) == (2, "data", 10)
     assert 1e-6 < result.first.size < 1e-4
     assert "--detail 2 -- python -m train\n" in render(result, "text")
-    assert twins.verdict == "same" and "NaN or infinity at step 3" in twins.notes[0]
+    assert pair.verdict == "same" and "NaN or infinity at step 3" in pair.notes[0]
 
 
 def test_the_page_of_a_large_job_leads_with_the_guilty_rank(tmp_path):
@@ -193,6 +193,6 @@ def test_the_page_of_a_large_job_leads_with_the_guilty_rank(tmp_path):
         for rank in range(40):
             history = run if rank == 39 else "x"
             write_trace(tmp_path / run, steps(1, history), rank=rank, world=40)
-    page = render(compare(*(Side(str(tmp_path / run)) for run in "ab")), "html")
+    page = render(compare(*(ComparedRun(str(tmp_path / run)) for run in "ab")), "html")
     assert re.findall(r"<b>(rank \d+)", page)[:2] == ["rank 39", "rank 0"]
     assert "8 more processes, of which 0 differ" in page

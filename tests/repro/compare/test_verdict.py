@@ -10,7 +10,7 @@ import pytest
 from tests.support.traces import calls, imprint, settings, step, steps, write_trace
 from torchguard.model.findings import Place
 from torchguard.repro.compare import verdict as comparing
-from torchguard.repro.compare.result import Cause, Side, unknown
+from torchguard.repro.compare.result import Cause, ComparedRun, unknown
 from torchguard.repro.compare.steps import WINDOW
 from torchguard.repro.compare.verdict import compare, with_cause
 from torchguard.repro.output import render
@@ -25,7 +25,7 @@ def runs(tmp_path):
         (folder := tmp_path / f"run{next(made)}").mkdir()
         for events, options in processes if _are_several(processes) else [(processes, {})]:
             write_trace(folder, events, **options)
-        return Side(str(folder))
+        return ComparedRun(str(folder))
 
     return lambda a, b, **of_b: compare(side(a), replace(side(b), **of_b))
 
@@ -106,12 +106,18 @@ def test_no_cut_trace_is_the_same(tmp_path):
     whole = (path := write_trace(tmp_path / "b", steps(2))).read_bytes()
     for length in range(0, len(whole) - 1, 7):
         path.write_bytes(whole[:length])
-        assert compare(Side(str(tmp_path / "a")), Side(str(path.parent))).verdict == "unknown"
+        assert (
+            compare(ComparedRun(str(tmp_path / "a")), ComparedRun(str(path.parent))).verdict
+            == "unknown"
+        )
 
 
 def test_a_copy_of_a_run_proves_nothing(tmp_path):
     shutil.copytree(write_trace(tmp_path / "a", steps(2)).parent, tmp_path / "b")
-    assert "the same run" in compare(Side(str(tmp_path / "a")), Side(str(tmp_path / "b"))).reason
+    assert (
+        "the same run"
+        in compare(ComparedRun(str(tmp_path / "a")), ComparedRun(str(tmp_path / "b"))).reason
+    )
 
 
 def test_a_difference_before_a_crash_stands(runs):

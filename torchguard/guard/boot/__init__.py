@@ -18,7 +18,7 @@ def arrive(inheritance: str) -> None:
 def wait_for_torch() -> None:
     sign_roll("")
     if TRACE_VARIABLE in os.environ:
-        from torchguard.repro.record.early import prepare
+        from torchguard.repro.record.startup import prepare
 
         prepare()
     after_torch(_start)

@@ -1,4 +1,4 @@
-"""Decides which process of one run answers to which of the other."""
+"""Pairs each process of one run with its counterpart in the other."""
 
 import math
 import os
@@ -12,7 +12,7 @@ from torchguard.repro.compare.traces import ProcessTrace
 @dataclass
 class Pairing:
     pairs: list[ProcessPair] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    unknowns: list[str] = field(default_factory=list)
     """What was left without a partner."""
 
 
@@ -26,12 +26,14 @@ def pair_processes(a: list[ProcessTrace], b: list[ProcessTrace]) -> Pairing:
         at_once = any(len({turn[file] for file in run}) < len(run) for run in (ours, theirs))
         pairs = _best_pairs(ours, theirs)
         for pair in pairs:
-            if pair.parting and (doubt := _ambiguity(pair, at_once, len(ours) != len(theirs))):
-                pairing.doubts.append(doubt)
+            if pair.first_difference and (
+                why := _ambiguity(pair, at_once, len(ours) != len(theirs))
+            ):
+                pairing.unknowns.append(why)
             else:
                 pairing.pairs.append(pair)
         paired = {file for pair in pairs for file in (pair.a, pair.b)}
-        pairing.doubts += [
+        pairing.unknowns += [
             f"{file.name} has {file.unit} steps in run {'A' if file in a else 'B'} that no process"
             " of the other run answers to"
             for file in group
@@ -78,7 +80,7 @@ def _best_pairs(ours: list[ProcessTrace], theirs: list[ProcessTrace]) -> list[Pr
 
 def _misfit(pair: ProcessPair) -> tuple[bool, bool, bool, bool, int]:
     x, y = arguments(pair.a), arguments(pair.b)
-    disagrees = pair.parting is not None or not pair.agreed
+    disagrees = pair.first_difference is not None or not pair.agreed
     return x != y, x[:1] != y[:1], disagrees, pair.a.count != pair.b.count, -pair.agreed
 
 

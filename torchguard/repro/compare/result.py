@@ -1,4 +1,4 @@
-"""What a comparison of two runs comes to."""
+"""The result of comparing two runs, as data for every output format."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -36,7 +36,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Side:
+class ComparedRun:
     """One of the two runs."""
 
     folder: str
@@ -48,7 +48,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class SuspectPair:
+class DifferingProcesses:
     """Two processes, each as (host, pid), that differ at the first step at which any do."""
 
     a: tuple[str, int]
@@ -58,7 +58,7 @@ class SuspectPair:
 
 
 @dataclass(frozen=True)
-class Parting:
+class FirstDifference:
     """The first step at which two processes differ."""
 
     step_a: int
@@ -83,19 +83,19 @@ class Parting:
 
 
 @dataclass(frozen=True)
-class Track:
-    """A pair of processes, with the first steps and those around the parting."""
+class ProcessSteps:
+    """A pair of processes, with the first steps and those around the first difference."""
 
     name: str
     rows: tuple[tuple[TracedStep, TracedStep], ...]
-    parting: Parting | None
+    first_difference: FirstDifference | None
 
 
 @dataclass(frozen=True)
 class Comparison:
     verdict: Literal["same", "different", "unknown"]
-    a: Side
-    b: Side
+    a: ComparedRun
+    b: ComparedRun
     steps: int = 0
     """How many both runs have."""
     unit: Unit = "optimizer"
@@ -104,15 +104,15 @@ class Comparison:
     """Why the verdict is unknown."""
     advice: str = ""
     notes: tuple[str, ...] = ()
-    first: Parting | None = None
+    first: FirstDifference | None = None
     cause: Cause | None = None
     differences: tuple[Difference, ...] = ()
-    tracks: tuple[Track, ...] = ()
+    tracks: tuple[ProcessSteps, ...] = ()
     resumed: Literal["a", "b"] | None = None
     """The run that began from the other's checkpoint, whether or not it could be joined."""
     was_watched: bool = False
     """The close watch has been tried, so there is no use in advising it."""
 
 
-def unknown(reason: str, a: Side, b: Side, advice: str = "") -> Comparison:
+def unknown(reason: str, a: ComparedRun, b: ComparedRun, advice: str = "") -> Comparison:
     return Comparison("unknown", a, b, reason=reason, advice=advice)

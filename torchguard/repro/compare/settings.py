@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from torchguard.model.findings import Place
 from torchguard.records.timeline import EndState, HeldValue
 from torchguard.repro.compare.pairing import arguments
-from torchguard.repro.compare.result import Difference, Side
+from torchguard.repro.compare.result import ComparedRun, Difference
 from torchguard.repro.compare.steps import ProcessPair, Row
 
 
-def differences(a: Side, b: Side, pairs: list[ProcessPair]) -> tuple[Difference, ...]:
+def differences(a: ComparedRun, b: ComparedRun, pairs: list[ProcessPair]) -> tuple[Difference, ...]:
     """Each thing once, as the first of `pairs` that differs in it has it."""
     found = [Difference("command", shlex.join(a.command), shlex.join(b.command))]
     has_commands = bool(a.command and b.command)
@@ -23,7 +23,7 @@ def differences(a: Side, b: Side, pairs: list[ProcessPair]) -> tuple[Difference,
             )
         found.append(Difference("world size", x.world or 1, y.world or 1))
         found.append(Difference("varied", ",".join(x.vary) or None, ",".join(y.vary) or None))
-        for row in [pair.parting] if pair.parting else pair.rows:
+        for row in [pair.first_difference] if pair.first_difference else pair.rows:
             found += state_differences(row)
     distinct: dict[str, Difference] = {}
     for difference in found:

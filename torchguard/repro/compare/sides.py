@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from torchguard.records import marks
 from torchguard.records.json_lines import Damaged, numbered_lines, parse, validate
-from torchguard.repro.compare.result import Side
+from torchguard.repro.compare.result import ComparedRun
 from torchguard.repro.compare.traces import latest_traced_run
 from torchguard.repro.protocol import trace
 
@@ -25,10 +25,10 @@ def store_command(run: str, command: Sequence[str]) -> None:
         json.dump({"version": trace.VERSION, "command": command}, file)
 
 
-def stored_side(folder: str) -> Side:
+def stored_run(folder: str) -> ComparedRun:
     """The latest traced run in `folder`. Raises ToolError."""
     run = latest_traced_run(folder)
-    return Side(run, _command(run), _status(run))
+    return ComparedRun(run, _command(run), _status(run))
 
 
 def _status(run: str) -> int | None:

@@ -10,7 +10,7 @@ from torchguard.repro.compare.traces import QUANTITIES, ProcessTrace, TracedStep
 from torchguard.repro.protocol.trace import Quantity
 
 WINDOW = 8
-"""How many steps are kept from the start, from before the parting and from after it."""
+"""How many steps are kept from the start, from before the first difference and from after it."""
 
 Row: TypeAlias = tuple[TracedStep, TracedStep]
 
@@ -25,7 +25,7 @@ class ProcessPair:
         """The steps that came before the other run's first."""
         self.is_joined = self._join()
         self.common = min(self.lengths) if self.is_joined else 0
-        self.parting: Row | None = None
+        self.first_difference: Row | None = None
         self.agreed = 0
         self.incomplete: tuple[int, str] | None = None
         """The first step that lacks a fingerprint, and of what."""
@@ -65,7 +65,7 @@ class ProcessPair:
         recent: deque[Row] = deque(maxlen=WINDOW)
         for row in rows:
             if differing(*row):
-                self.parting = row
+                self.first_difference = row
                 return [*head, *recent, row, *islice(rows, WINDOW)]
             (head if len(head) < WINDOW else recent).append(row)
             self._count_equal(*row)

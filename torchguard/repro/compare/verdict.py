@@ -4,20 +4,27 @@ from dataclasses import replace
 
 from torchguard.records.grouping import grouped
 from torchguard.report.counts import counted
-from torchguard.repro.compare.doubts import Doubt, pair_doubts, pair_notes, run_doubts
-from torchguard.repro.compare.evidence import describe
+from torchguard.repro.compare.first_difference import describe
 from torchguard.repro.compare.origin import find_cause
 from torchguard.repro.compare.pairing import pair_processes, turns
-from torchguard.repro.compare.result import Comparison, Parting, Side, SuspectPair, Track, unknown
+from torchguard.repro.compare.result import (
+    ComparedRun,
+    Comparison,
+    DifferingProcesses,
+    FirstDifference,
+    ProcessSteps,
+    unknown,
+)
 from torchguard.repro.compare.settings import differences
 from torchguard.repro.compare.steps import ProcessPair
 from torchguard.repro.compare.traces import QUANTITIES, ProcessTrace, read_traces
+from torchguard.repro.compare.unknowns import WhyUnknown, pair_notes, pair_unknowns, run_unknowns
 from torchguard.repro.protocol.trace import Unit
 
-NOTED_DOUBTS = 5
+NOTED_UNKNOWNS = 5
 
 
-def compare(a: Side, b: Side) -> Comparison:
+def compare(a: ComparedRun, b: ComparedRun) -> Comparison:
     """With the cause, if both runs had a close watch. Raises ToolError."""
     ours, theirs = read_traces(a.folder), read_traces(b.folder)
     if _identities(ours) & _identities(theirs):
@@ -27,11 +34,17 @@ def compare(a: Side, b: Side) -> Comparison:
     pairing = pair_processes(stepping, [file for file in theirs if file.count])
     pairs = pairing.pairs
     is_one_command = a.command == b.command or not (a.command and b.command)
-    doubts = [*run_doubts("A", a, ours), *run_doubts("B", b, theirs), *map(Doubt, pairing.doubts)]
-    doubts += [doubt for pair in pairs for doubt in pair_doubts(pair, is_one_command)]
-    partings = {pair: describe(pair, pair.parting) for pair in pairs if pair.parting}
+    unknowns = [
+        *run_unknowns("A", a, ours),
+        *run_unknowns("B", b, theirs),
+        *map(WhyUnknown, pairing.unknowns),
+    ]
+    unknowns += [why for pair in pairs for why in pair_unknowns(pair, is_one_command)]
+    first_differences = {
+        pair: describe(pair, pair.first_difference) for pair in pairs if pair.first_difference
+    }
     turn = turns(stepping)
-    culprits = _culprits(partings, turn)
+    culprits = _culprits(first_differences, turn)
     unit: Unit = "call" if {pair.a.unit for pair in pairs} == {"call"} else "optimizer"
     # Programs that run in turn add up. Processes that run side by side do not.
     programs = grouped((pair for pair in pairs if pair.a.unit == unit), lambda pair: turn[pair.a])
@@ -44,18 +57,21 @@ def compare(a: Side, b: Side) -> Comparison:
         ranks=len({pair.a.rank or 0 for pair in pairs}),
         notes=tuple(dict.fromkeys(note for pair in pairs for note in pair_notes(pair))),
         differences=differences(a, b, culprits + pairs),
-        tracks=tuple(Track(pair.a.name, tuple(pair.rows), partings.get(pair)) for pair in pairs),
+        tracks=tuple(
+            ProcessSteps(pair.a.name, tuple(pair.rows), first_differences.get(pair))
+            for pair in pairs
+        ),
         resumed=next((pair.resumed for pair in pairs if pair.resumed), None),
     )
-    doubts = list(dict.fromkeys(doubts))
+    unknowns = list(dict.fromkeys(unknowns))
     if culprits:
-        result = replace(result, verdict="different", first=partings[culprits[0]])
-        result = _with_origin(result, culprits, partings)
-    elif doubts:
-        reason, advice = doubts.pop(0)
+        result = replace(result, verdict="different", first=first_differences[culprits[0]])
+        result = _with_origin(result, culprits, first_differences)
+    elif unknowns:
+        reason, advice = unknowns.pop(0)
         result = replace(result, verdict="unknown", reason=reason, advice=advice)
-    further = [f"Also, {doubt.reason}." for doubt in doubts[:NOTED_DOUBTS]]
-    if more := len(doubts[NOTED_DOUBTS:]):
+    further = [f"Also, {why.reason}." for why in unknowns[:NOTED_UNKNOWNS]]
+    if more := len(unknowns[NOTED_UNKNOWNS:]):
         further.append(f"And {counted(more, 'more such fault')}.")
     return replace(result, notes=(*result.notes, *further))
 
@@ -79,24 +95,29 @@ def _identities(files: list[ProcessTrace]) -> set[tuple[str, int, float]]:
 
 
 def _culprits(
-    partings: dict[ProcessPair, Parting], turn: dict[ProcessTrace, int]
+    first_differences: dict[ProcessPair, FirstDifference], turn: dict[ProcessTrace, int]
 ) -> list[ProcessPair]:
     """The pairs that part first. The guilty rank parts at its loss, the rest at their gradients."""
-    when = {pair: (turn[pair.a], parting.step) for pair, parting in partings.items()}
+    when = {
+        pair: (turn[pair.a], first_difference.step)
+        for pair, first_difference in first_differences.items()
+    }
     earliest = min(when.values(), default=None)
-    first = [pair for pair in partings if when[pair] == earliest]
-    return sorted(first, key=lambda pair: QUANTITIES.index(partings[pair].quantity))
+    first = [pair for pair in first_differences if when[pair] == earliest]
+    return sorted(first, key=lambda pair: QUANTITIES.index(first_differences[pair].quantity))
 
 
 def _with_origin(
-    result: Comparison, culprits: list[ProcessPair], partings: dict[ProcessPair, Parting]
+    result: Comparison,
+    culprits: list[ProcessPair],
+    first_differences: dict[ProcessPair, FirstDifference],
 ) -> Comparison:
     suspects = [
-        SuspectPair(
+        DifferingProcesses(
             (pair.a.host, pair.a.pid),
             (pair.b.host, pair.b.pid),
-            partings[pair].step_a,
-            partings[pair].step_b,
+            first_differences[pair].step_a,
+            first_differences[pair].step_b,
         )
         for pair in culprits
         if pair.a.detail and pair.b.detail

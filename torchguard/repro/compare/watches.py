@@ -24,7 +24,7 @@ _NOWHERE = WatchedSite(0, "", 0, "", "", [])
 
 
 @dataclass(eq=False, slots=True)
-class Happening:
+class GraphEvent:
     """An event, among the others of its process."""
 
     process: "WatchedProcess"
@@ -32,12 +32,12 @@ class Happening:
     kind: EntryKind
     name: str
     site: WatchedSite
-    parent: "Happening | None"
-    under: "Happening | None"
+    parent: "GraphEvent | None"
+    under: "GraphEvent | None"
     reads: dict[str, Read]
     writes: dict[str, str | None]
     signs: dict[Sign, int]
-    children: list["Happening"] = field(default_factory=list)
+    children: list["GraphEvent"] = field(default_factory=list)
     turn: int = 0
     """How often the same code had run before."""
     is_consumed: bool = False
@@ -49,13 +49,13 @@ class Happening:
         site = self.site
         return self.kind, self.name, site.function, site.text, *(name for *_, name in site.library)
 
-    def callers(self) -> Iterator["Happening"]:
+    def callers(self) -> Iterator["GraphEvent"]:
         """The lines that were running, innermost first."""
         event = self
         while event.parent and event.parent.parent:
             yield (event := event.parent)
 
-    def written_by(self, writer: Writer) -> "Happening | None":
+    def written_by(self, writer: Writer) -> "GraphEvent | None":
         number = writer if isinstance(writer, int | None) else writer[0]
         return self.process.known.get(number or 0)
 
@@ -74,13 +74,13 @@ class WatchedProcess:
         self._inherits = header["inherits"]
         self._path = path
         self._sites: dict[int, WatchedSite] = {}
-        self._own: dict[int, Happening] = {}
-        self._by_key: dict[Hashable, list[Happening]] = {}
+        self._own: dict[int, GraphEvent] = {}
+        self._by_key: dict[Hashable, list[GraphEvent]] = {}
 
     @computed_once
-    def known(self) -> Mapping[int, Happening]:
+    def known(self) -> Mapping[int, GraphEvent]:
         """By number, with those from before a fork. The file is read up to its first damage."""
-        known: Mapping[int, Happening] = self._own
+        known: Mapping[int, GraphEvent] = self._own
         if self.parent and self._inherits:
             known = ChainMap(self._own, self.parent.known)  # type: ignore[arg-type]
             self._sites = dict(self.parent._sites)
@@ -103,15 +103,15 @@ class WatchedProcess:
         return known
 
     @property
-    def events(self) -> list[Happening]:
+    def events(self) -> list[GraphEvent]:
         return list(self._own.values()) if self.known else []
 
     @property
-    def by_key(self) -> dict[Hashable, list[Happening]]:
+    def by_key(self) -> dict[Hashable, list[GraphEvent]]:
         return self._by_key if self.known else {}
 
     @computed_once
-    def by_value(self) -> dict[str, list[Happening]]:
+    def by_value(self) -> dict[str, list[GraphEvent]]:
         """Those that wrote each digest."""
         found = defaultdict(list)
         for event in self.events:
@@ -119,10 +119,10 @@ class WatchedProcess:
                 found[digest].append(event)
         return dict(found)
 
-    def _add(self, row: WatchedEvent, known: Mapping[int, Happening]) -> None:
+    def _add(self, row: WatchedEvent, known: Mapping[int, GraphEvent]) -> None:
         parent, under = known.get(row.parent or 0), known.get(row.under or 0)
         site = self._sites.get(row.site or 0, _NOWHERE)
-        self._own[row.number] = event = Happening(
+        self._own[row.number] = event = GraphEvent(
             self, row.number, row.kind, row.name, site, parent, under, *row[-3:]
         )
         turns = self._by_key.setdefault(event.key, [])

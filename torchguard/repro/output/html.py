@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from torchguard.report.formats.html import web_page
-from torchguard.repro.compare.result import Comparison, Track
+from torchguard.repro.compare.result import Comparison, ProcessSteps
 from torchguard.repro.compare.steps import Row, differing_generators, differs, distance, drawn_from
 from torchguard.repro.compare.traces import QUANTITIES
 from torchguard.repro.output import words
@@ -20,7 +20,7 @@ class _Cell(NamedTuple):
 
 
 class _Table(NamedTuple):
-    track: Track
+    track: ProcessSteps
     columns: list[str]
     rows: list[tuple[int, Row, list[_Cell], list[str]]]
     """How many steps are left out before it, the step, its cells, the generators that differ."""
@@ -31,7 +31,7 @@ def render(comparison: Comparison, *, colour: bool) -> str:
     # The process that parts first leads.
     tracks = sorted(
         (track for track in comparison.tracks if track.rows),
-        key=lambda track: track.parting is not comparison.first,
+        key=lambda track: track.first_difference is not comparison.first,
     )
     tables = [_table(track, n < OPEN_TRACKS) for n, track in enumerate(tracks[:SHOWN_TRACKS])]
     return web_page(
@@ -45,7 +45,7 @@ def render(comparison: Comparison, *, colour: bool) -> str:
     )
 
 
-def _table(track: Track, is_open: bool) -> _Table:
+def _table(track: ProcessSteps, is_open: bool) -> _Table:
     held = {name for row in track.rows for step in row for name in step.fingerprints}
     columns = [name for name in ("batch", *QUANTITIES) if name in held]
     rows, previous = [], track.rows[0][0].number - 1

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from torchguard.model.findings import JSON_VERSION, display_path
-from torchguard.repro.compare.result import Comparison, Parting, Side
+from torchguard.repro.compare.result import ComparedRun, Comparison, FirstDifference
 from torchguard.repro.output import words
 
 
@@ -31,7 +31,7 @@ def render(comparison: Comparison, *, colour: bool) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def _first_difference(comparison: Comparison, first: Parting) -> dict[str, Any]:
+def _first_difference(comparison: Comparison, first: FirstDifference) -> dict[str, Any]:
     cause, commands = comparison.cause, words.next_commands(comparison)
     advice = f"To find the line: {'; '.join(commands)}" if commands else ""
     return {
@@ -55,7 +55,7 @@ def _first_difference(comparison: Comparison, first: Parting) -> dict[str, Any]:
     }
 
 
-def _side(side: Side, comparison: Comparison) -> dict[str, Any]:
+def _side(side: ComparedRun, comparison: Comparison) -> dict[str, Any]:
     return {
         "folder": display_path(side.folder),
         "command": side.command,

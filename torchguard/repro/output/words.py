@@ -6,8 +6,8 @@ import shlex
 from torchguard.model.findings import display_path
 from torchguard.report.counts import counted
 from torchguard.report.formats.wording import Headline
-from torchguard.repro.compare.evidence import ROUNDING
-from torchguard.repro.compare.result import Comparison, Parting, Side
+from torchguard.repro.compare.first_difference import ROUNDING
+from torchguard.repro.compare.result import ComparedRun, Comparison, FirstDifference
 
 OUTPUT_LINES = 15
 UNCERTAIN = "The origin was not found. This is only the earliest place known to differ."
@@ -37,7 +37,7 @@ def scale(size: float | None) -> str | None:
     return "rounding" if size <= ROUNDING else "unrelated" if size < math.inf else "not finite"
 
 
-def evidence(first: Parting) -> str:
+def evidence(first: FirstDifference) -> str:
     """What differs in the step, by how much, and what else does."""
     sizes = {
         "rounding": f", by a relative {first.size or 0:.0e}, as rounding could",
@@ -77,7 +77,7 @@ def outputs(comparison: Comparison) -> list[tuple[str, list[str]]]:
     return [(run, lines) for run, lines in ends if lines]
 
 
-def run_of(side: Side) -> str:
+def run_of(side: ComparedRun) -> str:
     return shlex.join(side.command) or display_path(side.folder)
 
 

@@ -26,9 +26,9 @@ from torchguard.guard.recording.recorder import Recorder
 from torchguard.process.unpatched import time
 from torchguard.repro.protocol.trace import At, Plan, Quantity, Step, TraceEnd, Unit
 from torchguard.repro.record import stopping
-from torchguard.repro.record.contents import parameters_of, tensors_in
 from torchguard.repro.record.module_calls import hook_module_calls
-from torchguard.repro.record.surroundings import SettingsWatch, generator_digests
+from torchguard.repro.record.nested_tensors import parameters_of, tensors_in
+from torchguard.repro.record.settings import SettingsWatch, generator_digests
 from torchguard.repro.record.trace_file import TraceFile
 from torchguard.repro.record.watch.close_watch import CloseWatch
 from torchguard.torch_state.private.tensors import gradients_of

@@ -2,7 +2,7 @@
 
 from torchguard.records.runs import changed
 from torchguard.report.counts import counted
-from torchguard.repro.compare.doubts import NO_STEP_ADVICE, Doubt, run_doubts, without_step
+from torchguard.repro.compare.unknowns import NO_STEP_ADVICE, WhyUnknown, run_unknowns, without_step
 from torchguard.repro.run.runner import FinishedRun
 
 _UNGUARDED = (
@@ -11,36 +11,36 @@ _UNGUARDED = (
 )
 
 
-def cut_short(name: str, run: FinishedRun) -> Doubt | None:
+def cut_short(name: str, run: FinishedRun) -> WhyUnknown | None:
     """If torchguard ended it before its limit."""
     if run.refusal:
         advice = "To let the command write it for good, name it in --keep."
-        return Doubt(f"run {name} was ended before a write, since {run.refusal}", advice)
+        return WhyUnknown(f"run {name} was ended before a write, since {run.refusal}", advice)
     if run.timeout is None:
         return None
     reason = f"run {name} was stopped after {run.timeout:,} s without a step"
     advice = "If it needs longer, raise --timeout."
     if passes := max((file.passes for file in run.traces), default=0):
-        return Doubt(f"{reason}: {without_step(passes)}", f"{NO_STEP_ADVICE} {advice}")
+        return WhyUnknown(f"{reason}: {without_step(passes)}", f"{NO_STEP_ADVICE} {advice}")
     if done := max((file.count for file in run.traces), default=0):
-        return Doubt(
+        return WhyUnknown(
             f"{reason}, having taken {counted(done, 'step')}",
             f"{advice} To compare those steps alone, pass --steps {done}. Replays of CUDA graphs"
             " are not seen: turn them off for the comparison.",
         )
     if not run.was_guarded:
-        return Doubt(f"{reason}: no guarded Python had started", f"{_UNGUARDED} {advice}")
-    return Doubt(f"{reason}: no optimizer had stepped, and no module had been called", advice)
+        return WhyUnknown(f"{reason}: no guarded Python had started", f"{_UNGUARDED} {advice}")
+    return WhyUnknown(f"{reason}: no optimizer had stepped, and no module had been called", advice)
 
 
-def failure(name: str, run: FinishedRun) -> Doubt | None:
+def failure(name: str, run: FinishedRun) -> WhyUnknown | None:
     """Also if it crashed, or has no step."""
-    if doubt := cut_short(name, run):
-        return doubt
+    if why := cut_short(name, run):
+        return why
     has_crashed = run.side.status or any(file.ending == "crash" for file in run.traces)
     if not has_crashed and any(file.count and not file.never_stepped for file in run.traces):
         return None
     # The rank that crashes first brings the others down.
     by_end = sorted(run.traces, key=lambda file: changed(file.path))
-    reason, advice = next(run_doubts(name, run.side, by_end))
-    return Doubt(reason, advice or ("" if run.was_guarded or run.side.status else _UNGUARDED))
+    reason, advice = next(run_unknowns(name, run.side, by_end))
+    return WhyUnknown(reason, advice or ("" if run.was_guarded or run.side.status else _UNGUARDED))

@@ -23,9 +23,9 @@ from torchguard.repro.run import recovery
 from torchguard.repro.run.files import seccomp
 from torchguard.repro.run.files.hook_server import HookServer
 from torchguard.repro.run.files.protect import Protector
-from torchguard.repro.run.following import Follower
 from torchguard.repro.run.limit import Interrupted, run_to_limit
 from torchguard.repro.run.processes import die_with_parent
+from torchguard.repro.run.progress import ProgressReader
 from torchguard.repro.run.starting import start
 
 
@@ -69,7 +69,7 @@ class Ending:
 class _Keeper:
     def __init__(self, task: Task) -> None:
         self.is_orphan = False
-        self._task, self._follower = task, Follower(task.steps)
+        self._task, self._follower = task, ProgressReader(task.steps)
         self._is_told_to_stop = self._timed_out = False
         self._refusal = Path(f"{task.folder}.refusal")
         self._protector = Protector(task.journal, f"{task.folder}.saved", task.kept)

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from torchguard.repro.protocol.lease import LEASE_VARIABLE
-from torchguard.repro.run.following import Follower
 from torchguard.repro.run.processes import ProcessTree
+from torchguard.repro.run.progress import ProgressReader
 from torchguard.repro.run.starting import handling_signals, start
 
 _PAUSE = 0.05
@@ -29,7 +29,7 @@ def run_to_limit(
     command: list[str],
     environment: dict[str, str],
     lease: str,
-    follower: Follower,
+    progress: ProgressReader,
     folders: Callable[[], Iterable[str]],
     *,
     starter: Callable[..., subprocess.Popen[bytes]] = start,
@@ -55,8 +55,8 @@ def run_to_limit(
             child = starter(command, environment, start_new_session=True)
             while (status := child.poll()) is None and not received:
                 renew()
-                follower.look(folders())
-                if follower.is_finished(tree.members) or not may_go_on():
+                progress.look(folders())
+                if progress.is_finished(tree.members) or not may_go_on():
                     break
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(_PAUSE)
@@ -64,7 +64,7 @@ def run_to_limit(
             tree.end(child)
     if received:
         raise Interrupted(received[0])
-    follower.look(folders())
+    progress.look(folders())
     return status
 
 

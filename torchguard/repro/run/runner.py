@@ -23,7 +23,7 @@ from torchguard.model.findings import display_path
 from torchguard.process.launch import host_name
 from torchguard.records import marks
 from torchguard.report.counts import counted
-from torchguard.repro.compare.result import Side
+from torchguard.repro.compare.result import ComparedRun
 from torchguard.repro.compare.sides import store_command
 from torchguard.repro.compare.traces import ProcessTrace, read_traces
 from torchguard.repro.protocol.trace import Plan
@@ -50,7 +50,7 @@ ProgressBar: TypeAlias = Callable[
 
 @dataclass(frozen=True)
 class FinishedRun:
-    side: Side
+    side: ComparedRun
     log: str
     traces: list[ProcessTrace]
     refusal: str
@@ -126,7 +126,7 @@ class Runner:
         if hosts := sorted({file.host for file in traces} - {host_name(), ""}):
             self._note(f"New files that processes on {', '.join(hosts)} made were not removed.")
         return FinishedRun(
-            Side(task.folder, tuple(command), ending.status, _tail(task.log)),
+            ComparedRun(task.folder, tuple(command), ending.status, _tail(task.log)),
             task.log,
             traces,
             ending.refusal,

@@ -8,7 +8,7 @@ from tests.repro.compare.origin.programs import EARLIEST, FOUND, LIBRARY, LOOP, 
 from tests.support.guarded_runs import forking
 from torchguard.guard import TRACE_VARIABLE
 from torchguard.records.runs import latest_run
-from torchguard.repro.compare.result import Side
+from torchguard.repro.compare.result import ComparedRun
 from torchguard.repro.compare.verdict import compare
 from torchguard.repro.protocol.trace import Plan
 
@@ -16,7 +16,7 @@ MARK = re.compile(r"  # (\w+)$")
 START = """\
 import sys
 sys.path.append("site-packages")
-from torchguard.repro.record import early
+from torchguard.repro.record import startup as early
 early.prepare()
 """
 
@@ -39,7 +39,7 @@ def run_twice(project, machines):
         variables = {"TORCHGUARD_DIR": str(folder), "TORCHGUARD_MODE": "warn"}
         outcome = run(project.root, {**variables, TRACE_VARIABLE: plan.to_text()})
         assert outcome.status == 0 and "internal error" not in outcome.stderr, outcome.stderr
-        sides.append(Side(latest_run(str(folder))))
+        sides.append(ComparedRun(latest_run(str(folder))))
     return compare(*sides)
 
 

@@ -5,18 +5,21 @@ from dataclasses import replace
 
 from torchguard.model.findings import Place
 from torchguard.repro.compare.origin.branches import paired
+from torchguard.repro.compare.origin.candidates import EventPair, differ
 from torchguard.repro.compare.origin.choice import choose
-from torchguard.repro.compare.origin.leads import Twins, differ
 from torchguard.repro.compare.origin.search import OriginSearch
 from torchguard.repro.compare.origin.wording import NOT_CHOSEN, describe
-from torchguard.repro.compare.result import Cause, Difference, SuspectPair
+from torchguard.repro.compare.result import Cause, Difference, DifferingProcesses
 from torchguard.repro.compare.watches import WatchedProcess, read_watches
 
 _RESULTS = ("loss", "outputs", "initial", "gradients", "parameters")
 
 
 def find_cause(
-    a_folder: str, b_folder: str, suspects: list[SuspectPair], differences: Sequence[Difference]
+    a_folder: str,
+    b_folder: str,
+    suspects: list[DifferingProcesses],
+    differences: Sequence[Difference],
 ) -> Cause | None:
     """None if the close watch saw no difference, or left no record."""
     ours, theirs = read_watches(a_folder), read_watches(b_folder)
@@ -28,10 +31,10 @@ def find_cause(
         for result in _results(ours[suspect.a], theirs[suspect.b], suspect):
             search = OriginSearch(list(ours.values()), list(theirs.values()), is_resume=is_resume)
             are_alike = not is_resume and all(d.what in NOT_CHOSEN for d in differences)
-            clues, is_certain = choose(search.clues(result), are_alike=are_alike)
+            candidates, is_certain = choose(search.candidates(result), are_alike=are_alike)
             causes = [
-                describe(clue, differences, is_certain=is_certain, is_resume=is_resume)
-                for clue in clues
+                describe(candidate, differences, is_certain=is_certain, is_resume=is_resume)
+                for candidate in candidates
             ]
             if causes and (is_certain or earliest is None):
                 first, *others = causes
@@ -42,17 +45,19 @@ def find_cause(
     return earliest
 
 
-def _results(a: WatchedProcess, b: WatchedProcess, suspect: SuspectPair) -> Iterator[Twins]:
+def _results(
+    a: WatchedProcess, b: WatchedProcess, suspect: DifferingProcesses
+) -> Iterator[EventPair]:
     """The first of each quantity that differs in the step."""
     for quantity in _RESULTS:
         ours, theirs = (
             [e for e in process.events if e.name == quantity and e.signs.get("step") == step]
             for process, step in ((a, suspect.step_a), (b, suspect.step_b))
         )
-        for twins in paired(ours, theirs):
-            reads = twins.b.reads
-            if any(differ(v[0], reads[k][0]) for k, v in twins.a.reads.items() if k in reads):
-                yield twins
+        for pair in paired(ours, theirs):
+            reads = pair.b.reads
+            if any(differ(v[0], reads[k][0]) for k, v in pair.a.reads.items() if k in reads):
+                yield pair
                 break
 
 

@@ -3,85 +3,94 @@
 from collections.abc import Hashable, Iterator
 from itertools import starmap
 
-from torchguard.repro.compare.origin.leads import Clue, Found, Lead, Link, Twins, differ
-from torchguard.repro.compare.watches import Happening, WatchedProcess
+from torchguard.repro.compare.origin.candidates import (
+    Candidate,
+    EventPair,
+    Found,
+    Lead,
+    Link,
+    differ,
+)
+from torchguard.repro.compare.watches import GraphEvent, WatchedProcess
 from torchguard.repro.protocol.watch import LOOP
 
 
-def _forks(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
+def _forks(a: GraphEvent | None, b: GraphEvent | None, reader: EventPair) -> Found:
     for event, other, side in ((a, reader.b, "A"), (b, reader.a, "B")):
         if event and (fork := fork_before(event, other.process)):
-            clue = Clue("lone line", event, Link.SEEN, beside=fork[0], side=side)
-            yield from decided_by(fork, clue)
+            candidate = Candidate("lone line", event, Link.SEEN, beside=fork[0], side=side)
+            yield from decided_by(fork, candidate)
 
 
-def decided_by(fork: tuple[Happening, Happening], clue: Clue) -> Found:
+def decided_by(fork: tuple[GraphEvent, GraphEvent], candidate: Candidate) -> Found:
     ours, theirs = fork
     inputs = ((read[0], theirs.reads.get(name, read)[0]) for name, read in ours.reads.items())
-    yield clue._replace(is_own_decision=not (LOOP in ours.reads or any(starmap(differ, inputs))))
-    yield Lead(Twins(*(fork if clue.side == "A" else fork[::-1])), clue.link)
+    yield candidate._replace(
+        is_own_decision=not (LOOP in ours.reads or any(starmap(differ, inputs)))
+    )
+    yield Lead(EventPair(*(fork if candidate.side == "A" else fork[::-1])), candidate.link)
 
 
-def other_ways(a: Happening | None, b: Happening | None, reader: Twins) -> Found:
+def other_ways(a: GraphEvent | None, b: GraphEvent | None, reader: EventPair) -> Found:
     """For a value that other code wrote in one run than in the other."""
     if forks := list(_forks(a, b, reader)):
         yield from forks
         return
     if a and b and a.kind != "line" and a.site.text == b.site.text:
-        yield Clue("other operation", a, Link.SEEN, beside=b)
+        yield Candidate("other operation", a, Link.SEEN, beside=b)
         return
     for event, other, side in ((b, reader.a, "B"), (a, reader.b, "A")):
         line = event.parent if event and event.kind != "line" else event
         if event and line and line.key not in other.process.by_key:
-            yield Clue("lone line", event, Link.SEEN, side=side)
+            yield Candidate("lone line", event, Link.SEEN, side=side)
             return
-    yield Clue("unexplained", reader.a, Link.SEEN)
+    yield Candidate("unexplained", reader.a, Link.SEEN)
 
 
-def other_turns(twins: Twins) -> Found:
+def other_turns(pair: EventPair) -> Found:
     """For the same code at different turns: to the loop or the branch that set them apart."""
-    a, b = twins
+    a, b = pair
     if a.turn == b.turn and (a.under and a.under.turn) == (b.under and b.under.turn):
         return
-    yield from (each for each in _forks(a, b, twins) if isinstance(each, Lead))
+    yield from (each for each in _forks(a, b, pair) if isinstance(each, Lead))
     for ours, theirs in zip(_enclosing(a), _enclosing(b), strict=False):
         if ours.key != theirs.key or ours.turn == theirs.turn:
             return
         if LOOP in ours.reads or LOOP in theirs.reads:
-            yield Lead(Twins(ours, theirs), Link.SEEN)
+            yield Lead(EventPair(ours, theirs), Link.SEEN)
             return
 
 
-def fork_before(event: Happening, other: WatchedProcess) -> tuple[Happening, Happening] | None:
-    """The innermost branch around `event` that went another way in `other`, and its twin there."""
+def fork_before(event: GraphEvent, other: WatchedProcess) -> tuple[GraphEvent, GraphEvent] | None:
+    """The innermost branch around `event` that went another way in `other`, in both runs."""
     for above in _enclosing(event):
-        twin = twin_in(other, above) if "branch" in above.signs else None
-        if twin and _governed(above) != _governed(twin):
-            return above, twin
+        counterpart = counterpart_in(other, above) if "branch" in above.signs else None
+        if counterpart and _governed(above) != _governed(counterpart):
+            return above, counterpart
     return None
 
 
-def twin_in(other: WatchedProcess, event: Happening) -> Happening | None:
+def counterpart_in(other: WatchedProcess, event: GraphEvent) -> GraphEvent | None:
     """The nth time that this code ran is matched with the nth."""
     turns = other.by_key.get(event.key, [])
     return turns[event.turn] if event.turn < len(turns) else None
 
 
-def paired(ours: list[Happening], theirs: list[Happening]) -> Iterator[Twins]:
-    waiting: dict[Hashable, list[Happening]] = {}
+def paired(ours: list[GraphEvent], theirs: list[GraphEvent]) -> Iterator[EventPair]:
+    waiting: dict[Hashable, list[GraphEvent]] = {}
     for event in reversed(theirs):
         waiting.setdefault(event.key, []).append(event)
     for event in ours:
         if waiting.get(event.key):
-            yield Twins(event, waiting[event.key].pop())
+            yield EventPair(event, waiting[event.key].pop())
 
 
-def _enclosing(event: Happening) -> Iterator[Happening]:
+def _enclosing(event: GraphEvent) -> Iterator[GraphEvent]:
     while above := event.under or event.parent:
         yield (event := above)
 
 
-def _governed(branch: Happening) -> Hashable:
+def _governed(branch: GraphEvent) -> Hashable:
     """The statement that ran next in the same function."""
     for number in range(branch.number + 1, branch.number + 10_000):
         event = branch.process.known.get(number)

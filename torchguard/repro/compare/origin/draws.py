@@ -1,25 +1,25 @@
-"""Why a generator stood elsewhere in one run than in the other."""
+"""Finds why a random generator's state differs between two runs: a seed, or an extra draw."""
 
 from collections.abc import Hashable
 
 from torchguard.repro.compare.origin.branches import decided_by, fork_before
-from torchguard.repro.compare.origin.leads import Clue, Found, Lead, Link, Twins
-from torchguard.repro.compare.watches import Happening
+from torchguard.repro.compare.origin.candidates import Candidate, EventPair, Found, Lead, Link
+from torchguard.repro.compare.watches import GraphEvent
 from torchguard.repro.protocol.watch import SEED, STATE
 
 
 class DrawHistories:
     def __init__(self) -> None:
-        self._explained: set[tuple[Happening, Happening]] = set()
+        self._explained: set[tuple[GraphEvent, GraphEvent]] = set()
 
-    def explain(self, draw: Twins, link: Link) -> Found:
+    def explain(self, draw: EventPair, link: Link) -> Found:
         """For two draws that began from different states."""
         ours, theirs = _history(draw.a), _history(draw.b)
         if not (ours and theirs):
             return
-        first = Twins(ours[0], theirs[0])
+        first = EventPair(ours[0], theirs[0])
         if first.a.kind == first.b.kind == "start" and _state(first.a) != _state(first.b):
-            yield Clue("unseeded", draw.a, link, subject=first.a.name)
+            yield Candidate("unseeded", draw.a, link, subject=first.a.name)
         elif first not in self._explained:
             self._explained.add(first)
             if common := _from_common_state(ours, theirs):
@@ -28,7 +28,7 @@ class DrawHistories:
                 yield from _other_beginnings(first, draw, link)
 
 
-def _history(draw: Happening) -> list[Happening]:
+def _history(draw: GraphEvent) -> list[GraphEvent]:
     """From the seed, or from the making of the generator, to just before `draw`."""
     history = [draw]
     while STATE in (last := history[-1]).reads:
@@ -39,13 +39,13 @@ def _history(draw: Happening) -> list[Happening]:
     return history[:0:-1]
 
 
-def _state(event: Happening) -> str | None:
+def _state(event: GraphEvent) -> str | None:
     return event.writes.get(STATE)
 
 
 def _from_common_state(
-    ours: list[Happening], theirs: list[Happening]
-) -> tuple[list[Happening], list[Happening]] | None:
+    ours: list[GraphEvent], theirs: list[GraphEvent]
+) -> tuple[list[GraphEvent], list[GraphEvent]] | None:
     """One run may have restored a state that the other reached by drawing."""
     if not (_state(ours[0]) and _state(theirs[0])):
         return None
@@ -56,7 +56,7 @@ def _from_common_state(
     return None
 
 
-def _other_beginnings(first: Twins, draw: Twins, link: Link) -> Found:
+def _other_beginnings(first: EventPair, draw: EventPair, link: Link) -> Found:
     a, b = first
     if a.key != b.key:
         # The later seed is the one that the other run lacks.
@@ -66,11 +66,13 @@ def _other_beginnings(first: Twins, draw: Twins, link: Link) -> Found:
             if event.kind == "seed" and (other.kind != "seed" or event.number > other.number)
         ]
         for event, other, side in lone[:1]:
-            yield from _in_one_run(Clue("lone seed", event, link, 0, draw.a, a.name, side), other)
+            yield from _in_one_run(
+                Candidate("lone seed", event, link, 0, draw.a, a.name, side), other
+            )
     elif a.kind == "entropy":
-        yield Clue("made from entropy", a, link, beside=draw.a, subject=a.name)
+        yield Candidate("made from entropy", a, link, beside=draw.a, subject=a.name)
     elif "entropy" in a.signs:
-        yield Clue("seeded from entropy", a, link, beside=draw.a, subject=a.name)
+        yield Candidate("seeded from entropy", a, link, beside=draw.a, subject=a.name)
     elif a.kind == "seed":
         seeds = [event.reads.get(SEED, (None, None, None)) for event in first]
         setters = [
@@ -78,40 +80,42 @@ def _other_beginnings(first: Twins, draw: Twins, link: Link) -> Found:
         ]
         # In a worker that was not forked, no line of the user's is above torch's seeding.
         if setters[0].site.path:
-            yield Clue("seed", setters[0], link, beside=draw.a, subject=a.name)
-        yield Lead(Twins(*setters), link, (seeds[0][0], seeds[1][0]))
+            yield Candidate("seed", setters[0], link, beside=draw.a, subject=a.name)
+        yield Lead(EventPair(*setters), link, (seeds[0][0], seeds[1][0]))
 
 
 def _extra_draw(
-    ours: list[Happening], theirs: list[Happening], draw: Twins, link: Link, name: str
+    ours: list[GraphEvent], theirs: list[GraphEvent], draw: EventPair, link: Link, name: str
 ) -> Found:
     ours, theirs = [*ours, draw.a], [*theirs, draw.b]
     keys = list(map(_with_callers, ours)), list(map(_with_callers, theirs))
     last = [{key: place for place, key in enumerate(each)} for each in keys]
-    for place, twins in enumerate(map(Twins, ours, theirs)):
+    for place, pair in enumerate(map(EventPair, ours, theirs)):
         lacks = [last[1 - side].get(keys[side][place], -1) < place for side in (0, 1)]
-        is_last = twins.a is draw.a or twins.b is draw.b
+        is_last = pair.a is draw.a or pair.b is draw.b
         if keys[0][place] == keys[1][place] or all(lacks):
             # The same code, or the same draw from a line that was edited.
-            if _state(twins.a) == _state(twins.b) and not is_last:
+            if _state(pair.a) == _state(pair.b) and not is_last:
                 continue
             if not is_last:
-                if twins.a.site.number:
-                    yield Clue("draw size", twins.a, link, beside=draw.a, subject=name)
-                    yield Lead(twins, link)
+                if pair.a.site.number:
+                    yield Candidate("draw size", pair.a, link, beside=draw.a, subject=name)
+                    yield Lead(pair, link)
                 return
         side = lacks.index(True) if lacks.count(True) == 1 else int(len(theirs) > len(ours))
-        clue = Clue("extra draw", twins[side], link, 0, draw[side], name, "AB"[side])
-        yield from _in_one_run(clue, twins[1 - side])
+        candidate = Candidate("extra draw", pair[side], link, 0, draw[side], name, "AB"[side])
+        yield from _in_one_run(candidate, pair[1 - side])
         return
 
 
-def _in_one_run(clue: Clue, other: Happening) -> Found:
-    if not clue.event.site.number:  # No hook saw it, so only the line that was running is known.
-        clue = clue._replace(reason="unexplained")
-    fork = fork_before(clue.event, other.process)
-    yield from decided_by(fork, clue) if fork else (clue,)
+def _in_one_run(candidate: Candidate, other: GraphEvent) -> Found:
+    if (
+        not candidate.event.site.number
+    ):  # No hook saw it, so only the line that was running is known.
+        candidate = candidate._replace(reason="unexplained")
+    fork = fork_before(candidate.event, other.process)
+    yield from decided_by(fork, candidate) if fork else (candidate,)
 
 
-def _with_callers(event: Happening) -> Hashable:
+def _with_callers(event: GraphEvent) -> Hashable:
     return event.key, *(caller.key for caller in event.callers())

@@ -6,22 +6,26 @@ The first operation that differs is often harmless. Only an ancestor of the resu
 from collections.abc import Iterator
 
 from torchguard.repro.compare.origin.branches import other_turns, other_ways, paired
-from torchguard.repro.compare.origin.draws import DrawHistories
-from torchguard.repro.compare.origin.handovers import Handovers, is_for_python, loader_lines
-from torchguard.repro.compare.origin.leads import (
-    Clue,
+from torchguard.repro.compare.origin.candidates import (
+    Candidate,
     Digests,
+    EventPair,
     Found,
     Lead,
     Link,
-    Twins,
     are_equal,
     differ,
     differ_in_order,
 )
-from torchguard.repro.compare.origin.makers import maker_of, were_made_by_both
-from torchguard.repro.compare.origin.tensors import in_memory_of
-from torchguard.repro.compare.watches import Happening, WatchedProcess
+from torchguard.repro.compare.origin.draws import DrawHistories
+from torchguard.repro.compare.origin.equal_values import maker_of, were_made_by_both
+from torchguard.repro.compare.origin.returned_values import (
+    ReturnedValues,
+    is_for_python,
+    loader_lines,
+)
+from torchguard.repro.compare.origin.tensor_writes import in_memory_of
+from torchguard.repro.compare.watches import GraphEvent, WatchedProcess
 from torchguard.repro.protocol.origins import ORIGINS
 from torchguard.repro.protocol.watch import (
     ARGUMENTS,
@@ -42,18 +46,18 @@ class OriginSearch:
         self._is_resume = is_resume
         self._processes = ours, theirs
         self._histories = DrawHistories()
-        self._handovers = Handovers()
+        self._returned = ReturnedValues()
 
-    def clues(self, result: Twins) -> Iterator[list[Clue]]:
+    def candidates(self, result: EventPair) -> Iterator[list[Candidate]]:
         """Those behind a result that differs: first what is reached by the firmest links."""
         waiting: dict[Link, list[Lead]] = {link: [] for link in Link}
-        found: dict[Link, list[Clue]] = {link: [] for link in Link}
+        found: dict[Link, list[Candidate]] = {link: [] for link in Link}
         waiting[Link.SEEN].append(Lead(result, Link.SEEN))
         seen: set[tuple[object, ...]] = set()
         for link in Link:
             while waiting[link] and len(seen) < _LEADS:
                 lead = waiting[link].pop()
-                key = (lead.twins, lead.wanted, lead.until) if lead.twins.is_line else (lead.twins,)
+                key = (lead.pair, lead.wanted, lead.until) if lead.pair.is_line else (lead.pair,)
                 if key not in seen:
                     seen.add(key)
                     for each in self._follow(lead):
@@ -65,38 +69,38 @@ class OriginSearch:
             yield found[link]
 
     def _follow(self, lead: Lead) -> Found:
-        a, b = twins = lead.twins
+        a, b = pair = lead.pair
         if a.kind == "line":
             yield from self._line(lead)
         elif a.kind == "seed":
-            yield from maker_of(self._processes, lead.wanted, twins) or self._into_python(
-                twins, lead.wanted
+            yield from maker_of(self._processes, lead.wanted, pair) or self._into_python(
+                pair, lead.wanted
             )
         elif a.kind == "lift":
-            yield from self._into_python(twins, (None, None))
+            yield from self._into_python(pair, (None, None))
         else:
-            labels = [label for label in a.reads if differ(*twins.inputs(label))]
+            labels = [label for label in a.reads if differ(*pair.inputs(label))]
             for label in labels:
                 if label == STATE:
-                    yield from self._histories.explain(twins, Link.SEEN)
+                    yield from self._histories.explain(pair, Link.SEEN)
                     if not self._is_resume:
                         # Both runs may have made both draws, and used them in another order.
-                        yield from other_turns(twins)
+                        yield from other_turns(pair)
                 elif label == ARGUMENTS:
-                    yield from self._into_python(twins, (None, None))
+                    yield from self._into_python(pair, (None, None))
                 else:
-                    yield from self._origin_of(twins, label)
+                    yield from self._origin_of(pair, label)
             if a.reads.keys() != b.reads.keys():
-                yield from self._into_python(twins, (None, None))
+                yield from self._into_python(pair, (None, None))
             elif not labels and a.kind == "operation":
                 inputs = (label for label in a.reads if not label.startswith(REST))
-                is_sure = all(are_equal(*twins.inputs(label)) for label in inputs)
+                is_sure = all(are_equal(*pair.inputs(label)) for label in inputs)
                 is_sure &= "race" not in a.signs and "0" in a.writes
-                yield Clue("operation" if is_sure else "unexplained", a, Link.SEEN)
+                yield Candidate("operation" if is_sure else "unexplained", a, Link.SEEN)
             elif a.kind != "result":
-                yield Clue("unexplained", a, Link.SEEN)
+                yield Candidate("unexplained", a, Link.SEEN)
 
-    def _origin_of(self, reader: Twins, label: str) -> Found:
+    def _origin_of(self, reader: EventPair, label: str) -> Found:
         """Of the value that both read under this name."""
         digests = reader.inputs(label)
         (_, ours, our_line), (_, theirs, their_line) = reader.a.reads[label], reader.b.reads[label]
@@ -107,13 +111,13 @@ class OriginSearch:
         made = maker_of(self._processes, digests, reader)
         lines = reader.a.written_by(our_line), reader.b.written_by(their_line)
         if differ_in_order(*digests):
-            maker = made[0].twins.a if made else reader.a
+            maker = made[0].pair.a if made else reader.a
             maker = maker if "set" in maker.signs else reader.a
-            yield Clue("set", maker, Link.SEEN, maker.signs.get("set", 0), reader.a)
+            yield Candidate("set", maker, Link.SEEN, maker.signs.get("set", 0), reader.a)
         elif made:
             yield from made
         elif lines[0] and lines[1] and lines[0].key == lines[1].key:
-            yield Lead(Twins(lines[0], lines[1]), Link.SEEN, digests, reader)
+            yield Lead(EventPair(lines[0], lines[1]), Link.SEEN, digests, reader)
             if reader.a.kind != "line":
                 # Both runs may have made both views, and chosen between them later.
                 yield from (
@@ -123,25 +127,25 @@ class OriginSearch:
         elif any(lines) and reader.a.kind == "line":
             for each in other_ways(*lines, reader) if differ(*digests) else ():
                 is_draw = str(digests[0])[0] == Tag.GENERATOR
-                if is_draw and isinstance(each, Clue) and each.reason == "lone line":
+                if is_draw and isinstance(each, Candidate) and each.reason == "lone line":
                     each = each._replace(reason="extra draw", subject=label, beside=reader.a)
                 yield each
         elif reader.a.kind != "line":
             yield from self._into_python(reader, digests)
 
-    def _into_python(self, twins: Twins, wanted: Digests) -> Found:
+    def _into_python(self, pair: EventPair, wanted: Digests) -> Found:
         """To the line that was running."""
-        if (parents := twins.parents) and parents.a.key == parents.b.key:
-            yield Lead(parents, Link.SEEN, wanted, twins)
+        if (parents := pair.parents) and parents.a.key == parents.b.key:
+            yield Lead(parents, Link.SEEN, wanted, pair)
         elif parents:
-            yield from other_ways(*parents, twins)
-        if twins.a.kind != "result":
-            yield Clue("unexplained", twins.a, Link.SEEN)
+            yield from other_ways(*parents, pair)
+        if pair.a.kind != "result":
+            yield Candidate("unexplained", pair.a, Link.SEEN)
 
     def _line(self, lead: Lead) -> Found:
-        a, b = twins = lead.twins
-        handed = self._handovers.to(lead)
-        inputs = {label: twins.inputs(label) for label in a.reads if label in b.reads}
+        a, b = pair = lead.pair
+        handed = self._returned.to(lead)
+        inputs = {label: pair.inputs(label) for label in a.reads if label in b.reads}
         if differ(*lead.wanted):
             # It only passed the value on.
             passed = [child for child, _ in handed if lead.wanted in child.outputs]
@@ -151,10 +155,10 @@ class OriginSearch:
                     # If it was looked up under another key, that key matters too.
                     keys = (key for key in inputs if f"[{key}]" in label and differ(*inputs[key]))
                     for name in (label, *keys):
-                        yield from self._origin_of(twins, name)
+                        yield from self._origin_of(pair, name)
                 yield from (Lead(child, Link.SEEN, lead.wanted) for child in passed[:1])
                 return
-        if differ(*lead.wanted) and lead.wanted in (outputs := twins.outputs):
+        if differ(*lead.wanted) and lead.wanted in (outputs := pair.outputs):
             # What it merely stored beside the value has nothing to do with it.
             inputs = {
                 label: digests
@@ -167,7 +171,7 @@ class OriginSearch:
                 is_order = differ_in_order(*child.outputs[0])
                 if not (is_order and "sorts" in a.signs):
                     reason = "listing" if is_order else "other files"
-                    yield Clue(reason, child.a, link)
+                    yield Candidate(reason, child.a, link)
             elif lead.link < Link.POSSIBLE or is_for_python(child.a):
                 yield Lead(child, link, child.outputs[0] if child.is_line else (None, None))
             is_explained |= link is Link.SEEN
@@ -175,42 +179,42 @@ class OriginSearch:
         has_returned = any(child.is_line and link is Link.SEEN for child, link in handed)
         if LOOP in a.reads.keys() ^ b.reads.keys():
             # Only one is at its loop's first turn. The first turn reads what is looped over.
-            first = (_first_turn(each) for each in twins)
-            yield Lead(Twins(*first), Link.SEEN)
+            first = (_first_turn(each) for each in pair)
+            yield Lead(EventPair(*first), Link.SEEN)
             if self._is_resume:
                 yield from _restarted(lead)
         for label, digests in inputs.items():
             if not are_equal(*digests):
                 link = Link.SEEN if label == LOOP else _strength(digests, has_returned)
                 is_explained |= link is Link.SEEN and label != LOOP
-                for each in self._origin_of(twins, label):
+                for each in self._origin_of(pair, label):
                     yield each._replace(link=max(each.link, link))
-        gave_another = any(differ(*digests) for digests in twins.outputs)
+        gave_another = any(differ(*digests) for digests in pair.outputs)
         for sign in ORIGINS:
             if sign in a.signs and not (sign == "listing" and "sorts" in a.signs):
                 link = Link.POSSIBLE if is_explained else Link.SEEN
                 has_decided = gave_another or "branch" in a.signs
-                yield Clue(sign, a, link, a.signs[sign], is_own_decision=has_decided)
+                yield Candidate(sign, a, link, a.signs[sign], is_own_decision=has_decided)
         if gave_another and not is_explained:
             made = (e for e in a.children if e.kind == "entropy" and not e.site.library)
-            yield from (Clue("made from entropy", e, Link.SEEN, subject=e.name) for e in made)
+            yield from (Candidate("made from entropy", e, Link.SEEN, subject=e.name) for e in made)
         if a.name == PROCESS and not handed:
             # A worker's seeds and indices come from the line that started its loader.
-            lines = (loader_lines(event.process.starter) for event in twins)
+            lines = (loader_lines(event.process.starter) for event in pair)
             yield from (Lead(line, Link.THROUGH_LIBRARY) for line in paired(*lines))
         if not self._is_resume:
-            yield from other_turns(twins)
+            yield from other_turns(pair)
         if gave_another:
-            yield Clue("unexplained", a, Link.SEEN)
+            yield Candidate("unexplained", a, Link.SEEN)
 
 
 def _restarted(loop: Lead) -> Found:
     # A value that the loop itself has not stored may be an index that it gave to a dataset.
-    if differ(*loop.wanted) or any(differ(*digests) for digests in loop.twins.outputs):
-        yield Clue("restart", loop.twins.a, Link.SEEN)
+    if differ(*loop.wanted) or any(differ(*digests) for digests in loop.pair.outputs):
+        yield Candidate("restart", loop.pair.a, Link.SEEN)
 
 
-def _first_turn(loop: Happening) -> Happening:
+def _first_turn(loop: GraphEvent) -> GraphEvent:
     while LOOP in loop.reads and (before := loop.written_by(loop.reads[LOOP][2])):
         loop = before
     return loop

@@ -1,13 +1,13 @@
-"""Puts a clue into words."""
+"""Turns a candidate for the origin into a message, a cure and source lines."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
 from torchguard.model.findings import Place
-from torchguard.repro.compare.origin.leads import Clue, users_site
+from torchguard.repro.compare.origin.candidates import Candidate, users_site
 from torchguard.repro.compare.result import Cause, Difference
-from torchguard.repro.compare.watches import Happening
+from torchguard.repro.compare.watches import GraphEvent
 from torchguard.repro.protocol.origins import ORIGINS, OriginRow
 from torchguard.repro.protocol.watch import WatchedSite
 
@@ -18,23 +18,23 @@ _NO_SETTINGS = (*NOT_CHOSEN, "arguments", "command", "python version", "torchgua
 
 
 def describe(
-    clue: Clue, differences: Sequence[Difference], *, is_certain: bool, is_resume: bool
+    candidate: Candidate, differences: Sequence[Difference], *, is_certain: bool, is_resume: bool
 ) -> Cause:
-    words, event, beside = ORIGINS[clue.reason], clue.event, clue.beside
+    words, event, beside = ORIGINS[candidate.reason], candidate.event, candidate.beside
     settings = [each for each in differences if each.what not in _NO_SETTINGS]
     if is_resume and words.after_resume:
         words = words.after_resume
-        event = beside if beside and clue.reason == "extra draw" else event
+        event = beside if beside and candidate.reason == "extra draw" else event
     elif settings and words.with_settings:
         message = f"{words.with_settings}, and the runs differ in {{settings}}"
         words = OriginRow("setting", message, "Give both runs the same settings.")
-    elif "weights" in event.signs and clue.reason == "unseeded":
+    elif "weights" in event.signs and candidate.reason == "unseeded":
         message = words.message.replace("this draws", "these weights are drawn")
         words = replace(words, kind="weights", message=message)
-    blanks = _blanks(clue._replace(event=event), settings)
+    blanks = _blanks(candidate._replace(event=event), settings)
     message, fix = words.message.format(**blanks), words.fix.format(**blanks)
     site = users_site(event)
-    place = Place(site.path, clue.line or site.line)
+    place = Place(site.path, candidate.line or site.line)
     related = [Place(path, line, f"inside {name}") for path, line, name in event.site.library[:1]]
     if beside and words.beside:
         related.append(_place(users_site(beside), words.beside))
@@ -45,7 +45,7 @@ def describe(
             message = f"this makes the runs differ in {blanks['settings']}, which changes a result"
             place = replace(setters[0], message="")
         related += setters
-    if clue.reason != "unexplained" and "backward" not in event.signs:
+    if candidate.reason != "unexplained" and "backward" not in event.signs:
         related += [_place(each.site, "called from here") for each in islice(event.callers(), 3)]
     distinct = {(place.path, place.line): place}
     for each in related:
@@ -55,24 +55,24 @@ def describe(
     return Cause(words.kind, place, message, fix, is_certain, source, others)
 
 
-def _blanks(clue: Clue, settings: list[Difference]) -> dict[str, object]:
-    subject = clue.subject
+def _blanks(candidate: Candidate, settings: list[Difference]) -> dict[str, object]:
+    subject = candidate.subject
     is_global = "global" in subject or "module" in subject
-    in_optimizer = any("optim" in path for path, *_ in clue.event.site.library)
+    in_optimizer = any("optim" in path for path, *_ in candidate.event.site.library)
     return {
         "subject": subject,
-        "side": clue.side,
+        "side": candidate.side,
         "state": "torchguard.rng_state()" if is_global else "its state",
         "holder": "the optimizer's state" if in_optimizer else "the state that this updates",
-        "operation": _operation(clue.event),
-        "other": clue.beside and _operation(clue.beside),
+        "operation": _operation(candidate.event),
+        "other": candidate.beside and _operation(candidate.beside),
         "settings": ", ".join(each.what for each in settings),
         "seeder": next(f"{call}(seed)" for name, call in _SEEDERS.items() if name in subject),
         "maker": "np.random.default_rng(seed)" if "numpy" in subject else "random.Random(seed)",
     }
 
 
-def _operation(event: Happening) -> str:
+def _operation(event: GraphEvent) -> str:
     if event.kind not in ("operation", "lift", "empty"):
         return "this"
     name = "this tensor" if event.kind == "lift" else event.name

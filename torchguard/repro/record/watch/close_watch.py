@@ -1,4 +1,4 @@
-"""Turns the watch up for the set-up and for the chosen step, and down in between."""
+"""Starts the close watch, and sets how much it records at each step."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,12 @@ from torch import Tensor
 
 from torchguard.guard.recording.recorder import Recorder
 from torchguard.repro.protocol.trace import Quantity
+from torchguard.repro.record.watch.generators import GeneratorWatch
 from torchguard.repro.record.watch.lines import LineWatch
 from torchguard.repro.record.watch.listings import watch_listings
 from torchguard.repro.record.watch.log import WatchLog
 from torchguard.repro.record.watch.memory import TensorMemory
 from torchguard.repro.record.watch.operations import OperationWatch
-from torchguard.repro.record.watch.streams import WatchedStreams
 from torchguard.repro.record.watch.variables import LastWriters
 
 _STEPS = 3
@@ -30,12 +30,12 @@ class CloseWatch:
         self._step = 0
         self._log = log = WatchLog(recorder.run_folder, recorder.start["host"])
         self._memory = memory = TensorMemory()
-        self._streams = streams = WatchedStreams(log, variables, barrier)
-        self._lines = LineWatch(log, memory, variables, streams, barrier)
-        self._operations = OperationWatch(log, memory, streams, barrier)
+        self._generators = generators = GeneratorWatch(log, variables, barrier)
+        self._lines = LineWatch(log, memory, variables, generators, barrier)
+        self._operations = OperationWatch(log, memory, generators, barrier)
         self._look(closely=True)
         recorder.after_fork(self._forked)
-        streams.start()
+        generators.start()
         watch_listings(log, barrier)
         self._operations.start()
         self._lines.start()
@@ -61,5 +61,5 @@ class CloseWatch:
 
     def _forked(self) -> None:
         self._log.forked()
-        self._streams.forked()
+        self._generators.forked()
         self._look(closely=True)

@@ -17,10 +17,10 @@ from torchguard.guard.attribution.origins import Origin
 from torchguard.guard.attribution.source.files import source_of
 from torchguard.guard.faults import FaultBarrier
 from torchguard.repro.protocol.watch import LOOP, RETURNED, Read, Tag
+from torchguard.repro.record.watch.generators import GeneratorWatch
 from torchguard.repro.record.watch.log import WatchLog
 from torchguard.repro.record.watch.memory import TensorMemory
 from torchguard.repro.record.watch.statements import LOOPS, Statement, statements_by_line
-from torchguard.repro.record.watch.streams import WatchedStreams
 from torchguard.repro.record.watch.values import Digester, plain_digest, plain_parts
 from torchguard.repro.record.watch.variables import LastWriters, is_data
 from torchguard.torch_state import private
@@ -47,10 +47,10 @@ class LineWatch:
         log: WatchLog,
         memory: TensorMemory,
         variables: LastWriters,
-        streams: WatchedStreams,
+        generators: GeneratorWatch,
         barrier: FaultBarrier,
     ) -> None:
-        self.log, self.memory, self.variables, self.streams = log, memory, variables, streams
+        self.log, self.memory, self.variables, self.generators = log, memory, variables, generators
         self.barrier = barrier
         self.allowances: dict[Statement, Allowance] = {}
         self._allowed = (0, 0)
@@ -66,7 +66,7 @@ class LineWatch:
                 return None
             with self.barrier:
                 if filename == seeders:
-                    return self.streams.seeder_called(frame)
+                    return self.generators.seeder_called(frame)
                 if log.origin(frame) is Origin.USER:
                     return self._follow(frame)
             return None
@@ -193,7 +193,7 @@ class FrameWatch:
                 digest = lines.digest(value, allowance, ordered=mention.needs_order)
                 memory = is_a(value, torch.Tensor) and lines.memory.read(value, digest=False)
                 reads[label] = digest, memory[1] if memory else None, reached.writer
-        lines.streams.poll(None)
+        lines.generators.poll(None)
         running.line = self._caller
         site, under = lines.log.site(frame, statement.line), self._heads.get(statement.governor)
         number = lines.log.add("line", "", site, reads, {}, signs, under)
@@ -224,7 +224,7 @@ class FrameWatch:
             writes[label] = lines.digest(value, allowance)
             writes |= {label + part: digest for part, digest in plain_parts(value).items()}
         lines.log.running.line = number
-        lines.streams.poll(lines.log.site(frame, statement.line), reseeds=statement.reseeds)
+        lines.generators.poll(lines.log.site(frame, statement.line), reseeds=statement.reseeds)
         lines.notice_schedulers(number, writes)
         if writes:
             lines.log.wrote(number, writes)

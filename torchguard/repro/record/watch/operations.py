@@ -12,9 +12,9 @@ from torch import Tensor
 
 from torchguard.guard.faults import FaultBarrier
 from torchguard.repro.protocol.watch import ARGUMENTS, REST, STATE, EntryKind, Read, Sign, Tag
+from torchguard.repro.record.watch.generators import GeneratorHistory, GeneratorWatch
 from torchguard.repro.record.watch.log import WatchLog
 from torchguard.repro.record.watch.memory import TensorMemory, tensor_digest
-from torchguard.repro.record.watch.streams import History, WatchedStreams
 from torchguard.repro.record.watch.values import generator_state, plain_digest
 from torchguard.torch_state.private import dispatch
 from torchguard.torch_state.private.dispatch import OperatorFacts
@@ -35,11 +35,11 @@ _pause_tracing, _resume_tracing = (
 
 class OperationWatch:
     def __init__(
-        self, log: WatchLog, memory: TensorMemory, streams: WatchedStreams, barrier: FaultBarrier
+        self, log: WatchLog, memory: TensorMemory, generators: GeneratorWatch, barrier: FaultBarrier
     ) -> None:
         self.allowance = 0
         """How many more to record in full. Beyond that only draws are, and without their values."""
-        self._log, self._memory, self._streams, self._barrier = log, memory, streams, barrier
+        self._log, self._memory, self._generators, self._barrier = log, memory, generators, barrier
         self._facts: dict[Any, OperatorFacts] = {}
         self._forward_sites: dict[int, int] = {}
         self._nodes_made = 0
@@ -75,7 +75,7 @@ class OperationWatch:
 
     def _before(
         self, facts: OperatorFacts, args: Any, kwargs: dict[str, Any]
-    ) -> tuple[dict[str, Read], list[Tensor], History | None]:
+    ) -> tuple[dict[str, Read], list[Tensor], GeneratorHistory | None]:
         reads: dict[str, Read] = {}
         targets: list[Tensor] = []
         plain: list[object] = []
@@ -99,7 +99,7 @@ class OperationWatch:
         if facts.draws:
             first = next((value.device for value in args if isinstance(value, Tensor)), _CPU)
             device = given.get("device") or first
-            history = self._streams.before_operation(given.get("generator"), device)
+            history = self._generators.before_operation(given.get("generator"), device)
         return reads, targets, history
 
     def _after(
@@ -107,7 +107,7 @@ class OperationWatch:
         facts: OperatorFacts,
         reads: dict[str, Read],
         targets: list[Tensor],
-        history: History | None,
+        history: GeneratorHistory | None,
         result: Any,
         caller: FrameType,
     ) -> None:
@@ -135,7 +135,7 @@ class OperationWatch:
             if facts.communicates:
                 self._memory.changes_unseen(tensor)
         if history and STATE in writes:
-            self._streams.drawn(history, writes[STATE], number)
+            self._generators.drawn(history, writes[STATE], number)
 
     def _site(self, caller: FrameType, signs: dict[Sign, int]) -> int:
         """An operation of the backward pass is put down to the line of its forward one."""

@@ -29,7 +29,7 @@ _RESTORERS = ("setstate", "set_state", "set_rng_state")
 
 
 @dataclass
-class History:
+class GeneratorHistory:
     name: str
     generator: Any
     state: str | None = None
@@ -42,12 +42,12 @@ class History:
     """For one of numpy's that was made from entropy: its SeedSequence."""
 
 
-class WatchedStreams:
+class GeneratorWatch:
     def __init__(self, log: WatchLog, variables: LastWriters, barrier: FaultBarrier) -> None:
         self._log, self._variables, self._barrier = log, variables, barrier
-        self._global: list[History] = []
-        self._private: list[History] = []
-        self._torch: dict[int, History] = {}
+        self._global: list[GeneratorHistory] = []
+        self._private: list[GeneratorHistory] = []
+        self._torch: dict[int, GeneratorHistory] = {}
         self._seeded_torch: dict[str, int] = {}
         self._calls = 0
 
@@ -74,7 +74,7 @@ class WatchedStreams:
                 continue
             if history.is_from_import:
                 history.state, history.is_from_import = generator_state(generator), False
-            if history.state is None:  # It was still being made. A twin starts as it did.
+            if history.state is None:  # It was still being made. A copy starts as it did.
                 history.state = generator_state(type(generator)(sequence))
             if (state := generator_state(generator)) != history.state:
                 self._moved(history, "seed" if reseeds else "draw", site, state=state)
@@ -96,7 +96,7 @@ class WatchedStreams:
         private.hide_from_dynamo(returned.__code__)
         return returned
 
-    def before_operation(self, generator: Any, device: Any) -> History | None:
+    def before_operation(self, generator: Any, device: Any) -> GeneratorHistory | None:
         """The generator that an operation may draw from, brought up to date."""
         name = "a torch.Generator"
         if generator is None and device.type == "cuda" and cuda_has_started():
@@ -121,18 +121,18 @@ class WatchedStreams:
             history.seed = seed
         return history
 
-    def drawn(self, history: History, state: str | None, operation: int) -> None:
+    def drawn(self, history: GeneratorHistory, state: str | None, operation: int) -> None:
         history.state, history.last = state, operation
         history.by_state[state] = operation
 
-    def _torch_history(self, generator: Any, name: str) -> History:
+    def _torch_history(self, generator: Any, name: str) -> GeneratorHistory:
         key = generator_identity(generator)
         if key not in self._torch:
-            self._torch[key] = History(name, generator)
+            self._torch[key] = GeneratorHistory(name, generator)
         return self._torch[key]
 
     def _wrap(self, module: Any, name: str) -> None:
-        history = History(name, module.random.__self__)
+        history = GeneratorHistory(name, module.random.__self__)
         self._global.append(history)
         self._moved(history, "start", None)
         for attribute, function in list(vars(module).items()):
@@ -140,7 +140,7 @@ class WatchedStreams:
             if is_method or attribute == "seed":
                 setattr(module, attribute, self._wrapper(history, module, attribute, function))
 
-    def _wrapper(self, history: History, module: Any, name: str, function: Any) -> Any:
+    def _wrapper(self, history: GeneratorHistory, module: Any, name: str, function: Any) -> Any:
         def called(args: Any, kwargs: Any) -> None:
             with self._barrier:
                 caller = sys._getframe(2)
@@ -163,7 +163,9 @@ class WatchedStreams:
         private.hide_from_dynamo(wrapper.__code__)
         return wrapper
 
-    def _set(self, history: History, how: str, seed: object, caller: FrameType | None) -> None:
+    def _set(
+        self, history: GeneratorHistory, how: str, seed: object, caller: FrameType | None
+    ) -> None:
         state = generator_state(history.generator)
         if how in _RESTORERS and state in history.by_state:
             # What was drawn meanwhile has had no effect.
@@ -182,14 +184,14 @@ class WatchedStreams:
         name = "a random.Random" if sequence is None else "a numpy generator"
         number = self._log.add("entropy", name, self._log.site(caller), {}, {})
         if generator is not None:
-            history = History(name, generator, last=number, sequence=sequence)
+            history = GeneratorHistory(name, generator, last=number, sequence=sequence)
             history.state = None if sequence else generator_state(generator)
             history.is_from_import = _is_in_library_import(self._log, caller)
             self._private = [*self._private[-_PRIVATE_GENERATORS:], history]
 
     def _moved(
         self,
-        history: History,
+        history: GeneratorHistory,
         kind: EntryKind,
         site: int | None,
         reads: dict[str, Read] | None = None,

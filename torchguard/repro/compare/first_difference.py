@@ -1,8 +1,8 @@
-"""What the traces alone say about a parting. Batches and generators explain; they never decide."""
+"""Describes the first step that differs from the traces alone: which tensors, and by how much."""
 
 from itertools import takewhile
 
-from torchguard.repro.compare.result import Parting
+from torchguard.repro.compare.result import FirstDifference
 from torchguard.repro.compare.settings import state_differences
 from torchguard.repro.compare.steps import (
     ProcessPair,
@@ -20,7 +20,7 @@ ROUNDING = 1e-2
 _LOSS_ROUNDING = 1e-5
 
 
-def describe(pair: ProcessPair, row: Row) -> Parting:
+def describe(pair: ProcessPair, row: Row) -> FirstDifference:
     x, y = row
     quantities = differing(x, y)
     clues: dict[Kind, str] = {}
@@ -36,7 +36,7 @@ def describe(pair: ProcessPair, row: Row) -> Parting:
     if "data" not in clues and "batch" in x.fingerprints and "batch" in y.fingerprints:
         sentences.append("Its batch is equal.")
     kind: Kind = next(iter(clues)) if clues else "operation"
-    return Parting(
+    return FirstDifference(
         x.number,
         y.number,
         pair.a.unit,

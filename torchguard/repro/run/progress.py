@@ -1,4 +1,4 @@
-"""How far the processes of a running command have come, by their growing traces."""
+"""Follows how many steps each process of a running command has taken, by its growing trace."""
 
 import json
 import math
@@ -24,7 +24,7 @@ _BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 
 @dataclass
-class Followed:
+class ProcessProgress:
     """One process."""
 
     header: dict[str, Any] = field(default_factory=dict)
@@ -68,13 +68,13 @@ class Followed:
             self._latest = event["time"]
 
 
-class Follower:
+class ProgressReader:
     """Made just before the command starts."""
 
     def __init__(self, limit: int) -> None:
         self.started = time.time()
         self._limit = limit
-        self._files: dict[str, Followed] = {}
+        self._files: dict[str, ProcessProgress] = {}
         self._advance: object = None
         self._advanced_at = time.monotonic()
         self._calm_looks = 0
@@ -82,7 +82,7 @@ class Follower:
         self.stepped_at = time.monotonic()
 
     @property
-    def processes(self) -> list[Followed]:
+    def processes(self) -> list[ProcessProgress]:
         """A folder that the user named may hold the traces of earlier commands too."""
         return [p for p in self._files.values() if p.header.get("time", 0) >= self.started]
 
@@ -103,7 +103,7 @@ class Follower:
             with suppress(OSError):
                 for path in (os.path.join(folder, name) for name in os.listdir(folder)):
                     if path.endswith(trace.SUFFIX):
-                        self._files.setdefault(path, Followed()).read(path)
+                        self._files.setdefault(path, ProcessProgress()).read(path)
         advance = [(min(process.done, self._limit), process.end) for process in self.processes]
         if advance != self._advance:
             self._advance, self._advanced_at = advance, time.monotonic()

@@ -1,20 +1,20 @@
-"""What the search follows, and what it finds."""
+"""The types of the search for an origin: pairs of events to follow, and candidates found."""
 
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
-from torchguard.repro.compare.watches import Happening
+from torchguard.repro.compare.watches import GraphEvent
 from torchguard.repro.protocol.watch import RETURNED, Tag, WatchedSite
 
 Digests: TypeAlias = tuple[str | None, str | None]
 
 
-class Twins(NamedTuple):
+class EventPair(NamedTuple):
     """The same piece of work, in run A and in run B."""
 
-    a: Happening
-    b: Happening
+    a: GraphEvent
+    b: GraphEvent
 
     @property
     def is_line(self) -> bool:
@@ -31,8 +31,8 @@ class Twins(NamedTuple):
         return a, b
 
     @property
-    def parents(self) -> "Twins | None":
-        return Twins(self.a.parent, self.b.parent) if self.a.parent and self.b.parent else None
+    def parents(self) -> "EventPair | None":
+        return EventPair(self.a.parent, self.b.parent) if self.a.parent and self.b.parent else None
 
 
 class Link(IntEnum):
@@ -46,24 +46,24 @@ class Link(IntEnum):
 
 
 class Lead(NamedTuple):
-    twins: Twins
+    pair: EventPair
     link: Link
     wanted: Digests = (None, None)
     """The value that is being traced, if it is known."""
-    until: Twins | None = None
+    until: EventPair | None = None
     """For a line: only what it did before these counts."""
 
 
-class Clue(NamedTuple):
+class Candidate(NamedTuple):
     """A place at which the search has ended."""
 
     reason: str
     """A key of the table of origins."""
-    event: Happening
+    event: GraphEvent
     link: Link
     line: int = 0
     """In a statement of several lines."""
-    beside: Happening | None = None
+    beside: GraphEvent | None = None
     """Where it takes effect, or where the decision fell."""
     subject: str = ""
     side: str = ""
@@ -72,7 +72,7 @@ class Clue(NamedTuple):
     """It, or the branch that led to it, read the same in both runs and yet came out otherwise."""
 
 
-Found: TypeAlias = Iterator[Lead | Clue]
+Found: TypeAlias = Iterator[Lead | Candidate]
 
 
 def differ(a: str | None, b: str | None) -> bool:
@@ -88,7 +88,7 @@ def differ_in_order(a: str | None, b: str | None) -> bool:
     return differ(a, b) and members[0] == Tag.SET and str(b).startswith(f"{members}:")
 
 
-def users_site(event: Happening) -> WatchedSite:
+def users_site(event: GraphEvent) -> WatchedSite:
     """Where a library has no line of the user's above it, its own frame has to do."""
     found = next((e.site for e in (event, *event.callers()) if e.site.path), event.site)
     if not found.path and found.library:

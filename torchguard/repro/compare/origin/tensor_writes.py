@@ -1,12 +1,20 @@
 """Which operation put a difference into a tensor's memory."""
 
 from torchguard.repro.compare.origin.branches import other_ways
-from torchguard.repro.compare.origin.leads import Clue, Digests, Found, Lead, Link, Twins, differ
-from torchguard.repro.compare.watches import Happening
+from torchguard.repro.compare.origin.candidates import (
+    Candidate,
+    Digests,
+    EventPair,
+    Found,
+    Lead,
+    Link,
+    differ,
+)
+from torchguard.repro.compare.watches import GraphEvent
 from torchguard.repro.protocol.watch import REST, Writer
 
 
-def in_memory_of(reader: Twins, ours: Writer, theirs: Writer, digests: Digests) -> Found:
+def in_memory_of(reader: EventPair, ours: Writer, theirs: Writer, digests: Digests) -> Found:
     """The last operations that wrote something different into a tensor's memory."""
     while isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
         a, b = reader.a.written_by(ours), reader.b.written_by(theirs)
@@ -15,7 +23,7 @@ def in_memory_of(reader: Twins, ours: Writer, theirs: Writer, digests: Digests) 
         written = a.writes.get(ours[1]), b.writes.get(theirs[1])
         if a.kind == b.kind == "empty":
             if differ(*written):
-                yield Clue("memory", a, Link.SEEN, beside=reader.a)
+                yield Candidate("memory", a, Link.SEEN, beside=reader.a)
             return
         sources = _before_copy(a, ours), _before_copy(b, theirs)
         if a.key != b.key and sources != (ours, theirs):
@@ -23,8 +31,8 @@ def in_memory_of(reader: Twins, ours: Writer, theirs: Writer, digests: Digests) 
             ours, theirs = sources
             continue
         if differ(*written) or "race" in a.signs:
-            if a.name == b.name and (a.key == b.key or not _has_twin(a, b)):
-                yield Lead(Twins(a, b), Link.SEEN)
+            if a.name == b.name and (a.key == b.key or not _has_counterpart(a, b)):
+                yield Lead(EventPair(a, b), Link.SEEN)
             else:
                 yield from other_ways(a, b, reader)
             return
@@ -33,11 +41,11 @@ def in_memory_of(reader: Twins, ours: Writer, theirs: Writer, digests: Digests) 
         )
 
 
-def _before_copy(operation: Happening, output: Writer) -> Writer:
+def _before_copy(operation: GraphEvent, output: Writer) -> Writer:
     digest, writer, _ = operation.reads.get("self", (None, None, None))
     return writer if digest and digest == operation.writes.get("0") else output
 
 
-def _has_twin(a: Happening, b: Happening) -> bool:
+def _has_counterpart(a: GraphEvent, b: GraphEvent) -> bool:
     """If neither has, they are one line that was edited."""
     return a.key in b.process.by_key or b.key in a.process.by_key

@@ -1,4 +1,4 @@
-"""What explains a difference without deciding it: the settings, and the generators' states."""
+"""Reads torch's settings and RNG states for the trace. They explain a difference, but make none."""
 
 import torch
 

@@ -1,8 +1,8 @@
-"""What a line gets from the functions, draws and operations that run within it."""
+"""The differing values that a source line got from the functions and operations that it called."""
 
 from torchguard.repro.compare.origin.branches import paired
-from torchguard.repro.compare.origin.leads import Lead, Link, Twins, differ
-from torchguard.repro.compare.watches import Happening, WatchedProcess
+from torchguard.repro.compare.origin.candidates import EventPair, Lead, Link, differ
+from torchguard.repro.compare.watches import GraphEvent, WatchedProcess
 from torchguard.repro.protocol.watch import RETURNED
 
 _HANDED_OVER = 64
@@ -10,22 +10,22 @@ _HANDED_OVER = 64
 _INDICES = ("aten.randperm", "aten.randint", "aten.multinomial", "aten._local_scalar_dense")
 
 
-class Handovers:
+class ReturnedValues:
     def __init__(self) -> None:
-        self._handed: dict[Twins, list[tuple[Twins, Link]]] = {}
+        self._handed: dict[EventPair, list[tuple[EventPair, Link]]] = {}
 
-    def to(self, lead: Lead) -> list[tuple[Twins, Link]]:
+    def to(self, lead: Lead) -> list[tuple[EventPair, Link]]:
         """The differing values that the line got from what it called."""
-        twins, until = lead.twins, lead.until
-        if twins not in self._handed:
-            children = ([each for each in line.children if _hands_over(each)] for line in twins)
-            self._handed[twins] = [
+        pair, until = lead.pair, lead.until
+        if pair not in self._handed:
+            children = ([each for each in line.children if _hands_over(each)] for line in pair)
+            self._handed[pair] = [
                 (child, Link.SEEN if _is_direct(child.a) else Link.THROUGH_LIBRARY)
                 for child in paired(*children)
                 if any(differ(*digests) for digests in child.outputs)
             ]
-        handed = self._handed[twins]
-        if until and until.a.process is twins.a.process:
+        handed = self._handed[pair]
+        if until and until.a.process is pair.a.process:
             # A draw that no hook saw is noticed only afterwards.
             handed = [
                 (child, link)
@@ -36,7 +36,7 @@ class Handovers:
         return handed[:_HANDED_OVER] + handed[_HANDED_OVER:][-_HANDED_OVER:]
 
 
-def _hands_over(event: Happening) -> bool:
+def _hands_over(event: GraphEvent) -> bool:
     if event.kind == "line":
         return RETURNED in event.writes
     if event.kind == "operation":
@@ -44,17 +44,17 @@ def _hands_over(event: Happening) -> bool:
     return event.kind in ("draw", "listing")
 
 
-def is_for_python(event: Happening) -> bool:
+def is_for_python(event: GraphEvent) -> bool:
     """Other unused tensors are mostly weights that were drawn and then loaded over."""
     return event.kind != "operation" or event.name in _INDICES
 
 
-def _is_direct(event: Happening) -> bool:
+def _is_direct(event: GraphEvent) -> bool:
     is_own = not event.site.library and "indirect" not in event.signs
     return is_own and (event.kind == "line" or bool(event.site.number))
 
 
-def loader_lines(process: WatchedProcess | None) -> list[Happening]:
+def loader_lines(process: WatchedProcess | None) -> list[GraphEvent]:
     lines = (
         event.parent
         for event in (process.events if process else ())

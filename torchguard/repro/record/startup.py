@@ -4,7 +4,8 @@ from contextlib import suppress
 from functools import cache
 
 from torchguard.repro.protocol.trace import Plan
-from torchguard.repro.record import files, vary
+from torchguard.repro.record import file_hooks as files
+from torchguard.repro.record import vary
 
 
 @cache  # Python may read a .pth file twice.

@@ -1,4 +1,4 @@
-"""Everything that forbids the verdict `same` although no step differs, and what is worth a note."""
+"""Reasons for the verdict `unknown` although no step differs, and notes for the result."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -8,7 +8,7 @@ from torchguard.records import marks
 from torchguard.records.grouping import grouped
 from torchguard.report.counts import counted, ranges
 from torchguard.repro.compare.pairing import arguments, turns
-from torchguard.repro.compare.result import Side
+from torchguard.repro.compare.result import ComparedRun
 from torchguard.repro.compare.steps import ProcessPair
 from torchguard.repro.compare.traces import ProcessTrace
 
@@ -19,39 +19,41 @@ NO_STEP_ADVICE = (
 )
 
 
-class Doubt(NamedTuple):
+class WhyUnknown(NamedTuple):
     reason: str
     advice: str = ""
 
 
-def run_doubts(run: str, side: Side, files: list[ProcessTrace]) -> Iterator[Doubt]:
+def run_unknowns(run: str, side: ComparedRun, files: list[ProcessTrace]) -> Iterator[WhyUnknown]:
     """The most telling first. `run` is its name."""
     for file in files:
         if file.ending == "crash":
             after = f" after step {file.count}" if file.count else ""
             how = f": {file.message}" if file.message else ""
-            yield Doubt(f"in run {run}, {file.name} crashed{after}{how}")
+            yield WhyUnknown(f"in run {run}, {file.name} crashed{after}{how}")
     if side.status:
         how = f"status {side.status}" if side.status > 0 else f"signal {-side.status}"
-        yield Doubt(f"run {run} ended with {how}")
+        yield WhyUnknown(f"run {run} ended with {how}")
     for file in files:
         if file.damage:
-            yield Doubt(f"a trace of run {run} is damaged: {file.damage}: {file.damage.message}")
+            yield WhyUnknown(
+                f"a trace of run {run} is damaged: {file.damage}: {file.damage.message}"
+            )
     if marks.subjects(side.folder, "unguarded"):
-        yield Doubt(f"in run {run}, torchguard could not start in every process")
+        yield WhyUnknown(f"in run {run}, torchguard could not start in every process")
     passes = max((file.never_stepped for file in files), default=0)
     if passes and not any(file.unit == "optimizer" for file in files):
-        yield Doubt(f"in run {run}, {without_step(passes)}", NO_STEP_ADVICE)
+        yield WhyUnknown(f"in run {run}, {without_step(passes)}", NO_STEP_ADVICE)
     stepping = [file for file in files if file.count]
     if not stepping:
-        yield Doubt(f"run {run} has no step: no optimizer stepped, and no module was called")
+        yield WhyUnknown(f"run {run} has no step: no optimizer stepped, and no module was called")
     was_stopped = any(file.ending == "limit" for file in files)
     for file in stepping:
         # A launcher that has called a module is ended along with the training that it waits for.
         is_launcher = was_stopped and file.unit == "call" and file.rank is None
         is_complete = file.ending in ("limit", "exit", "crash") or file.count == file.limit
         if not (is_complete or is_launcher or file.damage):
-            yield Doubt(
+            yield WhyUnknown(
                 f"in run {run}, the trace of {file.name} breaks off after step {file.count}:"
                 " the process was killed, or is still running"
             )
@@ -59,7 +61,7 @@ def run_doubts(run: str, side: Side, files: list[ProcessTrace]) -> Iterator[Doub
         world, present = max(file.world or 0 for file in job), {file.rank for file in job}
         absent = (rank for rank in range(world) if rank not in present)
         if present != {None} and (missing := list(islice(absent, NAMED_RANKS))):
-            yield Doubt(
+            yield WhyUnknown(
                 f"run {run} has {counted(world, 'rank')}, but no step of rank {ranges(missing)}",
                 "If it ran on several machines, copy the traces of all into one folder.",
             )
@@ -69,7 +71,7 @@ def without_step(passes: int) -> str:
     return f"no optimizer stepped after {passes:,} or more backward passes"
 
 
-def pair_doubts(pair: ProcessPair, is_one_command: bool) -> Iterator[Doubt]:
+def pair_unknowns(pair: ProcessPair, is_one_command: bool) -> Iterator[WhyUnknown]:
     if pair.resumed and not pair.common:
         resumed, other, full = ("B", "A", pair.a) if pair.resumed == "b" else ("A", "B", pair.b)
         if pair.is_joined:
@@ -79,15 +81,15 @@ def pair_doubts(pair: ProcessPair, is_one_command: bool) -> Iterator[Doubt]:
                 f"run {resumed} begins from loaded weights that run {other} does not have in its"
                 f" {counted(full.count, 'step')}"
             )
-        yield Doubt(
+        yield WhyUnknown(
             reason, f"Raise --steps until run {other} passes the step that the checkpoint is from."
         )
     elif pair.incomplete:
         number, what = pair.incomplete
-        yield Doubt(f"step {number} of {pair.a.name} lacks a fingerprint of its {what}")
+        yield WhyUnknown(f"step {number} of {pair.a.name} lacks a fingerprint of its {what}")
     elif _ends_early(pair) and is_one_command and arguments(pair.a) == arguments(pair.b):
         a, b = pair.a.count + pair.skipped_b, pair.b.count + pair.skipped_a
-        yield Doubt(
+        yield WhyUnknown(
             f"the command is the same, but {pair.a.name} did {counted(a, 'step')} in run A and"
             f" {b:,} in run B",
             "Look for a limit on time, or for other data.",
@@ -99,7 +101,7 @@ def pair_notes(pair: ProcessPair) -> Iterator[str]:
         resumed, other = ("B", "A") if pair.resumed == "b" else ("A", "B")
         skipped = pair.skipped_a + pair.skipped_b
         yield f"Run {resumed} resumes after step {skipped} of run {other}, and is joined there."
-    if pair.common and not pair.parting and (run := _ends_early(pair)):
+    if pair.common and not pair.first_difference and (run := _ends_early(pair)):
         yield f"Run {run} ends sooner, so only the steps that both have are compared."
     if pair.first_nan:
         yield f"Both runs hold NaN or infinity at step {pair.first_nan}, which hides differences."

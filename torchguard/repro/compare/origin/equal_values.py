@@ -1,10 +1,10 @@
-"""Links by value what no variable links: through calls, containers and other processes."""
+"""Finds the code that first computed a value, by its digest, where no variable leads there."""
 
 from typing import TypeAlias
 
 from torchguard.repro.compare.origin.branches import paired
-from torchguard.repro.compare.origin.leads import Digests, Lead, Link, Twins, differ
-from torchguard.repro.compare.watches import Happening, WatchedProcess
+from torchguard.repro.compare.origin.candidates import Digests, EventPair, Lead, Link, differ
+from torchguard.repro.compare.watches import GraphEvent, WatchedProcess
 from torchguard.repro.protocol.watch import Tag
 
 _TRIED = 64
@@ -19,7 +19,7 @@ def were_made_by_both(runs: Runs, digests: Digests) -> bool:
     )
 
 
-def maker_of(runs: Runs, digests: Digests, reader: Twins) -> list[Lead]:
+def maker_of(runs: Runs, digests: Digests, reader: EventPair) -> list[Lead]:
     """The first code that gave just these two values, in any process."""
     if not differ(*digests) or str(digests[0])[0] == Tag.COMMON:
         return []
@@ -34,26 +34,26 @@ def maker_of(runs: Runs, digests: Digests, reader: Twins) -> list[Lead]:
         for processes, digest, late in zip(runs, digests, reader, strict=True)
     )
     makers = [
-        twins
-        for twins in paired(ours, theirs)
-        if digests in twins.outputs
-        and not _passes_on(twins, digests)
-        and not were_made_by_both(([twins.a.process], [twins.b.process]), digests)
+        pair
+        for pair in paired(ours, theirs)
+        if digests in pair.outputs
+        and not _passes_on(pair, digests)
+        and not were_made_by_both(([pair.a.process], [pair.b.process]), digests)
     ]
     # A line is numbered as it begins, and so before what it calls.
     inner = [t for t in makers if not any(other.a.parent is t.a for other in makers)]
     # A line that is handed a value by a library or another process seems to make it.
     inner.sort(key=lambda each: (each.is_line, each.a.process is reader.a.process))
-    return [Lead(twins, Link.SEEN, digests) for twins in inner[:1]]
+    return [Lead(pair, Link.SEEN, digests) for pair in inner[:1]]
 
 
-def _passes_on(twins: Twins, digests: Digests) -> bool:
-    return any(twins.inputs(label) == digests for label in twins.a.reads)
+def _passes_on(pair: EventPair, digests: Digests) -> bool:
+    return any(pair.inputs(label) == digests for label in pair.a.reads)
 
 
-def _is_older(event: Happening, reader: Happening) -> bool:
+def _is_older(event: GraphEvent, reader: GraphEvent) -> bool:
     """A line that is still running has not written anything yet."""
-    above: Happening | None = reader
+    above: GraphEvent | None = reader
     while above and above is not event:
         above = above.parent
     return event.number < reader.number and above is None
