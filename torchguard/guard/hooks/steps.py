@@ -6,7 +6,8 @@ from collections.abc import Callable
 from torch.optim import Optimizer
 
 from torchguard.guard.faults import FaultBarrier
-from torchguard.guard.hooks.training import TrainingHooks, TrainingListener
+from torchguard.guard.hooks.training import TrainingHooks
+from torchguard.guard.training_listener import TrainingListener
 
 STEPS = 16
 """Of all optimizers together: enough for one that steps once for every ten steps of another."""

@@ -7,18 +7,9 @@ from typing import Any
 from torch.optim import Optimizer
 
 from torchguard.guard.hooks.patcher import Patcher
+from torchguard.guard.training_listener import TrainingListener
 from torchguard.torch_state import private
 from torchguard.torch_state.private import RUN_BACKWARD, is_compiling, optimizers
-
-
-class TrainingListener:
-    """Called behind the fault barrier, never while dynamo traces, and not for nested calls."""
-
-    def optimizer_made(self, optimizer: Optimizer) -> None: ...
-    def before_backward(self, roots: object) -> None: ...
-    def after_backward(self) -> None: ...
-    def before_step(self, optimizer: Optimizer, has_closure: bool) -> None: ...
-    def after_step(self, optimizer: Optimizer, has_closure: bool) -> None: ...
 
 
 class TrainingHooks:

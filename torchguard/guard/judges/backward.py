@@ -8,9 +8,9 @@ from types import FrameType
 
 from torchguard.guard.attribution.authors import nearest_author
 from torchguard.guard.attribution.origins import Origin, origin_of
-from torchguard.guard.hooks.training import TrainingListener
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.policy import Policy
+from torchguard.guard.training_listener import TrainingListener
 from torchguard.model.rules import advice
 from torchguard.torch_state.generators import Position, moved_on, positions
 

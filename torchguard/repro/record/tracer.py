@@ -20,9 +20,10 @@ from torchguard.guard.attribution.origins import Origin, origin_of, program_fram
 from torchguard.guard.children.hooks import is_importing_main, on_exit_status
 from torchguard.guard.crashes import uncaught_error
 from torchguard.guard.hooks.patcher import Patcher
-from torchguard.guard.hooks.training import TrainingHooks, TrainingListener
+from torchguard.guard.hooks.training import TrainingHooks
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.recorder import Recorder
+from torchguard.guard.training_listener import TrainingListener
 from torchguard.process.unpatched import time
 from torchguard.repro.protocol.trace import At, Plan, Quantity, Step, TraceEnd, Unit
 from torchguard.repro.record import stopping

@@ -10,7 +10,7 @@ from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
 from torchguard.model.record import comparisons_folder, journal_path
 from torchguard.repro.protocol.lease import LEASE_TIME
-from torchguard.repro.run.files.journal import Beginning, Started, read_journal
+from torchguard.repro.run.files.journal import Beginning, RunStarted, read_journal
 from torchguard.repro.run.files.undo import UNDONE, undo
 from torchguard.repro.run.processes import ProcessTree
 
@@ -63,7 +63,7 @@ def recover() -> list[str]:
             isinstance(first, Beginning) and (first.journal, first.inode) == (path, found.st_ino)
         ):
             raise ValueError("it was written in another place")
-        leases = [entry.lease for entry in entries if isinstance(entry, Started)]
+        leases = [entry.lease for entry in entries if isinstance(entry, RunStarted)]
         was_running = [ProcessTree(lease, has_descendants=False).end() for lease in leases]
         for lease in leases:
             with suppress(FileNotFoundError):

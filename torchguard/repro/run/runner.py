@@ -193,7 +193,7 @@ class Runner:
                 if not self._has_changes:
                     self._has_changes = True
                     entries.append(journal.Beginning(self.folder, path, os.stat(path).st_ino))
-                entries.append(journal.Started(task.lease))
+                entries.append(journal.RunStarted(task.lease))
         except OSError as error:
             raise folders.unwritable(folder, error) from None
         return task

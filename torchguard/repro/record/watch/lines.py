@@ -20,7 +20,7 @@ from torchguard.repro.protocol.watch import LOOP, RETURNED, Read, Tag
 from torchguard.repro.record.watch.generators import GeneratorWatch
 from torchguard.repro.record.watch.log import WatchLog
 from torchguard.repro.record.watch.memory import TensorMemory
-from torchguard.repro.record.watch.statements import LOOPS, Statement, statements_by_line
+from torchguard.repro.record.watch.statements import LOOPS, WatchedStatement, statements_by_line
 from torchguard.repro.record.watch.values import Digester, plain_digest, plain_parts
 from torchguard.repro.record.watch.variables import LastWriters, is_data
 from torchguard.torch_state import private
@@ -52,9 +52,9 @@ class LineWatch:
     ) -> None:
         self.log, self.memory, self.variables, self.generators = log, memory, variables, generators
         self.barrier = barrier
-        self.allowances: dict[Statement, Allowance] = {}
+        self.allowances: dict[WatchedStatement, Allowance] = {}
         self._allowed = (0, 0)
-        self._files: dict[str, dict[int, Statement]] = {}
+        self._files: dict[str, dict[int, WatchedStatement]] = {}
         self._optimizers: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
     def start(self) -> None:
@@ -82,7 +82,7 @@ class LineWatch:
         """Give each statement a new allowance."""
         self._allowed, self.allowances = (runs, work), {}
 
-    def allowance(self, statement: Statement) -> Allowance:
+    def allowance(self, statement: WatchedStatement) -> Allowance:
         return self.allowances.setdefault(statement, Allowance(*self._allowed))
 
     def digest(self, value: object, allowance: Allowance, *, ordered: bool = True) -> str | None:
@@ -117,13 +117,13 @@ class LineWatch:
 class FrameWatch:
     """The trace function of one frame."""
 
-    def __init__(self, lines: LineWatch, statements: dict[int, Statement]) -> None:
+    def __init__(self, lines: LineWatch, statements: dict[int, WatchedStatement]) -> None:
         self._lines, self._statements = lines, statements
         self._caller: int | None = None
         self._is_called_back = False
         self._writers: dict[str, int] = {}
-        self._heads: dict[Statement | None, int | None] = {}
-        self._statement: Statement | None = None
+        self._heads: dict[WatchedStatement | None, int | None] = {}
+        self._statement: WatchedStatement | None = None
         self._open: tuple[int, Allowance, dict[str, Read]] | None = None
         self._offset = -1
 
@@ -162,7 +162,7 @@ class FrameWatch:
             return False
         return statement.line == statement.end and frame.f_lasti <= before
 
-    def _begin(self, frame: FrameType, statement: Statement | None) -> None:
+    def _begin(self, frame: FrameType, statement: WatchedStatement | None) -> None:
         lines, running = self._lines, self._lines.log.running
         previous, self._statement = self._statement, statement
         if statement is None:

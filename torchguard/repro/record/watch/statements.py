@@ -34,13 +34,13 @@ class Mention:
 
 
 @dataclass(eq=False)
-class Statement:
+class WatchedStatement:
     """A simple statement, or the head of a compound one."""
 
     line: int
     end: int
     """Of its body, too."""
-    governor: "Statement | None"
+    governor: "WatchedStatement | None"
     node_type: type
     reads: dict[str, Mention] = field(default_factory=dict)
     assigns: dict[str, Chain] = field(default_factory=dict)
@@ -51,13 +51,13 @@ class Statement:
     signs: dict[Sign, int] = field(default_factory=dict)
 
 
-def statements_by_line(tree: ast.Module) -> dict[int, Statement]:
-    found: dict[int, Statement] = {}
+def statements_by_line(tree: ast.Module) -> dict[int, WatchedStatement]:
+    found: dict[int, WatchedStatement] = {}
 
-    def visit(node: ast.AST, governor: Statement | None) -> None:
+    def visit(node: ast.AST, governor: WatchedStatement | None) -> None:
         if isinstance(node, ast.stmt):
             # What shares a line, as in "if a: b", is one statement to the interpreter's tracing.
-            statement = found.get(node.lineno) or Statement(
+            statement = found.get(node.lineno) or WatchedStatement(
                 node.lineno, node.end_lineno or node.lineno, governor, type(node)
             )
             parts = list(_own_parts(node))
@@ -86,7 +86,7 @@ def _own_parts(node: ast.stmt) -> Iterator[ast.AST]:
                     yield part
 
 
-def _read(node: ast.stmt, parts: list[ast.AST], statement: Statement) -> None:
+def _read(node: ast.stmt, parts: list[ast.AST], statement: WatchedStatement) -> None:
     bound = {
         each.arg if isinstance(each, ast.arg) else each.id
         for part in parts

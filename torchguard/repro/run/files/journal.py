@@ -23,7 +23,7 @@ class Beginning:
 
 
 @dataclass
-class Started:
+class RunStarted:
     """A run, whose processes carry this lease."""
 
     lease: str
@@ -101,7 +101,7 @@ class Status:
 
 JournalEntry: TypeAlias = (
     Beginning
-    | Started
+    | RunStarted
     | Stash
     | Absent
     | Saved
