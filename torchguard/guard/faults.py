@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from torchguard.model.rules.violation import Violation
+from torchguard.process.line_files import write_all
 from torchguard.process.signals import held
-from torchguard.process.unpatched import os
 
 
 def tell_user(text: str) -> None:
@@ -15,9 +15,7 @@ def tell_user(text: str) -> None:
     with held, suppress(Exception):
         if stream is sys.__stderr__ and stream is not None:
             # Past its buffer, whose lock a fork would hand to the child as it is.
-            data = line.encode(stream.encoding, "backslashreplace")
-            while data:
-                data = data[os.write(stream.fileno(), data) :]
+            write_all(stream.fileno(), line.encode(stream.encoding, "backslashreplace"))
         else:
             stream.write(line)
             stream.flush()

@@ -70,9 +70,10 @@ def _ask(*question: str) -> Any:
         done = subprocess.run(
             command, input=folders, env=environment, capture_output=True, check=False
         )
+    except (OSError, ValueError) as error:
+        raise ToolError(f"cannot start {sys.executable} to read {question[1]}: {error}") from None
+    try:
         reply = json.loads(done.stdout)
-    except OSError as error:
-        raise ToolError(f"cannot start {sys.executable} to read it: {error.strerror}") from None
     except ValueError:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise ToolError(f"reading {question[1]} failed: {cause or done.returncode}") from None

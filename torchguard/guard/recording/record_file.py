@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from torchguard.guard import UNWRITTEN, sign_roll
 from torchguard.model.record import Event
-from torchguard.process.unpatched import json, open, os
+from torchguard.process import line_files
+from torchguard.process.unpatched import open, os
 from torchguard.records import marks
 
 
@@ -26,9 +27,10 @@ class RecordFile:
         try:
             if not is_whole:
                 raise FileNotFoundError
-            _write(self._path, os.O_APPEND, events)
+            line_files.append(self._path, line_files.as_lines(events))
         except FileNotFoundError:
-            self._replace([*history(), *events])
+            make_records_folder(self._folder)
+            line_files.replace(self._path, line_files.as_lines([*history(), *events]))
             was_lost = is_whole
             self._unmark()
         self._is_whole = self.was_begun = True
@@ -57,19 +59,6 @@ class RecordFile:
             marks.remove(run, "unwritten", name)
             marks.remove(self._folder, "unrecorded", marks.NO_ROOM)
 
-    def _replace(self, events: list[Event]) -> None:
-        make_records_folder(self._folder)
-        os.makedirs(os.path.dirname(self._path), exist_ok=True)
-        # What is on disk stays until its successor is complete.
-        draft = f"{self._path}.draft"
-        try:
-            _write(draft, os.O_CREAT | os.O_TRUNC, events)
-            os.replace(draft, self._path)
-        except OSError:
-            with suppress(OSError):
-                os.unlink(draft)
-            raise
-
 
 def make_records_folder(folder: str) -> None:
     """A folder that we make ignores itself in git. One that exists is the user's business."""
@@ -77,14 +66,3 @@ def make_records_folder(folder: str) -> None:
         os.makedirs(folder)
         with open(os.path.join(folder, ".gitignore"), "w") as file:
             file.write("*\n")
-
-
-def _write(path: str, flags: int, events: list[Event]) -> None:
-    data = "".join(json.dumps(event) + "\n" for event in events).encode()
-    # No descriptor is kept: a program that closes them all could reuse its number.
-    descriptor = os.open(path, os.O_WRONLY | flags, 0o666)
-    try:
-        while data:
-            data = data[os.write(descriptor, data) :]
-    finally:
-        os.close(descriptor)

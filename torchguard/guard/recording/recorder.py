@@ -12,6 +12,7 @@ from torchguard.guard.faults import FaultBarrier, tell_user
 from torchguard.guard.recording.record_file import RecordFile
 from torchguard.model import record
 from torchguard.model.version import __version__
+from torchguard.process import line_files
 from torchguard.process.launch import host_name, launcher_rank
 from torchguard.process.signals import relay_handlers
 from torchguard.process.unpatched import os, time
@@ -171,7 +172,7 @@ class Recorder:
         self._entries: dict[Hashable, Tallied] = {}
         self._is_closed = False
         self._start = _start_event(self._run, self._mode, self.rank)
-        name = f"{self._start['host']}-{os.getpid()}-{os.urandom(3).hex()}{record.SUFFIX}"
+        name = line_files.new_name(record.SUFFIX)
         self._file: RecordFile = RecordFile(self._folder, os.path.join(self._run, name))
 
     def _is_news(self, topic: str) -> bool:

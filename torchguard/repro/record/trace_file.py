@@ -4,7 +4,8 @@ import sys
 
 from torchguard.guard.faults import tell_user
 from torchguard.guard.recording.recorder import Recorder
-from torchguard.process.unpatched import json, open, os, time
+from torchguard.process import line_files
+from torchguard.process.unpatched import open, os, time
 from torchguard.repro.protocol import trace
 from torchguard.torch_state import ranks
 
@@ -23,14 +24,7 @@ class TraceFile:
         try:
             if self._header is None:
                 self._begin()
-            # No descriptor is kept: a program that closes them all could reuse its number.
-            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
-            try:
-                data = b"".join(map(_line, events))
-                while data:
-                    data = data[os.write(descriptor, data) :]
-            finally:
-                os.close(descriptor)
+            line_files.append(self._path, line_files.as_lines(events))
         except OSError as error:
             self._give_up(error)
 
@@ -41,11 +35,10 @@ class TraceFile:
             return
         header["rank"], header["world"] = rank, world
         try:
-            with open(self._path, "rb") as old, open(f"{self._path}.draft", "wb") as new:
+            with open(self._path, "rb") as old:
                 old.readline()
-                new.write(_line(header))
-                new.writelines(old)
-            os.replace(f"{self._path}.draft", self._path)
+                rest = old.read()
+            line_files.replace(self._path, line_files.as_lines([header]) + rest)
         except OSError as error:
             self._give_up(error)
 
@@ -65,16 +58,9 @@ class TraceFile:
             "detail": self._plan.detail,
             "vary": list(self._plan.vary),
         }
-        name = f"{start['host']}-{os.getpid()}-{os.urandom(3).hex()}{trace.SUFFIX}"
-        self._path = os.path.join(self._recorder.run_folder, name)
-        os.makedirs(self._recorder.run_folder, exist_ok=True)
-        with open(self._path, "wb") as file:
-            file.write(_line(self._header))
+        self._path = os.path.join(self._recorder.run_folder, line_files.new_name(trace.SUFFIX))
+        line_files.replace(self._path, line_files.as_lines([self._header]))
 
     def _give_up(self, error: OSError) -> None:
         self.is_whole = False
         tell_user(f"cannot write the trace {self._path}: {error.strerror}. It ends here")
-
-
-def _line(event: object) -> bytes:
-    return json.dumps(event).encode() + b"\n"

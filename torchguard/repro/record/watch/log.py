@@ -9,14 +9,14 @@ from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.attribution.sites import site_of
 from torchguard.guard.attribution.source.files import source_of
 from torchguard.guard.inheritance import inherited, is_fork_server
-from torchguard.process.unpatched import json, os
+from torchguard.process import line_files
+from torchguard.process.unpatched import os
 from torchguard.repro.protocol import watch
 from torchguard.repro.protocol.watch import EntryKind, Read, Sign
 
 _LIBRARIES = (Origin.INSTALLED, Origin.TORCH)
 _FRAMES_KEPT = 12
 _TEXT_LIMIT = 300
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class _Running(threading.local):
@@ -124,7 +124,8 @@ class WatchLog:
             self._begin_file()
         elif not self._holds_file():
             self._open()
-        os.write(self._descriptor, f"{_encode(row)}\n".encode())
+        # It stays open: a row comes for each operation, and on a network disk a close is slow.
+        line_files.write_all(self._descriptor, line_files.as_lines([row]))
 
     def _holds_file(self) -> bool:
         """The program may have closed the descriptor, and opened a file of its own in its place."""
@@ -147,8 +148,6 @@ class WatchLog:
             "starter": self._starter or os.getppid(),
             "inherits": self._inherits,
         }
-        os.makedirs(self._folder, exist_ok=True)
-        name = f"{header['host']}-{os.getpid()}-{os.urandom(3).hex()}{watch.SUFFIX}"
-        self._path = os.path.join(self._folder, name)
+        self._path = os.path.join(self._folder, line_files.new_name(watch.SUFFIX))
+        line_files.replace(self._path, line_files.as_lines([header]))
         self._open()
-        os.write(self._descriptor, f"{_encode(header)}\n".encode())
