@@ -15,11 +15,12 @@ SAVED = {
     "bom": f"#\n{TEXT}".encode("utf-8-sig"),
     "crlf": f"#\n{TEXT}".replace("\n", "\r\n").encode(),
     "cr": f"# coding: cp1252\n{TEXT}".replace("\n", "\r").encode("cp1252"),
-    "declared": f"# é coding: latin-1\n{TEXT}".encode("latin-1"),
+    "declared": f"# coding: latin-1\n{TEXT}".encode("latin-1"),
 }
 BAD = {
     "syntax": (b"x = 1\ndef f(:\n", 2, "cannot be parsed"),
     "bytes": (b"x = 1\ny = 2\nz = '\xe9'\n", 3, "0xe9 is not valid utf-8"),
+    "undeclared": (b"# caf\xe9\n", 0, "save it as UTF-8"),
     "codec": (b"# coding: nonsense\n", 0, "nonsense"),
     "utf16": ("x = 1\n".encode("utf-16"), 0, "UTF-16"),
     "null": (b"x\0", 0, "null"),

@@ -1,6 +1,5 @@
 """Reads source files as Python does."""
 
-import io
 import os
 import stat
 import tokenize
@@ -47,20 +46,16 @@ def decode_source(data: bytes) -> tuple[str, str]:
 
     Raises BadSource.
     """
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise BadSource("cannot be decoded: Python does not read UTF-16; save it as UTF-8")
-    start = data[:4096].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    # A bad byte is left for the real decoding, which knows its line.
-    start = start.decode("utf-8", "ignore").encode()
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(start).readline)
+        encoding, _ = tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)
         return data.decode(encoding), encoding
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         cause = f"byte 0x{error.object[error.start]:02x} is not valid {error.encoding}"
         raise BadSource(f"cannot be decoded: {cause}", line) from None
     except (SyntaxError, LookupError, ValueError) as error:
-        raise BadSource(f"cannot be decoded: {error}") from None
+        advice = "save it as UTF-8 (Python does not read UTF-16)"
+        raise BadSource(f"cannot be decoded: {error}; {advice}") from None
 
 
 def with_plain_line_ends(text: str) -> str:

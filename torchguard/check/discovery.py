@@ -1,5 +1,6 @@
 """Finds the project's root folder, and lists its modules and notebooks, as .gitignore allows."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -7,7 +8,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from torchguard.model.config import compile_patterns
-from torchguard.model.encoding import saved_encoding
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -129,7 +129,7 @@ def _read_ignores(folder: str, name: str) -> _Ignores:
     except OSError:
         return ()
     patterns = []
-    for line in data.decode(saved_encoding(data), "replace").splitlines():
+    for line in data.decode(json.detect_encoding(data), "replace").splitlines():
         # git passes over a pattern that it cannot read.
         with suppress(ValueError, re.error):
             if line.strip() and not line.startswith("#"):

@@ -1,5 +1,6 @@
 """Finds, reads and checks pyproject.toml."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -7,7 +8,6 @@ from dataclasses import replace
 from typing import Any, cast, get_args
 
 from torchguard.model.config import Config, Mode, compile_patterns
-from torchguard.model.encoding import saved_encoding
 from torchguard.model.errors import ConfigError, unknown
 from torchguard.model.pytorch.values import checked_values
 from torchguard.model.rules.registry import known_rules
@@ -87,7 +87,7 @@ def _read_toml(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
             data = file.read()
-        return tomllib.loads(data.decode(saved_encoding(data)))
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:

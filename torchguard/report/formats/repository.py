@@ -1,12 +1,12 @@
 """Converts a finding's location to a path from the git root and a line, for the CI formats."""
 
+import json
 import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from torchguard.model.encoding import saved_encoding
 from torchguard.model.findings import Finding, Place, Span
 from torchguard.records.identity import is_fileless, portable
 from torchguard.report.formats.line_hashes import LineHashes
@@ -102,5 +102,5 @@ def _read(path: str) -> str:
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
             data = file.read()
-            return data.decode(saved_encoding(data), "replace")
+            return data.decode(json.detect_encoding(data), "replace")
     return ""
