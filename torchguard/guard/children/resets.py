@@ -3,11 +3,14 @@
 import sys
 from functools import partial
 from multiprocessing.process import BaseProcess
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
 
 from torchguard.guard.attribution.authors import Author, nearest_author
+from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.attribution.reachable import reachable
 from torchguard.guard.children import hooks
-from torchguard.guard.children.torch_use import leads_to_torch
 from torchguard.guard.faults import tell_user
 from torchguard.guard.inheritance import Reset
 from torchguard.guard.policy import Policy
@@ -149,6 +152,24 @@ class ChildResets:
                 tell_user(
                     f"warning: {as_text(RULE, Advice(found['message'], found['fix']), place)}"
                 )
+
+
+def leads_to_torch(work: object) -> bool:
+    """Whether a child's work uses torch, which it may have imported only with the main module."""
+    return any(
+        module.partition(".")[0] == "torch" and not module.startswith("torch.multiprocessing")
+        for _, value in reachable({"": work}, code_of=[Origin.USER, Origin.INSTALLED])
+        for module in _defining_modules(value)
+    )
+
+
+def _defining_modules(value: Any) -> list[str]:
+    kind = type(value)
+    if issubclass(kind, ModuleType):
+        return [str(own_attributes(value).get("__name__"))]
+    if kind in (FunctionType, BuiltinFunctionType):
+        return [str(value.__module__)]
+    return [str(base.__module__) for base in (value if issubclass(kind, type) else kind).__mro__]
 
 
 def _parents_value(reset: Reset) -> tuple[Switch, Value]:

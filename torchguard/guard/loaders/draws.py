@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.loaders.dataset_search import reachable
+from torchguard.guard.attribution.origins import Origin
+from torchguard.guard.attribution.reachable import reachable
 from torchguard.torch_state.fingerprints import digest
 from torchguard.torch_state.generators import host_generators
 from torchguard.torch_state.private.loaders import bit_generator
@@ -121,7 +122,7 @@ def held_streams(roots: dict[str, object]) -> dict[str, Stream]:
     """The generators that `roots` hold or refer to, other than the global ones."""
     known = {id(stream.generator) for stream in global_streams().values()}
     found = {}
-    for name, value in reachable(roots, through_code=True):
+    for name, value in reachable(roots, code_of=[Origin.USER]):
         if (stream := stream_of(value)) and id(stream.generator) not in known:
             known.add(id(stream.generator))
             found[name] = stream

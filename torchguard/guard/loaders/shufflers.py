@@ -1,12 +1,12 @@
 """What a loader's samplers say of its order, read without running any of their code."""
 
-from collections.abc import Iterator
 from itertools import islice
-from types import CodeType, FunctionType
+from types import FunctionType
 
 from torch.utils import data
 
 from torchguard.guard.attribution.live import own_attributes
+from torchguard.guard.attribution.reachable import names_in
 
 _CHAIN_LIMIT = 16
 _RANDOM_KINDS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
@@ -61,15 +61,8 @@ def _shuffles(sampler: object) -> bool:
         for kind in kinds
         for title, method in vars(kind).items()
         if type(method) is FunctionType and (title != "__init__" or has_epochs(sampler))
-        for name in _names_in(method.__code__)
+        for name in names_in(method.__code__)
     }
     if data.DistributedSampler in kinds and {"super", "__iter__"} <= names:
         return True
     return bool(names & _DRAWS) and (has_epochs(sampler) or bool(names & _SEEDS))
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _names_in(constant)
