@@ -1,6 +1,5 @@
 """Finds, reads and checks pyproject.toml."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from torchguard.model.config import Config, Mode, compile_patterns
 from torchguard.model.errors import ConfigError, unknown
 from torchguard.model.pytorch.values import checked_values
 from torchguard.model.rules.registry import known_rules
+from torchguard.process.unpatched import json
 
 MODE_VARIABLE = "TORCHGUARD_MODE"
 _OWNER = r"[^\s:/\\]+(:[^\s:/\\]+)?"

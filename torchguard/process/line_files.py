@@ -6,7 +6,7 @@ from contextlib import suppress
 from torchguard.process.launch import host_name
 from torchguard.process.unpatched import json, os
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def new_name(suffix: str) -> str:
@@ -14,8 +14,9 @@ def new_name(suffix: str) -> str:
     return f"{host_name()}-{os.getpid()}-{os.urandom(3).hex()}{suffix}"
 
 
-def as_lines(values: Iterable[object]) -> bytes:
-    return "".join([f"{_encode(value)}\n" for value in values]).encode()
+def as_lines(values: Iterable[object], *, compact: bool = False) -> bytes:
+    encode = _compact if compact else json.dumps
+    return "".join([f"{encode(value)}\n" for value in values]).encode()
 
 
 def append(path: str, data: bytes) -> None:

@@ -125,7 +125,7 @@ class WatchLog:
         elif not self._holds_file():
             self._open()
         # It stays open: a row comes for each operation, and on a network disk a close is slow.
-        line_files.write_all(self._descriptor, line_files.as_lines([row]))
+        line_files.write_all(self._descriptor, line_files.as_lines([row], compact=True))
 
     def _holds_file(self) -> bool:
         """The program may have closed the descriptor, and opened a file of its own in its place."""
