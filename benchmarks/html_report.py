@@ -11,7 +11,7 @@ from pathlib import Path
 from tools.html_screenshot import chromium
 from torchguard.model.findings import Finding, Occurrence, Place
 from torchguard.model.rules.registry import RULES
-from torchguard.records.process import Launch
+from torchguard.records.process_record import Launch
 from torchguard.records.timeline import TimedChange, Timeline
 from torchguard.report.formats import render
 from torchguard.report.result import Report, Run

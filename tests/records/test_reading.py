@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.records import END, found, guarding, lines, process, start, tally
 from torchguard.model import record
 from torchguard.model.errors import ToolError
-from torchguard.records.process import RECORD_EVENTS
+from torchguard.records.process_record import RECORD_EVENTS
 from torchguard.records.runs import latest_run
 from torchguard.report.formats import FORMATS, render
 from torchguard.report.merging import read_runs

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.records import escaped
 from torchguard.model.findings import Finding, Occurrence, Place
-from torchguard.records.process import Launch
+from torchguard.records.process_record import Launch
 from torchguard.records.timeline import EndState, HeldValue, TimedChange, Timeline
 from torchguard.report.formats import render
 from torchguard.report.formats.html import PAGE

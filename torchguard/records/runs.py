@@ -8,7 +8,7 @@ from torchguard.model import record
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
 from torchguard.records.json_lines import Damaged, event_time, first_line
-from torchguard.records.process import RECORD_EVENTS
+from torchguard.records.process_record import RECORD_EVENTS
 
 
 def latest_run(folder: str) -> str:

@@ -10,7 +10,7 @@ from torchguard.model.findings import Advice, Finding, Occurrence
 from torchguard.model.record import Drawn, Epoch, Frame, Located, Split
 from torchguard.records.grouping import grouped
 from torchguard.records.loader_events import LoaderEvents
-from torchguard.records.process import places
+from torchguard.records.process_record import places
 
 _Sharers: TypeAlias = Literal["workers", "epochs", "ranks"]
 _Draw: TypeAlias = tuple[Epoch, Drawn]

@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 from torchguard.model.errors import ToolError
 from torchguard.records.baseline import load_baseline
-from torchguard.records.process import Process
+from torchguard.records.process_record import Process
 from torchguard.records.runs import record_files
 from torchguard.report.counts import counted
 from torchguard.report.merging import read_runs

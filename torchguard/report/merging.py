@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import Finding, Place, display_path
-from torchguard.records.process import NAMED_DAMAGE, Launch, Process, Sighting
+from torchguard.records.process_record import NAMED_DAMAGE, Launch, Process, Sighting
 from torchguard.records.runs import record_files
 from torchguard.records.states import ProcessEnd, fold_states
 from torchguard.records.timeline import Timeline

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchguard.model.findings import Finding, Place, display_path
-from torchguard.records.process import Launch
+from torchguard.records.process_record import Launch
 from torchguard.records.timeline import EndState, Timeline
 from torchguard.report.counts import counted
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from torchguard.records import marks
-from torchguard.records.process import Launch
+from torchguard.records.process_record import Launch
 from torchguard.report.counts import counted
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from torchguard.guard.loaders.draws import Move, Stream, global_streams, held_streams
+from torchguard.guard.loaders.tracked_generators import Move, Stream, global_streams, held_streams
 from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model import record
 from torchguard.process.unpatched import time

@@ -11,12 +11,12 @@ from torchguard.guard.attribution import cells
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.loaders.creation_sites import CreationSites
-from torchguard.guard.loaders.duplicate_streams import StreamJudge
 from torchguard.guard.loaders.epoch_progress import Pass
 from torchguard.guard.loaders.repeated_orders import OrderJudge
 from torchguard.guard.loaders.samplers import SamplerJudge
 from torchguard.guard.loaders.splits import SplitJudge
 from torchguard.guard.loaders.weight_updates import WeightUpdates
+from torchguard.guard.loaders.worker_rng_states import StreamJudge
 from torchguard.guard.policy import Policy
 from torchguard.torch_state.private import loaders as names
 

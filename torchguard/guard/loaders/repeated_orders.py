@@ -12,10 +12,10 @@ from torch.utils.data import BatchSampler
 
 from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, Notes
-from torchguard.guard.loaders.dataset_search import sample_digest
+from torchguard.guard.loaders.dataset_digest import sample_digest
 from torchguard.guard.loaders.epoch_progress import route
 from torchguard.guard.loaders.order_watch import OrderWatch
-from torchguard.guard.loaders.shufflers import epochs_of, has_epochs, samplers_of, shuffler_in
+from torchguard.guard.loaders.sampler_kinds import epochs_of, has_epochs, samplers_of, shuffler_in
 from torchguard.guard.loaders.weight_updates import WeightUpdates, changed
 from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice, Place

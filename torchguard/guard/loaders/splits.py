@@ -9,7 +9,7 @@ import torch
 from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.loaders.creation_sites import CreationSite, creation_at
-from torchguard.guard.loaders.dataset_search import sample_digest
+from torchguard.guard.loaders.dataset_digest import sample_digest
 from torchguard.guard.policy import Policy
 from torchguard.model import record
 from torchguard.model.findings import Place

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torchguard.guard.loaders.creation_sites import CreationSite
-from torchguard.guard.loaders.draws import Move, Stream, stream_of
+from torchguard.guard.loaders.tracked_generators import Move, Stream, stream_of
 from torchguard.guard.unseeded.entropy import sequence_of
 
 

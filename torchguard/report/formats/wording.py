@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import GROUNDS
-from torchguard.records.process import Launch
+from torchguard.records.process_record import Launch
 from torchguard.records.timeline import EndState
 from torchguard.report.counts import counted
 from torchguard.report.result import Report

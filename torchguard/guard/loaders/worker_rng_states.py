@@ -15,9 +15,9 @@ from torch.utils import data
 from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.judges.trials import Models
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites
-from torchguard.guard.loaders.draws import global_streams
 from torchguard.guard.loaders.epoch_progress import Pass, route
 from torchguard.guard.loaders.first_batches import FetchWatch
+from torchguard.guard.loaders.tracked_generators import global_streams
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.recorder import Tallied
 from torchguard.model import record

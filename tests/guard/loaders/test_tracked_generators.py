@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torchguard.guard.loaders.draws import Move, held_streams
+from torchguard.guard.loaders.tracked_generators import Move, held_streams
 
 
 def numpy_kind(bits):
