@@ -79,12 +79,12 @@ def run(options: argparse.Namespace) -> int:
         handed_down = Inheritance(mode=mode)
     else:
         handed_down = replace(join_run(Inheritance()), mode=mode)
-    with scratch_file() as roll, scratch_file(_known_lines(baselines)) as known:
-        environment = guarded_environment(handed_down, roll.name, known.name, plan)
+    with scratch_file() as started, scratch_file(_known_lines(baselines)) as known:
+        environment = guarded_environment(handed_down, started.name, known.name, plan)
 
         def signed() -> list[str]:
-            roll.seek(0)
-            return os.fsdecode(roll.read()).splitlines()
+            started.seek(0)
+            return os.fsdecode(started.read()).splitlines()
 
         if plan and plan.steps:
             status = _run_some_steps(

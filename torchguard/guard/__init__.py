@@ -8,14 +8,14 @@ import os
 VARIABLE = "TORCHGUARD_INHERITED"
 """What a child takes over from its parent, as JSON. The .pth file looks for this name."""
 
-ROLL_VARIABLE = "TORCHGUARD_ROLL"
+STARTED_VARIABLE = "TORCHGUARD_STARTED"
 """A file in which `torchguard run` learns that a Python could be guarded, and where it records."""
 
 UNGUARDED = "!"
-"""Signed in place of a run by a process whose guard could not start."""
+"""Written there, in place of a run, by a process whose guard could not start."""
 
 UNWRITTEN = "?"
-"""Signed by a process that could write neither its record nor a mark that says so."""
+"""Written there by a process that could write neither its record nor a mark that says so."""
 
 KNOWN_VARIABLE = "TORCHGUARD_KNOWN"
 """A file in which `torchguard run` lists the lines of its baselines."""
@@ -27,9 +27,10 @@ FROM_SPAWNER: dict[int, str] = {}
 """Takes the variable's place in the process with this id, and not in its forks."""
 
 
-def sign_roll(run: str) -> None:
+def tell_run_command(run: str) -> None:
+    """Tell `torchguard run` where this process records. An empty `run` only says that it began."""
     try:
-        descriptor = os.open(os.environ[ROLL_VARIABLE], os.O_WRONLY | os.O_APPEND)
+        descriptor = os.open(os.environ[STARTED_VARIABLE], os.O_WRONLY | os.O_APPEND)
         try:
             if run or not os.fstat(descriptor).st_size:
                 os.write(descriptor, os.fsencode(run) + b"\n")

@@ -1,4 +1,4 @@
-"""Puts on record an exception that ends the program. No hook is needed: Python keeps it."""
+"""Records the uncaught exception that ends the program. No hook is needed: Python keeps it."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""What a guarded process hands down to the interpreters that it starts."""
+"""The settings that a guarded process passes to its child processes, in the environment."""
 
 import sys
 from dataclasses import asdict, dataclass, replace

@@ -1,4 +1,4 @@
-"""A kernel outlives its cells: they are run again, mended, and change the mode."""
+"""Follows a Jupyter kernel's cells, which are run again, edited, and change the guard's mode."""
 
 import ast
 import warnings

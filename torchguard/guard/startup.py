@@ -9,7 +9,7 @@ from types import ModuleType
 
 import wrapt
 
-from torchguard.guard import KNOWN_VARIABLE, sign_roll
+from torchguard.guard import KNOWN_VARIABLE, tell_run_command
 from torchguard.guard.attribution import entry_points
 from torchguard.guard.attribution.cells import path_of
 from torchguard.guard.crashes import record_crash
@@ -85,7 +85,7 @@ def start(
     if mode != "off":
         recorder.at_exit(partial(record_crash, recorder))
         policy.recorder.open()
-        sign_roll(here.run)
+        tell_run_command(here.run)
     wrapt.register_post_import_hook(_attach, "torch")
 
 

@@ -21,7 +21,7 @@ _ARRIVAL = """
 import importlib, sys
 own, sys.path = sys.path, path
 try:
-    importlib.import_module(module).arrive(luggage)
+    importlib.import_module(module).arrive(payload)
 except Exception as error:
     print(f"torchguard: {module} does not reach a spawned child: {error}", file=sys.stderr)
 finally:
@@ -53,9 +53,9 @@ def on_spawn(module: str, pack: Callable[[], str | bytes | None]) -> None:
     @wraps(original)
     def get_preparation_data(name: str) -> dict[str, Any]:
         data = original(name)
-        if not (luggage := pack()):
+        if not (payload := pack()):
             return data
-        names = {"module": module, "luggage": luggage, "path": list(data["sys_path"])}
+        names = {"module": module, "payload": payload, "path": list(data["sys_path"])}
         # Named after this file, or the guard would take it for a line of the program.
         code = _Call(compile, _ARRIVAL, f"{__file__}:arrival", "exec")
         return {module: _Call(exec, code, names), **data}
@@ -68,9 +68,9 @@ def hand_down(source: Callable[[], list[Adoption]]) -> None:
     _sources.append(source)
 
 
-def arrive(luggage: bytes) -> None:
+def arrive(payload: bytes) -> None:
     global _received
-    _received = luggage
+    _received = payload
     after_torch(adopt)
     original = BaseProcess._bootstrap  # type: ignore[attr-defined]
     has_begun = False

@@ -36,7 +36,7 @@ def launcher_world() -> int | None:
     return _rank_and_world()[1]
 
 
-def launcher_seat() -> int:
+def launcher_unique_rank() -> int:
     """A number that no other rank has: the global rank, wherever that can be told."""
     if (rank := launcher_rank()) is not None:
         return rank

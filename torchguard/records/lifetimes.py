@@ -1,4 +1,4 @@
-"""How long each change of one process lasted.
+"""How long each change of a switch, in one process, lasted.
 
 The record has only the first time that a line gave a switch a value, and torch ends some scopes
 unseen. So an event says when a change began, and the final state says whether it still held.

@@ -1,4 +1,4 @@
-"""What a run's own lines cannot say, kept as the names of empty files: a full disk takes those."""
+"""Marker files: empty files whose names say what a record cannot, even on a full disk."""
 
 from contextlib import suppress
 from typing import Literal, TypeAlias

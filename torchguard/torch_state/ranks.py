@@ -2,7 +2,7 @@
 
 import torch
 
-from torchguard.process.launch import launcher_rank, launcher_seat, launcher_world
+from torchguard.process.launch import launcher_rank, launcher_unique_rank, launcher_world
 from torchguard.process.unpatched import os
 
 _worker: int | None = None
@@ -15,7 +15,7 @@ def rank() -> int | None:
 
 def rank_offset() -> int:
     """What sets this rank's seeds apart from every other's."""
-    return torch.distributed.get_rank() if _is_in_group() else launcher_seat()
+    return torch.distributed.get_rank() if _is_in_group() else launcher_unique_rank()
 
 
 def world() -> int | None:

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torchguard.guard.loaders.tracked_generators import Move, held_streams
+from torchguard.guard.loaders.tracked_generators import GeneratorUse, track_held
 
 
 def numpy_kind(bits):
@@ -38,11 +38,11 @@ KINDS = {
 def test_each_move_is_named(kind, seed, counts):
     make, draw, reseed = KINDS[kind]
     watched, twin = make(seed), make(seed)
-    (stream,) = held_streams({"dataset": [watched]}).values()
+    (stream,) = track_held({"dataset": [watched]}).values()
     stream.mark()
     for count in counts:
         assert draw(watched, count) == draw(twin, count)
-        assert stream.move() is (Move.DRAWN if count else Move.NONE)
+        assert stream.use_since_mark() is (GeneratorUse.DRAWN if count else GeneratorUse.NONE)
     reseed(watched, seed + 1)
     draw(watched, counts[0])
-    assert stream.move() is Move.RESEEDED
+    assert stream.use_since_mark() is GeneratorUse.RESEEDED

@@ -10,7 +10,7 @@ import pytest
 from tests.support.programs import library
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.run_ids import join_run
-from torchguard.process.launch import launcher_rank, launcher_seat, launcher_world
+from torchguard.process.launch import launcher_rank, launcher_unique_rank, launcher_world
 
 MEDDLER = library("def go():\n    cudnn.benchmark = True  # warned: unscoped-flag\n")
 RANK = """
@@ -164,7 +164,12 @@ FOUR_RANKS = {
 def seen_from(variables, folder):
     given = {name: str(value) for name, value in (variables | {"TORCHGUARD_DIR": folder}).items()}
     with mock.patch.dict(os.environ, given, clear=True):
-        return launcher_rank(), launcher_seat(), launcher_world(), join_run(Inheritance()).run
+        return (
+            launcher_rank(),
+            launcher_unique_rank(),
+            launcher_world(),
+            join_run(Inheritance()).run,
+        )
 
 
 @pytest.mark.parametrize("launcher", FOUR_RANKS)
@@ -176,9 +181,9 @@ def test_the_innermost_launcher_gives_the_rank(launcher, tmp_path):
 def test_lightnings_further_nodes_get_seeds_of_their_own_and_no_guessed_rank(tmp_path):
     firsts = [BATCH | ADDRESS | {"NODE_RANK": node} for node in (0, 1)]
     processes = [*firsts, lightning(0, 1), lightning(1, 1)]
-    ranks, seats, _, runs = zip(*(seen_from(given, tmp_path) for given in processes), strict=True)
+    ranks, unique, _, runs = zip(*(seen_from(given, tmp_path) for given in processes), strict=True)
     assert ranks == (None, None, 1, None)
-    assert (len(set(seats)), len(set(runs))) == (4, 1)
+    assert (len(set(unique)), len(set(runs))) == (4, 1)
 
 
 SEEDED_RANK = """

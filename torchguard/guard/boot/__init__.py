@@ -6,7 +6,7 @@ Most never do, so this imports next to nothing, and nothing here may fail them.
 import os
 import sys
 
-from torchguard.guard import FROM_SPAWNER, TRACE_VARIABLE, UNGUARDED, sign_roll
+from torchguard.guard import FROM_SPAWNER, TRACE_VARIABLE, UNGUARDED, tell_run_command
 from torchguard.process.torch_import import after_torch
 
 
@@ -16,7 +16,7 @@ def arrive(inheritance: str) -> None:
 
 
 def wait_for_torch() -> None:
-    sign_roll("")
+    tell_run_command("")
     if TRACE_VARIABLE in os.environ:
         from torchguard.repro.record.startup import prepare
 
@@ -39,7 +39,7 @@ def _start() -> None:
         except Exception as error:
             if sys.stderr is not None:
                 sys.stderr.write(f"torchguard: process {os.getpid()} is not guarded: {error}\n")
-            sign_roll(UNGUARDED)
+            tell_run_command(UNGUARDED)
             _mark_unguarded()
 
 

@@ -27,23 +27,23 @@ T = TypeVar("T")
 _RECENT = 64
 
 
-class Notes(Generic[T]):
+class WeakIdDict(Generic[T]):
     """A weak dictionary by identity: the keys' own __hash__ and __eq__ are the user's code."""
 
     def __init__(self) -> None:
-        self._notes: dict[int, tuple[weakref.ref[object], T]] = {}
+        self._values: dict[int, tuple[weakref.ref[object], T]] = {}
 
     def get(self, subject: object) -> T | None:
-        reference, note = self._notes.get(id(subject), (None, None))
-        return note if reference and reference() is subject else None
+        reference, value = self._values.get(id(subject), (None, None))
+        return value if reference and reference() is subject else None
 
-    def put(self, subject: object, note: T) -> T:
-        key, notes = id(subject), self._notes
-        notes[key] = weakref.ref(subject, lambda _: notes.pop(key, None)), note
-        return note
+    def put(self, subject: object, value: T) -> T:
+        key, values = id(subject), self._values
+        values[key] = weakref.ref(subject, lambda _: values.pop(key, None)), value
+        return value
 
     def items(self) -> list[tuple[object, T]]:
-        return [(reference(), note) for reference, note in self._notes.copy().values()]
+        return [(reference(), value) for reference, value in self._values.copy().values()]
 
 
 @dataclass
@@ -99,10 +99,10 @@ def creation_at(frame: FrameType, name: str, kind: type = object) -> CreationSit
 
 class CreationSites:
     def __init__(self) -> None:
-        self._creations: Notes[CreationSite] = Notes()
+        self._creations: WeakIdDict[CreationSite] = WeakIdDict()
 
     def of(self, subject: object, frame: FrameType) -> CreationSite | None:
-        """A copy, or what is older than the guard, is put down to the line that first uses it."""
+        """A copy, or what is older than the guard, is attributed to the line that first uses it."""
         made = self._creations.get(subject)
         if made is None and (made := creation_at(frame, type(subject).__name__, type(subject))):
             self._creations.put(subject, made)

@@ -9,7 +9,7 @@ from torchguard.guard.attribution.sites import site_of
 from torchguard.torch_state.private import loaders as private
 
 
-class Pass:
+class WorkerPass:
     def __init__(self, iterator: object) -> None:
         self.if_peek: Callable[[], None] | None = None
         self._iterator: weakref.ref[object] | None = weakref.ref(iterator)

@@ -1,4 +1,4 @@
-"""Watches the first batches of an epoch where they are made, and records what they draw from."""
+"""Records which generators a dataset draws from in the first batches of an epoch."""
 
 import weakref
 from dataclasses import dataclass
@@ -7,7 +7,12 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from torchguard.guard.loaders.tracked_generators import Move, Stream, global_streams, held_streams
+from torchguard.guard.loaders.tracked_generators import (
+    GeneratorUse,
+    TrackedGenerator,
+    track_global,
+    track_held,
+)
 from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model import record
 from torchguard.process.unpatched import time
@@ -18,14 +23,14 @@ _WATCHED_BATCHES = 8
 
 @dataclass
 class _Watched:
-    stream: Stream
+    generator: TrackedGenerator
     held: bool
     start: str
     entry: Tallied | None = None
 
 
 class FetchWatch:
-    """Stands in for one fetcher's `fetch`, and steps aside once it has seen enough."""
+    """Replaces one fetcher's `fetch`, and unhooks itself once it has seen enough."""
 
     def __init__(
         self, recorder: Recorder, fetcher: Any, epoch: str, worker: int | None, with_globals: bool
@@ -55,21 +60,21 @@ class FetchWatch:
         return batch
 
     def _begin(self, fetcher: Any, indices: Any) -> None:
-        held = held_streams({"dataset": fetcher.dataset, "collate_fn": fetcher.collate_fn})
-        for name, stream in (held | (global_streams() if self._with_globals else {})).items():
-            self._watched[name] = _Watched(stream, name in held, stream.mark())
+        held = track_held({"dataset": fetcher.dataset, "collate_fn": fetcher.collate_fn})
+        for name, generator in (held | (track_global() if self._with_globals else {})).items():
+            self._watched[name] = _Watched(generator, name in held, generator.mark())
         listed = indices if type(indices) is list else [indices]
         if all(type(index) is int for index in listed):
             self._items = digest(listed)
 
     def _look(self) -> None:
         for name, watched in list(self._watched.items()):
-            move = watched.stream.move()
-            if move is Move.RESEEDED or (move is Move.NONE and self._is_iterable):
+            use = watched.generator.use_since_mark()
+            if use is GeneratorUse.RESEEDED or (use is GeneratorUse.NONE and self._is_iterable):
                 del self._watched[name]
                 if watched.entry:
                     self._recorder.mark_undone(watched.entry)
-            elif move is Move.DRAWN and watched.entry is None:
+            elif use is GeneratorUse.DRAWN and watched.entry is None:
                 describe = partial(self._describe, name, watched)
                 watched.entry = self._recorder.count(("stream", self._epoch, name), describe)
 

@@ -11,12 +11,12 @@ from torchguard.guard.attribution import cells
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.loaders.creation_sites import CreationSites
-from torchguard.guard.loaders.epoch_progress import Pass
+from torchguard.guard.loaders.epoch_progress import WorkerPass
 from torchguard.guard.loaders.repeated_orders import OrderJudge
 from torchguard.guard.loaders.samplers import SamplerJudge
 from torchguard.guard.loaders.splits import SplitJudge
 from torchguard.guard.loaders.weight_updates import WeightUpdates
-from torchguard.guard.loaders.worker_rng_states import StreamJudge
+from torchguard.guard.loaders.worker_rng_states import WorkerRngJudge
 from torchguard.guard.policy import Policy
 from torchguard.torch_state.private import loaders as names
 
@@ -51,7 +51,7 @@ def install(patcher: Patcher, policy: Policy, seeds: SeedJudge) -> None:
 class _Starting(threading.local):
     """The pass whose workers this thread is starting."""
 
-    current: Pass | None = None
+    current: WorkerPass | None = None
     epoch: str | None = None
 
 
@@ -65,13 +65,13 @@ class _Hooks:
         policy.recorder.after_fork(self._orders.forget)
         self._samplers = SamplerJudge(policy, seeds, self._creations, self._orders)
         self._splits = SplitJudge(policy, seeds)
-        self._streams = StreamJudge(policy, seeds.reseeds.models, self._creations)
+        self._worker_rng = WorkerRngJudge(policy, seeds.reseeds.models, self._creations)
         self._starting = _Starting()
 
     def loader_made(self, frame: FrameType, _: None, loader: object, /, *a: Any, **k: Any) -> None:
         self._creations.loader_made(loader, frame)
         self._samplers.loader_made(loader)
-        self._streams.loader_made(loader)
+        self._worker_rng.loader_made(loader)
 
     def sampler_made(self, frame: FrameType, _: None, made: object, /, *a: Any, **k: Any) -> None:
         # One that a loader makes for itself counts as that loader.
@@ -95,17 +95,17 @@ class _Hooks:
     def started_in_process(self, frame: FrameType, _: None, iterator: Any, loader: Any) -> None:
         self._splits.record_if_ranked()
         self._orders.starting(iterator, loader, frame)
-        self._streams.started_in_process(loader, names.fetcher_of(iterator), frame)
+        self._worker_rng.started_in_process(loader, names.fetcher_of(iterator), frame)
 
     def starting(self, frame: FrameType, iterator: object, loader: object) -> None:
         self._splits.record_if_ranked()
         self._begin_pass(iterator)
-        self._starting.epoch = self._streams.starting_workers(loader, frame)
+        self._starting.epoch = self._worker_rng.starting_workers(loader, frame)
 
     def started(self, frame: FrameType, _: None, iterator: Any, loader: object) -> None:
         if epoch := self._starting.epoch:
             seed = names.base_seed(iterator)
-            self._streams.workers_started(loader, epoch, seed, vars(iterator)[_PASS], frame)
+            self._worker_rng.workers_started(loader, epoch, seed, vars(iterator)[_PASS], frame)
 
     def restarting(self, frame: Any, iterator: Any, loader: Any, first_iter: bool = False) -> None:
         self._orders.starting(iterator, loader, frame)
@@ -115,14 +115,14 @@ class _Hooks:
 
     def leave_start(self) -> None:
         self._starting.current = None
-        self._streams.withdraw_word()
+        self._worker_rng.clear_worker_message()
 
     def stopping(self, frame: FrameType, iterator: object) -> None:
         if current := vars(iterator).get(_PASS):
             current.end(iterator)
 
     def fetcher_made(self, frame: FrameType, fetcher: object, /, *a: Any, **k: Any) -> None:
-        self._streams.fetcher_made(fetcher)
+        self._worker_rng.fetcher_made(fetcher)
 
     def group_added(self, frame: FrameType, _: None, made: object, /, *a: Any, **k: Any) -> None:
         self._updates.group_added(made)
@@ -131,7 +131,7 @@ class _Hooks:
         """A cell that is run again is no further epoch."""
         self._orders.forget()
         self._samplers.forget()
-        self._streams.forget()
+        self._worker_rng.forget()
 
     def close(self) -> None:
         self._orders.close()
@@ -139,4 +139,4 @@ class _Hooks:
         self._samplers.close()
 
     def _begin_pass(self, iterator: object) -> None:
-        self._starting.current = vars(iterator)[_PASS] = Pass(iterator)
+        self._starting.current = vars(iterator)[_PASS] = WorkerPass(iterator)

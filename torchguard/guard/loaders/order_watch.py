@@ -18,7 +18,7 @@ _KEPT_ITEMS = 64
 
 
 class OrderWatch:
-    """Stands in for two methods of one iterator, and steps aside once it has seen enough."""
+    """Replaces two methods of one iterator, and unhooks itself once it has seen enough."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class OrderWatch:
             if self.at_end is None and os.getpid() == self._pid:
                 self._finalizer.detach()
                 self.at_end = self._updates.now()
-                self._step_aside()
+                self._unhook()
 
     def _index(self) -> Any:
         iterator = self._iterator()
@@ -63,7 +63,7 @@ class OrderWatch:
         with self._barrier:
             if (numbers := _numbers(indices)) is None:
                 self.batches.clear()
-                self._step_aside()
+                self._unhook()
             else:
                 self.batches.append(hash(numbers))
                 self.items += numbers[: _KEPT_ITEMS - len(self.items)]
@@ -89,9 +89,9 @@ class OrderWatch:
             self._has_built_graphs |= private.graph_nodes_made() != self._graph_nodes
             self.trained = self.trained or changed(self.at_start, self._updates.now())
             if self.taken >= _WATCHED_BATCHES:
-                self._step_aside()
+                self._unhook()
 
-    def _step_aside(self) -> None:
+    def _unhook(self) -> None:
         if self._is_watching:
             self._is_watching = False
             if (iterator := self._iterator()) is not None:

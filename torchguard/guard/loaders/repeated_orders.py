@@ -1,4 +1,7 @@
-"""The same order in two epochs, however it came about: `missing-set-epoch`, `duplicate-stream`."""
+"""Finds a DataLoader that gives the same shuffled order in two epochs, whatever its sampler.
+
+It reports `missing-set-epoch` if the sampler has a `set_epoch`, and else `duplicate-stream`.
+"""
 
 import weakref
 from collections import Counter
@@ -11,7 +14,7 @@ import torch
 from torch.utils.data import BatchSampler
 
 from torchguard.guard.attribution.live import own_attributes
-from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, Notes
+from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, WeakIdDict
 from torchguard.guard.loaders.dataset_digest import sample_digest
 from torchguard.guard.loaders.epoch_progress import route
 from torchguard.guard.loaders.order_watch import OrderWatch
@@ -26,11 +29,11 @@ _PASSES_A_LINE = 24
 _ODDS = factorial(8)
 """Against an order repeating by chance. A short one must repeat more than once."""
 
-_NOT_HEEDED = Advice(
+_EPOCH_IGNORED = Advice(
     "This sampler is told a new epoch, and gives the same shuffled order",
     "Make set_epoch pass the epoch on to the sampler that shuffles, and add it to that one's seed",
 )
-_NOT_TOLD = Advice(
+_EPOCH_NOT_SET = Advice(
     "This sampler is at the same epoch in each pass of the training, so the order repeats",
     "Call sampler.set_epoch(epoch) before each epoch, also on a sampler that is made anew",
 )
@@ -73,8 +76,8 @@ class OrderJudge:
         self._policy, self._updates, self._creations = policy, updates, creations
         self._loops: dict[tuple[Place, int], list[_Shuffle]] = {}
         self._watched: Counter[Place] = Counter()
-        self._latest: Notes[OrderWatch] = Notes()
-        self._evaluates: Notes[bool] = Notes()
+        self._latest: WeakIdDict[OrderWatch] = WeakIdDict()
+        self._evaluates: WeakIdDict[bool] = WeakIdDict()
 
     def starting(self, iterator: object, loader: object, frame: FrameType) -> None:
         # Persistent workers keep their iterator, and a loop that broke off has not ended its pass.
@@ -143,9 +146,9 @@ class OrderJudge:
         if factorial(len(set(moved))) ** current.repeats < _ODDS:
             return
         if current.epochs != previous.epochs:
-            current.made.report(self._policy, "missing-set-epoch", lambda: _NOT_HEEDED)
+            current.made.report(self._policy, "missing-set-epoch", lambda: _EPOCH_IGNORED)
         elif current.has_epochs:
-            current.made.report(self._policy, "missing-set-epoch", lambda: _NOT_TOLD)
+            current.made.report(self._policy, "missing-set-epoch", lambda: _EPOCH_NOT_SET)
         else:
             current.made.report(self._policy, "duplicate-stream", lambda: _REWOUND)
 

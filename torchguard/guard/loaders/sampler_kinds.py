@@ -1,4 +1,4 @@
-"""What a loader's samplers say of its order, read without running any of their code."""
+"""Finds a DataLoader's samplers, and tells which shuffles, without running any of their code."""
 
 from itertools import islice
 from types import FunctionType

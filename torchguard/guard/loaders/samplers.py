@@ -1,4 +1,8 @@
-"""Samplers: `missing-generator` and `missing-set-epoch`."""
+"""Judges torch's own samplers by their attributes: `missing-generator`, `missing-set-epoch`.
+
+A DistributedSampler's order follows from its epoch and seed, so this needs no DataLoader and no
+model. Wrapped, remade and home-made samplers show only in their order: see `repeated_orders`.
+"""
 
 import weakref
 from dataclasses import dataclass, field
@@ -12,8 +16,8 @@ from torch.utils.data import DistributedSampler
 from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.judges.trials import Moment
-from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, Notes
-from torchguard.guard.loaders.epoch_progress import Pass, route
+from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, WeakIdDict
+from torchguard.guard.loaders.epoch_progress import WorkerPass, route
 from torchguard.guard.loaders.repeated_orders import OrderJudge
 from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice
@@ -31,7 +35,7 @@ class _Order:
     indices: object
     size: int
     route: int
-    workers: Pass | None
+    workers: WorkerPass | None
 
     def is_complete(self) -> bool:
         return self.workers.progress()[1] if self.workers else length_hint(self.indices) == 0
@@ -68,9 +72,9 @@ class SamplerJudge:
     ) -> None:
         self._orders = orders
         self._policy, self._seeds, self._creations = policy, seeds, creations
-        self._epochs: Notes[_Epoch] = Notes()
-        self._managed: Notes[bool] = Notes()
-        self._batch_sizes: Notes[int] = Notes()
+        self._epochs: WeakIdDict[_Epoch] = WeakIdDict()
+        self._managed: WeakIdDict[bool] = WeakIdDict()
+        self._batch_sizes: WeakIdDict[int] = WeakIdDict()
 
     def loader_made(self, loader: object) -> None:
         fields = own_attributes(loader)
@@ -96,7 +100,7 @@ class SamplerJudge:
             epoch.is_managed = True
 
     def distributing(
-        self, sampler: object, indices: object, workers: Pass | None, frame: FrameType
+        self, sampler: object, indices: object, workers: WorkerPass | None, frame: FrameType
     ) -> None:
         fields = own_attributes(sampler)
         settings = tuple(fields.get(name) for name in ("epoch", "seed", "rank", "total_size"))

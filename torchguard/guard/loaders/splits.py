@@ -1,4 +1,4 @@
-"""Splits and shards: `missing-generator`, and the record in which the report finds `rank-split`."""
+"""Watches `random_split` and DistributedSampler seeds: `missing-generator` and `rank-split`."""
 
 from collections import Counter
 from functools import partial

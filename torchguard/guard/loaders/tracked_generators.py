@@ -18,18 +18,18 @@ from torchguard.torch_state.private.loaders import bit_generator
 
 _GENERATOR_LIMIT = 16
 _STRIDES = (2**8, 2**12, 2**16, *[2**18] * 4)
-"""How many words of a stream are searched, step by step, for the point that it has reached."""
+"""How many words of its output are searched, step by step, for the point that it has reached."""
 _MARK = 4
-"""So many words identify a point in a stream."""
+"""So many words identify a point in its output."""
 
 
-class Move(enum.Enum):
+class GeneratorUse(enum.Enum):
     NONE = enum.auto()
     DRAWN = enum.auto()
     RESEEDED = enum.auto()
 
 
-class Stream(ABC):
+class TrackedGenerator(ABC):
     def __init__(self, generator: Any) -> None:
         self.generator = generator
 
@@ -38,29 +38,29 @@ class Stream(ABC):
         """Remember the present state, and give a digest of it."""
 
     @abstractmethod
-    def move(self) -> Move:
+    def use_since_mark(self) -> GeneratorUse:
         """What has happened since the last call, or since `mark`."""
 
 
-class _TorchStream(Stream):
+class _TorchGenerator(TrackedGenerator):
     def mark(self) -> str:
         self._seed, self._state = self._read()
-        # The state begins with the seed, of which only the lower half shapes the stream.
+        # The state begins with the seed, of which only the lower half shapes the numbers.
         return digest(bytes(self._state.tolist()[8:]).hex())
 
-    def move(self) -> Move:
+    def use_since_mark(self) -> GeneratorUse:
         seed, state = self._seed, self._state
         self._seed, self._state = self._read()
         if seed != self._seed:
-            return Move.RESEEDED
-        return Move.NONE if state.equal(self._state) else Move.DRAWN
+            return GeneratorUse.RESEEDED
+        return GeneratorUse.NONE if state.equal(self._state) else GeneratorUse.DRAWN
 
     def _read(self) -> tuple[int, torch.Tensor]:
         kind = torch.Generator
         return kind.initial_seed(self.generator), kind.get_state(self.generator)
 
 
-class _ReplayedStream(Stream):
+class _ReplayedGenerator(TrackedGenerator):
     """A generator that forgets its seed: it was drawn from if its old state leads to the new."""
 
     @abstractmethod
@@ -75,20 +75,20 @@ class _ReplayedStream(Stream):
         self._next = self._replay(self._state)(_MARK)
         return digest(self._next)
 
-    def move(self) -> Move:
+    def use_since_mark(self) -> GeneratorUse:
         state, upcoming = self._state, self._next
         self.mark()
         if upcoming == self._next:
-            return Move.NONE
+            return GeneratorUse.NONE
         words, window = self._replay(state), b""
         for stride in _STRIDES:
             window = window[-len(upcoming) :] + words(stride)
             if self._next in window:
-                return Move.DRAWN
-        return Move.RESEEDED
+                return GeneratorUse.DRAWN
+        return GeneratorUse.RESEEDED
 
 
-class _PythonStream(_ReplayedStream):
+class _PythonGenerator(_ReplayedGenerator):
     def _read(self) -> Any:
         return random.Random.getstate(self.generator)
 
@@ -97,11 +97,11 @@ class _PythonStream(_ReplayedStream):
         copy.setstate(state)
         return lambda count: copy.randbytes(4 * count)
 
-    def move(self) -> Move:
-        return Move.NONE if self._read() == self._state else super().move()
+    def use_since_mark(self) -> GeneratorUse:
+        return GeneratorUse.NONE if self._read() == self._state else super().use_since_mark()
 
 
-class _NumpyStream(_ReplayedStream):
+class _NumpyGenerator(_ReplayedGenerator):
     _copy: Any = None
 
     def _read(self) -> Any:
@@ -113,31 +113,31 @@ class _NumpyStream(_ReplayedStream):
         return lambda count: bytes(copy.random_raw(count).tobytes())
 
 
-def global_streams() -> dict[str, Stream]:
-    streams = {label: stream_of(generator) for label, generator in host_generators().items()}
-    return {label: stream for label, stream in streams.items() if stream}
+def track_global() -> dict[str, TrackedGenerator]:
+    found = {label: track(generator) for label, generator in host_generators().items()}
+    return {label: tracked for label, tracked in found.items() if tracked}
 
 
-def held_streams(roots: dict[str, object]) -> dict[str, Stream]:
+def track_held(roots: dict[str, object]) -> dict[str, TrackedGenerator]:
     """The generators that `roots` hold or refer to, other than the global ones."""
-    known = {id(stream.generator) for stream in global_streams().values()}
+    known = {id(tracked.generator) for tracked in track_global().values()}
     found = {}
     for name, value in reachable(roots, code_of=[Origin.USER]):
-        if (stream := stream_of(value)) and id(stream.generator) not in known:
-            known.add(id(stream.generator))
-            found[name] = stream
+        if (tracked := track(value)) and id(tracked.generator) not in known:
+            known.add(id(tracked.generator))
+            found[name] = tracked
     return dict(islice(found.items(), _GENERATOR_LIMIT))
 
 
-def stream_of(value: Any) -> Stream | None:
+def track(value: Any) -> TrackedGenerator | None:
     kind = type(value)
     if torch.Generator in kind.__mro__:
-        return _TorchStream(value) if value.device.type == "cpu" else None
+        return _TorchGenerator(value) if value.device.type == "cpu" else None
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
-        return _PythonStream(value) if kind.random is random.Random.random else None
+        return _PythonGenerator(value) if kind.random is random.Random.random else None
     if numpy := sys.modules.get("numpy.random"):
         if issubclass(kind, (numpy.Generator, numpy.RandomState)):
-            return stream_of(bit_generator(value))
+            return track(bit_generator(value))
         if issubclass(kind, numpy.BitGenerator) and kind.__module__.startswith("numpy."):
-            return _NumpyStream(value)
+            return _NumpyGenerator(value)
     return None

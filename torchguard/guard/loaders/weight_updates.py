@@ -4,14 +4,14 @@ from itertools import count
 
 from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.judges.trials import Models
-from torchguard.guard.loaders.creation_sites import Notes
+from torchguard.guard.loaders.creation_sites import WeakIdDict
 from torchguard.torch_state.private import loaders as private
 
 
 class WeightUpdates:
     def __init__(self, models: Models) -> None:
         self._models = models
-        self._fused: Notes[int] = Notes()
+        self._fused: WeakIdDict[int] = WeakIdDict()
         self._numbers = count(-1, -1)
         """Apart from those of modules."""
 

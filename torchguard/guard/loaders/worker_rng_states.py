@@ -1,4 +1,7 @@
-"""`duplicate-stream`: picks the epochs to watch. The report compares what their workers drew."""
+"""Records the RNG states that a DataLoader's workers start from, for `duplicate-stream`.
+
+It picks the epochs to watch. The report compares the workers.
+"""
 
 import threading
 import weakref
@@ -15,9 +18,9 @@ from torch.utils import data
 from torchguard.guard.attribution.live import own_attributes
 from torchguard.guard.judges.trials import Models
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites
-from torchguard.guard.loaders.epoch_progress import Pass, route
+from torchguard.guard.loaders.epoch_progress import WorkerPass, route
 from torchguard.guard.loaders.first_batches import FetchWatch
-from torchguard.guard.loaders.tracked_generators import global_streams
+from torchguard.guard.loaders.tracked_generators import track_global
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.recorder import Tallied
 from torchguard.model import record
@@ -29,7 +32,7 @@ from torchguard.torch_state.ranks import peer_rank, remember_worker
 _EPOCHS_A_DATASET = 4
 _EPOCHS_A_LINE = 12
 """Later epochs are not watched, which bounds both the record and the cost."""
-_TICKET = "torchguard-epoch-"
+_MESSAGE = "torchguard-epoch-"
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class _WatchedEpochs:
         )
 
 
-class StreamJudge:
+class WorkerRngJudge:
     def __init__(self, policy: Policy, models: Models, creations: CreationSites) -> None:
         self._policy, self._models = policy, models
         self._creations = creations
@@ -73,7 +76,7 @@ class StreamJudge:
         self._some_loader_shuffles |= _shuffles(loader)
 
     def starting_workers(self, loader: object, frame: FrameType) -> str | None:
-        """Leave word for the workers if this epoch is to be watched, and return its name."""
+        """If this epoch is to be watched, tell the workers that start now, and return its name."""
         made = self._creation_if_watched(loader, frame)
         if made is None:
             return None
@@ -83,14 +86,14 @@ class StreamJudge:
         with_globals = fields.get("worker_init_fn") is not None or (
             fields.get("generator") is not None and len(self._history(made, loader).starts) > 0
         )
-        private.inherited_settings()[_ticket_key()] = epoch, with_globals
+        private.inherited_settings()[_message_key()] = epoch, with_globals
         return epoch
 
-    def withdraw_word(self) -> None:
-        private.inherited_settings().pop(_ticket_key(), None)
+    def clear_worker_message(self) -> None:
+        private.inherited_settings().pop(_message_key(), None)
 
     def workers_started(
-        self, loader: object, epoch: str, seed: int, current: Pass, frame: FrameType
+        self, loader: object, epoch: str, seed: int, current: WorkerPass, frame: FrameType
     ) -> None:
         if made := self._creations.of(loader, frame):
             entry = self._record(made, loader, epoch, seed, frame)
@@ -111,10 +114,10 @@ class StreamJudge:
             return
         remember_worker(worker.id)
         settings = private.inherited_settings()
-        tickets = [settings.pop(key) for key in list(settings) if key.startswith(_TICKET)]
+        messages = [settings.pop(key) for key in list(settings) if key.startswith(_MESSAGE)]
         # With two, threads were starting loaders at once, and either could be this worker's.
-        if len(tickets) == 1:
-            epoch, with_globals = tickets[0]
+        if len(messages) == 1:
+            epoch, with_globals = messages[0]
             fetcher.fetch = FetchWatch(
                 self._policy.recorder, fetcher, epoch, worker.id, with_globals
             )
@@ -141,7 +144,7 @@ class StreamJudge:
         fields, shuffles = own_attributes(loader), _shuffles(loader)
         history = self._history(made, loader)
         key = made.place, id(fields.get("dataset"))
-        start = _Start(seed, route(frame), next(iter(global_streams().values())).mark())
+        start = _Start(seed, route(frame), next(iter(track_global().values())).mark())
         # Where there is a model, `OrderJudge` can tell an epoch from a trial and needs no guess.
         if not history.series or history.is_rerun(start, shuffles and not self._models.updates()):
             history.series = epoch
@@ -166,8 +169,8 @@ class StreamJudge:
         return self._policy.recorder.count(("epoch", epoch), describe)
 
 
-def _ticket_key() -> str:
-    return f"{_TICKET}{threading.get_ident()}"
+def _message_key() -> str:
+    return f"{_MESSAGE}{threading.get_ident()}"
 
 
 def _shuffles(loader: object) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from torchguard.guard import UNWRITTEN, sign_roll
+from torchguard.guard import UNWRITTEN, tell_run_command
 from torchguard.model.record import Event
 from torchguard.process import line_files
 from torchguard.process.unpatched import open, os
@@ -50,7 +50,7 @@ class RecordFile:
         run, name = os.path.split(self._path)
         if not marks.leave(run, "unwritten", name):
             marks.leave(self._folder, "unrecorded", marks.NO_ROOM)
-            sign_roll(UNWRITTEN)
+            tell_run_command(UNWRITTEN)
 
     def _unmark(self) -> None:
         if self._is_marked:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.model import record
-from torchguard.process.launch import Job, launcher_job, launcher_seat
+from torchguard.process.launch import Job, launcher_job, launcher_unique_rank
 from torchguard.process.unpatched import open, os, time
 
 _GATHERING_SECONDS = 600
@@ -61,7 +61,7 @@ def _take_rank_slot(folder: str, name: str) -> str:
             slots = os.path.join(folder, f"{name}-{number}", _RANK_SLOTS)
             os.makedirs(slots, exist_ok=True)
             try:
-                with open(os.path.join(slots, str(launcher_seat())), "x"):
+                with open(os.path.join(slots, str(launcher_unique_rank())), "x"):
                     break
             except FileExistsError:
                 number += 1

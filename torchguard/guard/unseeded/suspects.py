@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torchguard.guard.loaders.creation_sites import CreationSite
-from torchguard.guard.loaders.tracked_generators import Move, Stream, stream_of
+from torchguard.guard.loaders.tracked_generators import GeneratorUse, TrackedGenerator, track
 from torchguard.guard.unseeded.entropy import sequence_of
 
 
@@ -19,11 +19,11 @@ class Suspect:
     made: CreationSite | None = None
     was_drawn: bool = False
     is_cleared: bool = False
-    _stream: Stream | None = field(default=None, init=False)
+    _stream: TrackedGenerator | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if self.sequence is None:
-            self._stream = stream_of(self.generator)
+            self._stream = track(self.generator)
             self.is_cleared = self._stream is None
             if self._stream:
                 self._stream.mark()
@@ -40,16 +40,16 @@ class Suspect:
         if self.sequence is not None and not self._follows_sequence():
             self.is_cleared = True
             return False
-        move = self._stream.move() if self._stream else Move.RESEEDED
-        self.is_cleared = move is Move.RESEEDED
-        self.was_drawn |= move is Move.DRAWN
-        return move is Move.DRAWN
+        move = self._stream.use_since_mark() if self._stream else GeneratorUse.RESEEDED
+        self.is_cleared = move is GeneratorUse.RESEEDED
+        self.was_drawn |= move is GeneratorUse.DRAWN
+        return move is GeneratorUse.DRAWN
 
     def _follows_sequence(self) -> bool:
         kind = type(self.generator)
-        if sequence_of(self.generator) is not self.sequence or not stream_of(self.generator):
+        if sequence_of(self.generator) is not self.sequence or not track(self.generator):
             return False
-        if self._stream is None and (stream := stream_of(kind(self.sequence))):
+        if self._stream is None and (stream := track(kind(self.sequence))):
             stream.mark()  # A twin's state, which is the one that it began with.
             stream.generator, self._stream = self.generator, stream
         return True

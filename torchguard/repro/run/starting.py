@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from torchguard.guard import KNOWN_VARIABLE, ROLL_VARIABLE, TRACE_VARIABLE, VARIABLE, boot
+from torchguard.guard import KNOWN_VARIABLE, STARTED_VARIABLE, TRACE_VARIABLE, VARIABLE, boot
 from torchguard.guard.inheritance import Inheritance
 from torchguard.model.config_file import MODE_VARIABLE
 from torchguard.model.errors import ToolError
@@ -24,12 +24,12 @@ _LENT = ("torchguard", "wrapt", "typing_extensions")
 
 
 def guarded_environment(
-    handed_down: Inheritance, roll: str, known: str, plan: Plan | None
+    handed_down: Inheritance, started: str, known: str, plan: Plan | None
 ) -> dict[str, str]:
     variables = {
         **os.environ,
         VARIABLE: handed_down.to_text(),
-        ROLL_VARIABLE: roll,
+        STARTED_VARIABLE: started,
         KNOWN_VARIABLE: known,
         MODE_VARIABLE: str(handed_down.mode),
     }
