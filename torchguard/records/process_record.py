@@ -1,6 +1,6 @@
 """Reads the record of one process."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import assert_never
 
 from torchguard.model import record
@@ -14,7 +14,6 @@ from torchguard.records.json_lines import (
     parse,
     refuse_newer,
 )
-from torchguard.records.loader_events import LoaderEvents
 from torchguard.records.states import StateEvents
 from torchguard.records.timeline import Timeline
 
@@ -47,6 +46,15 @@ class Sighting:
     @property
     def lapsed(self) -> bool:
         return self.droppable and not self.first.blocked and self.undone >= self.count
+
+
+@dataclass
+class LoaderEvents:
+    """What one process noted about its data loading, to be compared with the others."""
+
+    epochs: list[record.Epoch] = field(default_factory=list)
+    draws: list[record.Drawn] = field(default_factory=list)
+    splits: list[record.Split] = field(default_factory=list)
 
 
 class Process:

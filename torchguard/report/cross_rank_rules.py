@@ -9,8 +9,7 @@ from typing import Literal, TypeAlias
 from torchguard.model.findings import Advice, Finding, Occurrence
 from torchguard.model.record import Drawn, Epoch, Frame, Located, Split
 from torchguard.records.grouping import grouped
-from torchguard.records.loader_events import LoaderEvents
-from torchguard.records.process_record import places
+from torchguard.records.process_record import LoaderEvents, places
 
 _Sharers: TypeAlias = Literal["workers", "epochs", "ranks"]
 _Draw: TypeAlias = tuple[Epoch, Drawn]
