@@ -483,6 +483,44 @@ ONE_WRITE = {
 }
 """The rows that leave all as it was when their one mistake, if they have one, is blocked."""
 
+_RESTORED_BY_LIVE_OBJECTS = {
+    "appended_later": f"undo = []\ntry:\n    {_WRITE}\n    undo.append(off)\nfinally:\n"
+    "    for step in undo:\n        step()",
+    "bound_later": f"undo = None\ntry:\n    {_WRITE}\n    undo = off\nfinally:\n    undo()",
+    "returned_undo": f"def tune():\n    {_WRITE}\n    return off\ntune()()",
+    "stack_in_an_object": "job = Reset()\njob.stacks = [contextlib.ExitStack()]\n"
+    f"job.stacks[0].callback(off)\n{_WRITE}\njob.stacks[0].close()",
+    "entered_by_hand": f"scope = keep()\nscope.__enter__()\n{_WRITE}\n"
+    "scope.__exit__(None, None, None)",
+    "looped_generator": "class Loader:\n    def __iter__(self):\n        yield\n        off()\n"
+    f"for _ in enumerate(Loader()):\n    {_WRITE}",
+    "computed_method": f"how = 'ose'\ntry:\n    {_WRITE}\nfinally:\n"
+    "    getattr(Reset(), f'cl{how}')()",
+    "local_alias": f"try:\n    {_WRITE}\nfinally:\n    backends = torch.backends\n"
+    "    backends.cudnn.benchmark = False",
+    "local_import": f"try:\n    {_WRITE}\nfinally:\n    import torch.backends.cudnn as c\n"
+    "    c.benchmark = False",
+    "api": f"old = {{'cudnn_benchmark': False}}\ntry:\n    {_WRITE}\nfinally:\n"
+    "    torchguard.set_flags(**old)",
+    "deep_await": f"async def work():\n    {_WRITE}\nasync def down(n):\n    if n:\n"
+    "        return await down(n - 1)\n    with Reset():\n        await asyncio.gather(work())\n"
+    "asyncio.run(down(10))",
+}
+_MISTAKES_AMONG_LIVE_OBJECTS = {
+    "same_attribute_elsewhere": "class Timer:\n    def __enter__(self):\n        pass\n"
+    "    def __exit__(self, *error):\n        self.benchmark = False\n"
+    f"with Timer():\n    {_MISTAKE}",
+    "named_in_a_message": f"try:\n    {_MISTAKE}\nfinally:\n    print('benchmark', cudnn.version)",
+    "in_a_loop": f"def batches():\n    yield\nfor _ in batches():\n    {_MISTAKE}",
+    "unstarted_generator": f"def held():\n    yield\n    off()\nsteps = held()\n{_MISTAKE}",
+    "read_afterwards": f"def tune():\n    {_MISTAKE}\n    return cudnn.benchmark\ntune()",
+}
+RUN_TIME_ONLY = {
+    **_named("live_right", _expand(_WRITE, {}, {}, _RESTORED_BY_LIVE_OBJECTS)),
+    **_named("live_wrong", _expand(_MISTAKE, {}, {}, _MISTAKES_AMONG_LIVE_OBJECTS)),
+}
+"""More rows like those of ONE_WRITE, about where the guard looks among live objects."""
+
 IDIOMS = {name: HEADER + textwrap.dedent(body).lstrip("\n") for name, body in _BODIES.items()}
 IDIOMS |= ONE_WRITE
 

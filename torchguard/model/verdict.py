@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Iterable
+from typing import NamedTuple
 
 
 class Verdict(enum.Enum):
@@ -11,6 +12,14 @@ class Verdict(enum.Enum):
     """It cannot be told, which is never a reason to accuse."""
     BARE = enum.auto()
     """Nothing can: all that is open around it was understood, and none of it touches the state."""
+
+
+class Scope(NamedTuple):
+    """What the guard found open around a write."""
+
+    verdict: Verdict
+    closes: bool = False
+    """The write is itself part of a cleanup."""
 
 
 def strongest(verdicts: Iterable[Verdict]) -> Verdict:

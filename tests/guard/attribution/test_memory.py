@@ -1,4 +1,8 @@
-"""The guard keeps none of the program's objects alive."""
+"""The guard keeps none of the program's objects alive, and copies none into a worker."""
+
+import sys
+
+import pytest
 
 from tests.support.programs import WARN, enforced, library
 
@@ -44,3 +48,27 @@ def test_objects_die_when_they_would_without_the_guard(forked):
     outcome = forked(main, {"job.py": job}, WARN)
     assert outcome.status == 0 and "internal error" not in outcome.stderr, outcome.stderr
     assert len(outcome.findings) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_write_in_a_forked_worker_does_not_copy_the_parents_objects(forked):
+    main = enforced("""
+        import multiprocessing, re
+
+        def own_megabytes():
+            with open("/proc/self/smaps_rollup") as file:
+                return int(re.search(r"Private_Dirty: +(\\d+)", file.read())[1]) / 1024
+
+        def work(records):
+            before = own_megabytes()
+            with suppress(Violation):
+                cudnn.benchmark = True  # blocked: unscoped-flag
+            assert own_megabytes() - before < 20
+
+        records = [{"id": [index]} for index in range(300_000)]  # 80 MB
+        worker = multiprocessing.get_context("fork").Process(target=work, args=[records])
+        worker.start()
+        worker.join()
+        assert worker.exitcode == 0
+    """)
+    forked(main).check()

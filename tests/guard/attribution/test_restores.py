@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.programs import INSTALLED, WARN, enforced, library
-from tests.support.scope_idioms import IDIOMS, ONE_WRITE, marked_lines
+from tests.support.scope_idioms import IDIOMS, ONE_WRITE, RUN_TIME_ONLY, marked_lines
 
 RUN = "import torchguard.enforce\nfrom pkg import idiom\nidiom.run()\n"
 
@@ -18,7 +18,7 @@ def test_shared_idiom(forked, name):
 def test_shared_idioms_with_one_write(forked):
     files = {
         f"{name}.py": text.replace("# unscoped", "# blocked: unscoped-flag")
-        for name, text in ONE_WRITE.items()
+        for name, text in (ONE_WRITE | RUN_TIME_ONLY).items()
     }
     main = enforced(f"""
         for name in {[name.removesuffix(".py") for name in files]}:
@@ -271,18 +271,18 @@ def test_a_line_that_was_bare_is_not_blocked_once_its_caller_keeps_the_old_value
 def test_writes_in_a_loop_do_not_read_the_source_each_time(forked):
     main = enforced("""
         from unittest.mock import patch
-        from torchguard.guard.attribution import verdicts
+        from torchguard.guard.attribution import scopes
         from tools import tune
 
         def step(model):
             with torch.no_grad(), suppress(Violation):
                 tune()
 
-        with patch.object(verdicts, "_read", wraps=verdicts._read) as read:
-            counts = []
-            for _ in range(20):
-                step(torch.nn.Identity())
-                counts.append(read.call_count)
+        read = patch.object(scopes, "_read", wraps=scopes._read).start()
+        counts = []
+        for _ in range(20):
+            step(torch.nn.Identity())
+            counts.append(read.call_count)
         assert 0 < counts[10] == counts[-1], counts
     """)
     tools = library("""
@@ -322,3 +322,25 @@ def test_a_helper_may_store_the_old_value_but_a_dropped_result_is_not_kept(forke
             tools.careless()
     """)
     forked(main, {"tools.py": tools}).check()
+
+
+def test_a_paused_fixture_and_monkeypatch_are_scopes_without_the_plugin(forked):
+    tests = enforced("""
+        import pytest
+
+        @pytest.fixture
+        def restoring():
+            yield
+            cudnn.benchmark = False
+
+        def test_fixture(restoring):
+            cudnn.benchmark = True
+            with pytest.raises(Violation):
+                cudnn.deterministic = True  # blocked: unscoped-flag
+
+        def test_monkeypatch(monkeypatch):
+            monkeypatch.setattr(cudnn, "benchmark", False)
+            cudnn.benchmark = True
+    """)
+    main = "import pytest\nraise SystemExit(pytest.main(['-q', 'test_it.py']))"
+    forked(main, {"test_it.py": tests}, {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).check()

@@ -1,24 +1,24 @@
 """Looks at the running program without running any of its code, and without keeping any of it."""
 
-import gc
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from inspect import CO_OPTIMIZED
-from itertools import chain, compress, islice, starmap
+from itertools import chain, islice
 from types import (
     AsyncGeneratorType,
     CoroutineType,
     FrameType,
+    FunctionType,
     GeneratorType,
     GetSetDescriptorType,
+    MappingProxyType,
     MemberDescriptorType,
+    MethodType,
     ModuleType,
 )
 from typing import Any
-
-from torchguard.guard.attribution.origins import is_program_file
 
 MISSING = object()
 CONTAINERS = (list, tuple, set, frozenset, deque, dict)
@@ -29,7 +29,11 @@ _CLEANUP_LISTS = {
     ("unittest.case", "TestCase"): "_cleanups",
     ("_pytest.monkeypatch", "MonkeyPatch"): "_setattr",
     ("_pytest.fixtures", "FixtureDef"): "_finalizers",
+    ("_pytest.fixtures", "FixtureRequest"): "_fixture_defs",
+    ("_pytest.python", "Function"): "_request",
 }
+_ITEMS_BY_LEVEL = (128, 16, 8)
+_WRAPPERS = 8
 
 
 class GlobalsHandle:
@@ -112,36 +116,56 @@ def cleanups_of(value: object) -> list[Any]:
     return [cleanups for cleanups in found if cleanups is not MISSING]
 
 
-def unfinished() -> tuple[list[FrameType], list[Any]]:
-    """The frames of the program's generators and coroutines, and all lists of pending cleanups."""
-    frames, cleanups = [], []
-    for value in _search_heap():
-        name = _FRAME_OF.get(type(value)) if type(type(value)) is type else None
-        if name is None:
-            cleanups += cleanups_of(value)
-        elif is_program_file(getattr(value, name.replace("frame", "code")).co_filename):
-            frames.append(frame_of(value))
-    return list(filter(None, frames)), cleanups
+def is_paused(generator: Any) -> bool:
+    """Before Python 3.12, an asynchronous generator does not say."""
+    return bool(getattr(generator, f"{_FRAME_OF[type(generator)][:2]}_suspended", True))
 
 
-def _search_heap() -> list[object]:
-    keepers = _with_subclasses(cls for cls, _ in _cleanup_keepers())
-    wanted = set(map(id, (*_FRAME_OF, *keepers)))
-    # All in C, so that no other thread runs while we hold the tuples that it is still building.
-    heap: list[object] = []
-    fill = map(heap.extend, starmap(gc.get_objects, [()]))
-    pick = compress(heap, map(wanted.__contains__, map(id, map(type, heap))))
-    empty = starmap(heap.clear, [()])
-    return list(chain(filter(None, fill), pick, filter(None, empty)))
+def awaited_by(generator: Any) -> list[Any]:
+    found = (getattr(generator, name, None) for name in ("gi_yieldfrom", "cr_await", "ag_await"))
+    return [inner for inner in found if inner is not None]
+
+
+def flattened(value: Any, level: int = 0) -> Iterator[Any]:
+    """The value, or for a built-in container the first items in it and in its containers."""
+    if not is_a(value, CONTAINERS):
+        yield value
+    elif level < len(_ITEMS_BY_LEVEL):
+        for item in contents(value, _ITEMS_BY_LEVEL[level]):
+            yield from flattened(item, level + 1)
+
+
+def is_namespace(value: object) -> bool:
+    return is_a(value, dict | MappingProxyType)
+
+
+def methods(owner: object, names: Iterable[str]) -> Iterator[MethodType]:
+    """Those with these names, bound to `owner`, which may be a class."""
+    for name in names:
+        for function in unwrapped(attribute(owner, name)):
+            yield MethodType(function, owner)
+
+
+def unwrapped(value: Any) -> Iterator[FunctionType]:
+    """The Python functions behind a method or a decorator, outermost first."""
+    for _ in range(_WRAPPERS):
+        if is_a(value, MethodType | staticmethod | classmethod):
+            value = value.__func__
+        if type(value) is FunctionType:
+            yield value
+        if (value := own_attributes(value).get("__wrapped__")) is None:
+            break
+
+
+def closure(function: FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
 
 
 def _cleanup_keepers() -> Iterator[tuple[type, str]]:
     for (module, name), cleanups in _CLEANUP_LISTS.items():
         if is_a(cls := own_attributes(sys.modules.get(module)).get(name), type):
             yield cls, cleanups  # type: ignore[misc]
-
-
-def _with_subclasses(classes: Iterable[type]) -> Iterator[type]:
-    for cls in classes:
-        yield cls
-        yield from _with_subclasses(type.__subclasses__(cls))

@@ -15,13 +15,13 @@ from torchguard.guard.attribution.origins import Origin, origin_of
 from torchguard.guard.attribution.source import seeding
 from torchguard.guard.attribution.source.bytecode import Code
 from torchguard.guard.attribution.source.locations import Location, locate, position
-from torchguard.guard.attribution.source.restores import Reading
 from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.config import owner_covers
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_test_file
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.rules.as_written import switch_value
+from torchguard.model.verdict import Scope
 from torchguard.process.caching import computed_once
 from torchguard.process.unpatched import os
 
@@ -48,7 +48,7 @@ class CodeSite:
         self.function = self.code.co_qualname
         self._globals = GlobalsHandle(frame.f_globals)
         self._offset = frame.f_lasti
-        self.readings: dict[tuple[Spellings, str, int], Reading] = {}
+        self.scopes: dict[tuple[Spellings, str, int], Scope] = {}
         self.depends_on_data = False
         """With other values in its variables, the same line may be in another scope."""
         self.module = str(frame.f_globals.get("__name__", ""))

@@ -44,7 +44,7 @@ class Pins:
         """What a test leaves behind is judged when it ends."""
         if self._policy.in_test_run or author.is_under_test:
             return True
-        return author.reading(spellings_of(switch)).verdict is Verdict.RESTORED
+        return author.scope(spellings_of(switch)).verdict is Verdict.RESTORED
 
     def _overruled(self, switch: Switch, value: Value) -> list[Switch]:
         """The pins that no longer hold, now that `switch` has been given `value`."""

@@ -5,13 +5,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from types import FrameType
 
+from torchguard.guard.attribution import scopes
 from torchguard.guard.attribution.authors import Author, find_author
 from torchguard.guard.attribution.source.spellings import spellings_of
-from torchguard.guard.attribution.verdicts import (
-    ends_a_scope,
-    puts_back_a_kept_value,
-    read_elsewhere,
-)
 from torchguard.guard.judges.conflicts import ConflictJudge
 from torchguard.guard.judges.ledger import Ledger, OpenChange
 from torchguard.guard.judges.tf32 import Tf32Judge
@@ -101,14 +97,14 @@ class WriteJudge:
             return "scope"
         self.ledger.settle(switch)
         spellings, site = spellings_of(switch), author.site
-        verdict, closes = author.reading(spellings)
+        verdict, closes = author.scope(spellings)
         opens = verdict is Verdict.RESTORED and not closes
         undone = self.ledger.undone_by(switch, value, site)
         # A new scope may happen to set the value that an older change started from.
         if undone and (
             not opens
             or undone.author.site.code is site.code
-            or ends_a_scope(author.callers, spellings)
+            or scopes.ends_a_scope(author.callers, spellings)
         ):
             return "undo"
         if opens:
@@ -126,13 +122,13 @@ class WriteJudge:
         if author.is_framework:
             return None  # It sets switches for good: that is what it is for.
         if verdict is Verdict.BARE and self._convictions[site.place, switch] < _SEARCHES_A_PLACE:
-            verdict = author.reading(spellings, afresh=True).verdict
+            verdict = author.scope(spellings, afresh=True).verdict
             if verdict is Verdict.BARE:
-                verdict = read_elsewhere(site, spellings)
+                verdict = scopes.elsewhere(site, spellings)
         if verdict is Verdict.BARE:
             return None
         was_owners = self.ledger.was_overruled(switch, value)
-        return "undo" if was_owners and puts_back_a_kept_value(site, spellings) else "scope"
+        return "undo" if was_owners and scopes.restores_a_saved_value(site, spellings) else "scope"
 
     def _report(self, author: Author, changes: Mapping[Switch, Value]) -> Tallied | None:
         values = {s: author.site.as_written(s, value) for s, value in changes.items()}

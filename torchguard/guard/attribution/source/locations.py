@@ -18,8 +18,8 @@ class Location:
     globals: dict[str, Any]
     chain: list[ast.AST]
     """From the module down to the innermost node."""
-    variables: Callable[[], dict[str, list[Any]]] = dict
-    """What the function's variables may hold, as far as that is known."""
+    variables: Callable[[], dict[str, Any]] = dict
+    """The function's variables that have a value now."""
 
     def below(self, *nodes: ast.AST) -> "Location":
         return replace(self, chain=[*self.chain, *nodes])
@@ -27,21 +27,9 @@ class Location:
     def up_to(self, node: ast.AST) -> "Location":
         return replace(self, chain=self.chain[: self.chain.index(node) + 1])
 
-    def inside(self, body: Function | ast.Module | ast.ClassDef) -> "Location":
-        """A place among the statements of `body`, which lies around this one."""
-        return self.up_to(body).below(*statements(body)[:1])
-
-    def with_variables(self, other: "Location", name: str) -> "Location":
-        """Knowing only that `name` means the same as at `other`."""
-        return replace(
-            self, variables=lambda: {k: v for k, v in other.variables().items() if k == name}
-        )
-
     @property
-    def line(self) -> int:
-        """0 for a function as a whole."""
-        node = self.chain[-1]
-        return 0 if isinstance(node, Function) else getattr(node, "lineno", 0)
+    def statement(self) -> ast.stmt | None:
+        return next((node for node in reversed(self.chain) if isinstance(node, ast.stmt)), None)
 
     @property
     def function(self) -> Function | None:
@@ -66,7 +54,7 @@ class Location:
 
     def ignored_rules(self) -> frozenset[str]:
         """What the comments on this statement silence; for a block, those on its header."""
-        statement = next((n for n in reversed(self.chain) if isinstance(n, ast.stmt)), None)
+        statement = self.statement
         if statement is None or not self.source.ignores:
             return frozenset()
         first, last = first_line(statement), statement.end_lineno or 0
@@ -100,13 +88,13 @@ def locate_frame(frame: FrameType) -> Location | None:
     return found and replace(found, variables=variables_of(frame))
 
 
-def variables_of(frame: FrameType | None) -> Callable[[], dict[str, list[Any]]]:
+def variables_of(frame: FrameType | None) -> Callable[[], dict[str, Any]]:
     """They are read when first asked for."""
-    found: dict[str, list[Any]] = {}
+    found: dict[str, Any] = {}
 
-    def variables() -> dict[str, list[Any]]:
+    def variables() -> dict[str, Any]:
         if frame is not None and not found:
-            found.update({name: [value] for name, value in locals_of(frame).items()})
+            found.update(locals_of(frame))
         return found
 
     return variables
@@ -150,6 +138,14 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         yield (node := pending.pop())
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             pending.extend(ast.iter_child_nodes(node))
+
+
+def start_of(node: Any) -> tuple[int, int]:
+    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+
+
+def end_of(node: Any) -> tuple[int, int]:
+    return node.end_lineno, node.end_col_offset
 
 
 def first_line(node: Any) -> int:
