@@ -53,7 +53,7 @@ def test_objects_die_when_they_would_without_the_guard(forked):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_write_in_a_forked_worker_does_not_copy_the_parents_objects(forked):
     main = enforced("""
-        import multiprocessing, re
+        import gc, multiprocessing, re
 
         def own_megabytes():
             with open("/proc/self/smaps_rollup") as file:
@@ -63,9 +63,10 @@ def test_a_write_in_a_forked_worker_does_not_copy_the_parents_objects(forked):
             before = own_megabytes()
             with suppress(Violation):
                 cudnn.benchmark = True  # blocked: unscoped-flag
-            assert own_megabytes() - before < 20
+            assert (copied := own_megabytes() - before) < 20, copied
 
         records = [{"id": [index]} for index in range(300_000)]  # 80 MB
+        gc.collect()  # Or else one may be due in the worker, and touch them all.
         worker = multiprocessing.get_context("fork").Process(target=work, args=[records])
         worker.start()
         worker.join()

@@ -282,7 +282,8 @@ def test_writes_in_a_loop_do_not_read_the_source_each_time(forked):
         counts = []
         for _ in range(20):
             step(torch.nn.Identity())
-            counts.append(read.call_count)
+            modules = [call.args[0].module_names[0] for call in read.call_args_list]
+            counts.append(modules.count("main") + modules.count("tools"))
         assert 0 < counts[10] == counts[-1], counts
     """)
     tools = library("""

@@ -13,7 +13,6 @@ from types import (
     FunctionType,
     GeneratorType,
     GetSetDescriptorType,
-    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -133,10 +132,6 @@ def flattened(value: Any, level: int = 0) -> Iterator[Any]:
     elif level < len(_ITEMS_BY_LEVEL):
         for item in contents(value, _ITEMS_BY_LEVEL[level]):
             yield from flattened(item, level + 1)
-
-
-def is_namespace(value: object) -> bool:
-    return is_a(value, dict | MappingProxyType)
 
 
 def methods(owner: object, names: Iterable[str]) -> Iterator[MethodType]:

@@ -217,9 +217,10 @@ class Mentions:
             if is_a(value, type):
                 names, cls = names if is_receiver else names | {"__init__"}, value
             own = live.own_attributes(value)
-            for members in (own, own.get("_modules"), *map(vars, cls.__mro__[:-1])):
-                for name in names.intersection(members) if live.is_namespace(members) else ():
-                    member = members[name]  # type: ignore[index]
+            submodules = own["_modules"] if is_a(own.get("_modules"), dict) else {}
+            for members in (own, submodules, *map(vars, cls.__mro__[:-1])):
+                for name in names.intersection(members):
+                    member = members.get(name)
                     is_slot = type(member) is MemberDescriptorType
                     self.add(live.attribute(value, name) if is_slot else member, depth)
 

@@ -42,7 +42,8 @@ def split(node: ast.AST) -> tuple[ast.AST, tuple[str, ...]]:
     """The ``a`` of ``a.b.c``, and the attributes after it."""
     path: tuple[str, ...] = ()
     while isinstance(node, ast.Attribute):
-        node, path = node.value, (node.attr, *path)
+        path = (node.attr, *path)
+        node = node.value
     return node, path
 
 

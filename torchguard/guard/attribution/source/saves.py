@@ -76,7 +76,8 @@ class Saves:
             *filter(None, [where.enclosing_class]),
         ]
         homes += [] if constant_write(where) else [where.source.tree]
-        return any(self.before(f, 0) for home in homes for f in _functions_in(home, where))
+        functions = (f for home in homes for f in _functions_in(home, where))
+        return any(self.before(f, 0) for f in functions if f.body is not where.function)
 
     def is_restored_at(self, where: Location) -> bool:
         """As by a snapshot's `restore`, which neither reads the switch nor chooses the value."""
