@@ -502,6 +502,9 @@ _RESTORED_BY_LIVE_OBJECTS = {
     "    c.benchmark = False",
     "api": f"old = {{'cudnn_benchmark': False}}\ntry:\n    {_WRITE}\nfinally:\n"
     "    torchguard.set_flags(**old)",
+    "saved_through_an_alias": "class Job:\n    def save(self):\n        b = torch.backends.cudnn\n"
+    f"        self.old = b.benchmark\n    def tune(self):\n        {_WRITE}\n"
+    "job = Job()\njob.save()\njob.tune()\nput(job.old)",
     "deep_await": f"async def work():\n    {_WRITE}\nasync def down(n):\n    if n:\n"
     "        return await down(n - 1)\n    with Reset():\n        await asyncio.gather(work())\n"
     "asyncio.run(down(10))",
@@ -511,6 +514,11 @@ _MISTAKES_AMONG_LIVE_OBJECTS = {
     "    def __exit__(self, *error):\n        self.benchmark = False\n"
     f"with Timer():\n    {_MISTAKE}",
     "named_in_a_message": f"try:\n    {_MISTAKE}\nfinally:\n    print('benchmark', cudnn.version)",
+    "option_of_the_same_name": "class Job:\n    def __init__(self, args):\n"
+    "        self.a, self.b = args.benchmark, getattr(args, 'benchmark')\n"
+    f"    def fit(self):\n        {_MISTAKE}\nJob(mock.Mock()).fit()",
+    "variable_called_callback": f"callback = print\ndef work():\n    {_MISTAKE}\n"
+    "work()\ncallback(off)",
     "in_a_loop": f"def batches():\n    yield\nfor _ in batches():\n    {_MISTAKE}",
     "unstarted_generator": f"def held():\n    yield\n    off()\nsteps = held()\n{_MISTAKE}",
     "read_afterwards": f"def tune():\n    {_MISTAKE}\n    return cudnn.benchmark\ntune()",

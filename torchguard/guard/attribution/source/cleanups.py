@@ -17,7 +17,6 @@ from torchguard.guard.attribution.source.locations import (
 )
 from torchguard.guard.attribution.source.names import functions_named, look_up, qualify, split
 from torchguard.model import idioms
-from torchguard.model.spelling import last_word
 
 _TRY = ast.Try | ast.TryStar
 _WITH = ast.With | ast.AsyncWith
@@ -36,8 +35,8 @@ def is_in_cleanup(where: Location) -> bool:
 
 def is_context_or_fixture(where: Location) -> bool:
     decorators = getattr(where.function, "decorator_list", ())
-    names = (qualify(getattr(d, "func", d), where) or last_word(d) for d in decorators)
-    return any(name.rpartition(".")[2] in idioms.YIELD_SCOPES for name in names)
+    names = (_name_called(getattr(d, "func", d), where) for d in decorators)
+    return not idioms.YIELD_SCOPES.isdisjoint(names)
 
 
 def yields_in(where: Location) -> list[ast.AST]:
@@ -72,7 +71,7 @@ def later_cleanups(where: Location) -> Iterator[ast.AST]:
     for node in _later(where):
         if isinstance(node, _TRY):
             yield from node.finalbody
-        elif isinstance(node, ast.Call) and last_word(node) in _REGISTRARS:
+        elif isinstance(node, ast.Call) and _name_called(node.func, where) in _REGISTRARS:
             yield from node.args
 
 
@@ -134,6 +133,13 @@ def teardowns(where: Location) -> Iterator[Any]:
     for owner in (*known, where.globals.get(cls.name, MISSING)):
         yield from live.cleanups_of(owner)
         yield from live.methods(owner, idioms.CLOSERS)
+
+
+def _name_called(node: ast.AST, where: Location) -> str:
+    """A method's name, or a function's own: not that of the variable that holds it."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return (qualify(node, where) or "").rpartition(".")[2]
 
 
 def _outwards(where: Location) -> list[tuple[ast.AST, ast.AST]]:

@@ -84,6 +84,8 @@ class Mentions:
                 pending += [] if isinstance(node, ast.Name) else [node]
                 continue
             match node:
+                case ast.Expr(value=ast.Constant()):
+                    continue  # A docstring.
                 case ast.Constant(value=str(text)) | ast.keyword(arg=str(text)):
                     self._add_string(text)
                 case ast.Call(

@@ -17,7 +17,7 @@ from torchguard.guard.attribution.source.locations import (
     start_of,
 )
 from torchguard.guard.attribution.source.mentions import Mentions
-from torchguard.guard.attribution.source.names import functions_named, look_up, qualify
+from torchguard.guard.attribution.source.names import functions_named, look_up, qualify, split
 from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.verdict import Verdict
 
@@ -88,9 +88,8 @@ class Saves:
         spellings = self.spellings
         if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
             found = look_up(node, where)
-            if found.value is MISSING:  # Perhaps a parameter that holds the back end.
-                last = tuple(f".{name}" for name in found.rest[-1:])
-                return any(attribute.endswith(last) for attribute in spellings.attributes)
+            if found.value is MISSING:
+                return not spellings.attributes.isdisjoint(_through_aliases(node, where))
             if found.dotted in spellings.attributes or found.dotted in spellings.getters:
                 return True
             return not found.rest and any(map(spellings.is_getter, live.flattened(found.value)))
@@ -101,11 +100,16 @@ class Saves:
         return any(self.before(helper, depth - 1) for helper in self._helpers(node, where, depth))
 
     def _gets_by_name(self, arguments: list[ast.expr], where: Location) -> bool:
-        if arguments and isinstance(name := arguments[-1], ast.Constant):
-            last = "." + str(name.value).rpartition(".")[2]
-            return any(n.endswith(last) for n in self.spellings.attributes | self.spellings.getters)
-        holders = (look_up(argument, where) for argument in arguments[:1])
-        return any(h.value is MISSING or (h.dotted or "").startswith("torch") for h in holders)
+        if not arguments:
+            return False
+        *holders, name = arguments
+        names = [qualify(h, where) or "" for h in holders]
+        is_torchs = all(holder.startswith("torch") for holder in names)
+        if not isinstance(name, ast.Constant):
+            return is_torchs or look_up(holders[0], where).value is MISSING
+        last = "." + str(name.value).rpartition(".")[2]
+        readers = self.spellings.attributes | self.spellings.getters
+        return is_torchs and any(reader.endswith(last) for reader in readers)
 
     def _helpers(self, call: ast.Call, where: Location, depth: int) -> Iterator[Location]:
         """The program's own functions that this call has run and left."""
@@ -141,6 +145,15 @@ def constant_write(where: Location) -> ast.AST | None:
         return None
     names = (qualify(value, where) or "" for value in values if not isinstance(value, ast.Constant))
     return write if all(name.startswith("torch.") for name in names) else None
+
+
+def _through_aliases(node: ast.AST, where: Location) -> Iterator[str]:
+    """The full names of ``b.benchmark``, in a function that has ``b = torch.backends.cudnn``."""
+    root, path = split(node)
+    for other in nodes_of(where.body) if path and isinstance(root, ast.Name) else ():
+        match other:
+            case ast.Assign(targets=[ast.Name(id=name)]) if name == getattr(root, "id", None):
+                yield ".".join((qualify(other.value, where) or "", *path))
 
 
 def _has_run(node: ast.AST, where: Location) -> bool:
