@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from torchguard.guard.attribution import cells
+from torchguard.guard.attribution import notebook_cells
 from torchguard.guard.faults import tell_user
 from torchguard.guard.inheritance import published
 from torchguard.guard.policy import Policy
@@ -19,7 +19,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def install(policy: Policy, forget_seeds: Callable[[], None]) -> None:
-    if shell := cells.running_shell():
+    if shell := notebook_cells.running_shell():
         notebook = _Notebook(shell, policy, forget_seeds)
         shell.events.register("pre_run_cell", notebook.before_cell)
         shell.events.register("post_run_cell", notebook.after_cell)
@@ -63,7 +63,7 @@ class _Notebook:
     def _is_mended(self, found: Found, id: str | None, new: ast.Module) -> bool:
         places = [(found["path"], found["line"]), *((f["path"], f["line"]) for f in found["stack"])]
         for path, line in places:
-            cell = cells.BY_PATH.get(path)
+            cell = notebook_cells.BY_PATH.get(path)
             old = cell and _parse("".join(source_lines(cell.filename)))
             if not (cell and old) or ast.dump(old) == ast.dump(new):
                 continue

@@ -11,7 +11,7 @@ import wrapt
 
 from torchguard.guard import KNOWN_VARIABLE, tell_run_command
 from torchguard.guard.attribution import entry_points
-from torchguard.guard.attribution.cells import path_of
+from torchguard.guard.attribution.notebook_cells import path_of
 from torchguard.guard.crashes import record_crash
 from torchguard.guard.faults import tell_user
 from torchguard.guard.inheritance import inherited, published

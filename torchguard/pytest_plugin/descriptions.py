@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from torchguard.guard.testing.turns import Actor
+from torchguard.guard.testing.periods import Actor
 from torchguard.model.findings import Place
 from torchguard.process.unpatched import source_lines
 

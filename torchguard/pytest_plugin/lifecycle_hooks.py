@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
+from torchguard.guard.testing.periods import Period, Treatment, Turn
 from torchguard.guard.testing.suite import Suite
-from torchguard.guard.testing.turns import Period, Treatment, Turn
 from torchguard.model.errors import ConfigError
 from torchguard.model.rules.registry import known_rules
 from torchguard.model.rules.waivers import allow

@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterator
 
 from torchguard.analysis.tree.python_ast import Function
+from torchguard.check.suites.last_word import last_word
 from torchguard.check.suites.references import ParsedFile
-from torchguard.model.spelling import last_word
 
 _LEAVING = ast.Return | ast.Raise | ast.Continue | ast.Break
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 
 from torchguard.analysis.tree.python_ast import Function
 from torchguard.check.suites import arguments
+from torchguard.check.suites.last_word import last_word
 from torchguard.check.suites.references import ParsedFile, References
 from torchguard.model.idioms import is_conftest
-from torchguard.model.spelling import last_word
 
 _RUN_BY_PYTEST = re.compile(
     r"test.*|runTest|(async)?(setup|teardown)(_?(module|class|method|function))?", re.IGNORECASE

@@ -6,13 +6,13 @@ from inspect import CO_VARARGS
 from itertools import islice
 from types import FrameType
 
-from torchguard.guard.attribution.origins import (
+from torchguard.guard.attribution.call_sites import CodeSite, site_of
+from torchguard.guard.attribution.frames import (
     first_acting_frame,
     is_program_frame,
     program_frames,
 )
 from torchguard.guard.attribution.scopes import on_stack
-from torchguard.guard.attribution.sites import CodeSite, site_of
 from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest

@@ -11,8 +11,8 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, cast
 
-from torchguard.guard.attribution.live import GlobalsHandle
-from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
+from torchguard.guard.attribution.frames import CodeKind, first_acting_frame, kind_of_code
+from torchguard.guard.attribution.live_objects import GlobalsHandle
 from torchguard.guard.attribution.source.locations import position
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE
 from torchguard.torch_state.private import dynamo
@@ -106,7 +106,10 @@ def _caller_of(frame: FrameType) -> FrameType | None:
 
 
 def _outside_torch(frame: FrameType | None) -> FrameType | None:
-    while frame and origin_of(frame.f_code.co_filename) not in (Origin.USER, Origin.INSTALLED):
+    while frame and kind_of_code(frame.f_code.co_filename) not in (
+        CodeKind.USER,
+        CodeKind.INSTALLED,
+    ):
         frame = frame.f_back
     return frame
 

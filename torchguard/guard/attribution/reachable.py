@@ -18,8 +18,8 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.attribution.live import own_attributes
-from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.attribution.frames import CodeKind, kind_of_code
+from torchguard.guard.attribution.live_objects import own_attributes
 
 _OBJECT_LIMIT = 2000
 _ITEM_LIMIT = 32
@@ -28,7 +28,7 @@ PLAIN = frozenset({type(None), bool, int, float, str, bytes, range})
 
 
 def reachable(
-    roots: dict[str, object], code_of: Collection[Origin] = ()
+    roots: dict[str, object], code_of: Collection[CodeKind] = ()
 ) -> Iterator[tuple[str, Any]]:
     """What `roots` hold, nearest first, each with the expression that leads to it.
 
@@ -86,7 +86,7 @@ def names_in(code: CodeType) -> Iterator[str]:
 
 
 def _used_by_code(
-    name: str, value: Any, code_of: Collection[Origin]
+    name: str, value: Any, code_of: Collection[CodeKind]
 ) -> Iterator[tuple[str, object]]:
     """Class attributes, and the variables that functions refer to."""
     kind = type(value)
@@ -97,7 +97,7 @@ def _used_by_code(
     elif kind is FunctionType:
         code = value.__code__
         yield name, own_attributes(value).get("__wrapped__")
-        if origin_of(code.co_filename) in code_of:
+        if kind_of_code(code.co_filename) in code_of:
             yield from _named_in(value.__globals__, tuple(dict.fromkeys(names_in(code))), code_of)
             yield from ((f"a default of {code.co_name}", v) for v in value.__defaults__ or ())
             for variable, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
@@ -111,7 +111,7 @@ def _used_by_code(
 
 
 def _named_in(
-    variables: dict[str, Any], names: tuple[str, ...], code_of: Collection[Origin]
+    variables: dict[str, Any], names: tuple[str, ...], code_of: Collection[CodeKind]
 ) -> Iterator[tuple[str, object]]:
     """The variables with these names, the modules that it imports itself, and ``module.name``."""
     for name in names:
@@ -119,14 +119,14 @@ def _named_in(
             continue
         yield name, value
         inside = own_attributes(value) if issubclass(type(value), ModuleType) else {}
-        if type(file := inside.get("__file__")) is str and origin_of(file) in code_of:
+        if type(file := inside.get("__file__")) is str and kind_of_code(file) in code_of:
             yield from ((f"{name}.{key}", inside[key]) for key in names if key in inside)
 
 
-def _class_origin(kind: type) -> Origin | None:
+def _class_origin(kind: type) -> CodeKind | None:
     module = vars(kind).get("__module__")
     if type(module) is not str:
         return None
     if type(file := own_attributes(sys.modules.get(module)).get("__file__")) is str:
-        return origin_of(file)
-    return Origin.USER if module == "__main__" else None
+        return kind_of_code(file)
+    return CodeKind.USER if module == "__main__" else None

@@ -12,9 +12,9 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from torchguard.guard.attribution import paused
-from torchguard.guard.attribution.origins import is_other_package, program_frames
-from torchguard.guard.attribution.sites import CodeSite, site_of
+from torchguard.guard.attribution import pending_cleanups
+from torchguard.guard.attribution.call_sites import CodeSite, site_of
+from torchguard.guard.attribution.frames import is_other_package, program_frames
 from torchguard.guard.attribution.source import cleanups
 from torchguard.guard.attribution.source.locations import Location, variables_of
 from torchguard.guard.attribution.source.mentions import Mentions, is_without_torch
@@ -166,7 +166,7 @@ def _mentions(writer: CodeSite, spellings: Spellings) -> Mentions:
 def _elsewhere(writer: CodeSite, spellings: Spellings) -> Iterator[Verdict]:
     tops = sys._current_frames()
     del tops[threading.get_ident()]  # A frame that refers to itself would keep its callers alive.
-    frames, pending = paused.find([sys._getframe(1), *tops.values()], writer.package)
+    frames, pending = pending_cleanups.find([sys._getframe(1), *tops.values()], writer.package)
     for frame in (*(f for top in tops.values() for f in program_frames(top)), *frames):
         site = site_of(frame)
         if where := site.location:

@@ -7,8 +7,8 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from torchguard.guard.attribution.authors import Author, nearest_author
-from torchguard.guard.attribution.live import own_attributes
-from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.attribution.frames import CodeKind, kind_of_code
+from torchguard.guard.attribution.live_objects import own_attributes
 from torchguard.guard.attribution.reachable import reachable
 from torchguard.guard.children import hooks
 from torchguard.guard.faults import tell_user
@@ -58,7 +58,7 @@ class ParentSwitches:
         switch, right = SWITCHES[event["switch"]], event["right"]
         if right != "scope":
             self.set_for_good.add(switch)
-        is_own = right == "owner" or origin_of(event["path"]) is Origin.USER
+        is_own = right == "owner" or kind_of_code(event["path"]) is CodeKind.USER
         if is_own and right not in ("api", "config", "unknown") and event["new"] is not None:
             place = Place(event["path"], event["line"], "it is set here")
             self._writers.setdefault(switch, {})[event["new"]] = place
@@ -158,7 +158,7 @@ def leads_to_torch(work: object) -> bool:
     """Whether a child's work uses torch, which it may have imported only with the main module."""
     return any(
         module.partition(".")[0] == "torch" and not module.startswith("torch.multiprocessing")
-        for _, value in reachable({"": work}, code_of=[Origin.USER, Origin.INSTALLED])
+        for _, value in reachable({"": work}, code_of=[CodeKind.USER, CodeKind.INSTALLED])
         for module in _defining_modules(value)
     )
 

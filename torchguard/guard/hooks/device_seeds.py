@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.attribution.frames import CodeKind, kind_of_code
 from torchguard.guard.hooks.patcher import After, Hook, Patcher
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.model.pytorch.names import DEVICE_MODULES
@@ -54,6 +54,6 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
 
 def _is_programs(frame: FrameType | None) -> bool:
     """Or else it is `torch.manual_seed` that goes through the devices."""
-    while frame and origin_of(frame.f_code.co_filename) is Origin.GUARD:
+    while frame and kind_of_code(frame.f_code.co_filename) is CodeKind.GUARD:
         frame = frame.f_back
-    return frame is not None and origin_of(frame.f_code.co_filename) is not Origin.TORCH
+    return frame is not None and kind_of_code(frame.f_code.co_filename) is not CodeKind.TORCH

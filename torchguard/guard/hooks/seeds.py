@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.attribution.origins import (
-    Origin,
+from torchguard.guard.attribution.frames import (
+    CodeKind,
     first_acting_frame,
     is_program_frame,
-    origin_of,
+    kind_of_code,
 )
 from torchguard.guard.hooks import device_seeds
 from torchguard.guard.hooks.patcher import After, Patcher
@@ -81,10 +81,13 @@ def _saver(caller: FrameType) -> Saver:
     frame = first_acting_frame(caller)
     while frame and frame.f_globals.get("__name__") in ("torch.cuda.random", "contextlib"):
         frame = frame.f_back
-    if frame is None or origin_of(frame.f_code.co_filename) not in (Origin.TORCH, Origin.API):
+    if frame is None or kind_of_code(frame.f_code.co_filename) not in (
+        CodeKind.TORCH,
+        CodeKind.API,
+    ):
         return "program"
     if frame.f_globals.get("__name__") in _ACT_FOR_THE_PROGRAM:
         return "program"
-    if origin_of(frame.f_code.co_filename) is Origin.API:
+    if kind_of_code(frame.f_code.co_filename) is CodeKind.API:
         return "seeded"
     return "fork_rng" if frame.f_code.co_name == "fork_rng" else "torch"

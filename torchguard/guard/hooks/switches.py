@@ -5,10 +5,10 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from torchguard.guard.attribution.origins import (
-    Origin,
+from torchguard.guard.attribution.frames import (
+    CodeKind,
     first_acting_frame,
-    origin_of,
+    kind_of_code,
     qualified_name,
 )
 from torchguard.guard.hooks import arguments, assignments
@@ -54,7 +54,7 @@ def _write_hook(
     def hook(caller: FrameType, args: Any, kwargs: Any) -> After | None:
         actor = first_acting_frame(caller)
         # torch's own writes are by far the most frequent, so they are not even decoded.
-        if actor is None or origin_of(actor.f_code.co_filename) is Origin.TORCH:
+        if actor is None or kind_of_code(actor.f_code.co_filename) is CodeKind.TORCH:
             lent_to_torch.update(switches)
             return writes.in_tests.torch_writing(caller, switches)
         return writes.judge(actor, arguments.decode(decoder, args, kwargs))

@@ -5,9 +5,9 @@ from functools import partial
 from types import FrameType
 
 from torchguard.guard.attribution.authors import Author, find_author, nearest_author
-from torchguard.guard.attribution.origins import Origin, origin_of, program_frames
-from torchguard.guard.attribution.sites import site_of
-from torchguard.guard.judges.pins import Pins
+from torchguard.guard.attribution.call_sites import site_of
+from torchguard.guard.attribution.frames import CodeKind, kind_of_code, program_frames
+from torchguard.guard.judges.pinned_flags import Pins
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.judges.writes import WriteJudge
@@ -89,7 +89,7 @@ class ApiListener:
 def _api_user() -> Author | None:
     """None if no line of the program made the call, as when a child takes over its parent's."""
     frame: FrameType | None = sys._getframe()
-    while frame and origin_of(frame.f_code.co_filename) in (Origin.GUARD, Origin.API):
+    while frame and kind_of_code(frame.f_code.co_filename) in (CodeKind.GUARD, CodeKind.API):
         frame = frame.f_back
     return find_author(frame) if frame else None
 

@@ -8,8 +8,8 @@ from types import FrameType, ModuleType
 import torch
 
 from torchguard.guard.attribution.authors import Author, find_author
-from torchguard.guard.attribution.origins import first_acting_frame, program_frames
-from torchguard.guard.attribution.sites import site_of
+from torchguard.guard.attribution.call_sites import site_of
+from torchguard.guard.attribution.frames import first_acting_frame, program_frames
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.policy import Policy
 from torchguard.model.findings import Place

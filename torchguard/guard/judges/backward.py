@@ -7,7 +7,7 @@ from functools import partial
 from types import FrameType
 
 from torchguard.guard.attribution.authors import nearest_author
-from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.attribution.frames import CodeKind, kind_of_code
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.policy import Policy
 from torchguard.guard.training_listener import TrainingListener
@@ -47,7 +47,7 @@ def _another_thread_may_draw() -> bool:
     frame: FrameType | None
     for frame in stacks.values():
         while frame is not None:
-            is_users = origin_of(frame.f_code.co_filename) is Origin.USER
+            is_users = kind_of_code(frame.f_code.co_filename) is CodeKind.USER
             if is_users or frame.f_globals.get("__name__") in _POOLS:
                 return True
             frame = frame.f_back

@@ -11,8 +11,8 @@ import torch
 from torch.optim import Optimizer
 
 from torchguard.guard.attribution.authors import Author, nearest_author
-from torchguard.guard.attribution.origins import Origin, is_program_frame, origin_of
-from torchguard.guard.attribution.sites import CodeSite, site_of
+from torchguard.guard.attribution.call_sites import CodeSite, site_of
+from torchguard.guard.attribution.frames import CodeKind, is_program_frame, kind_of_code
 from torchguard.guard.judges.early_weights import Draw, EarlyWeights, are_close
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.policy import Policy
@@ -45,7 +45,7 @@ class LateSeeds:
         while maker.f_code.co_name in modules.REGISTERING and maker.f_back:
             maker = maker.f_back
         is_constructor = maker.f_code.co_name == "__init__"
-        is_layer = is_constructor and origin_of(maker.f_code.co_filename) is Origin.TORCH
+        is_layer = is_constructor and kind_of_code(maker.f_code.co_filename) is CodeKind.TORCH
         self.layer_in_making = id(module) if is_layer else None
         if weights.is_full or (is_constructor and self._is_one_of_many(maker)):
             weights.skipped(module, name)
@@ -111,7 +111,7 @@ class LateSeeds:
                 self._weights.end_layer(module, modules.parameter_names(module), author, start)
 
     def _is_one_of_many(self, frame: FrameType) -> bool:
-        while frame.f_back and origin_of(frame.f_code.co_filename) is Origin.TORCH:
+        while frame.f_back and kind_of_code(frame.f_code.co_filename) is CodeKind.TORCH:
             frame = frame.f_back
         line = id(frame.f_code), frame.f_lasti
         count = self._made_by_line[line] = self._made_by_line[line] + 1

@@ -9,7 +9,7 @@ from torchguard.guard.attribution import scopes
 from torchguard.guard.attribution.authors import Author, find_author
 from torchguard.guard.attribution.source.spellings import spellings_of
 from torchguard.guard.judges.conflicts import ConflictJudge
-from torchguard.guard.judges.ledger import Ledger, OpenChange
+from torchguard.guard.judges.open_changes import Ledger, OpenChange
 from torchguard.guard.judges.tf32 import Tf32Judge
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.changes import ChangeLog

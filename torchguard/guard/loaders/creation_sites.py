@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import torch
 
 from torchguard.guard.attribution.authors import Author, nearest_author
-from torchguard.guard.attribution.live import own_attributes
+from torchguard.guard.attribution.live_objects import own_attributes
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.events import frames, stamp
 from torchguard.model import record

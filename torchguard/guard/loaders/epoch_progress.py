@@ -4,8 +4,8 @@ import weakref
 from collections.abc import Callable
 from types import FrameType
 
-from torchguard.guard.attribution.origins import program_frames
-from torchguard.guard.attribution.sites import site_of
+from torchguard.guard.attribution.call_sites import site_of
+from torchguard.guard.attribution.frames import program_frames
 from torchguard.torch_state.private import loaders as private
 
 

@@ -7,7 +7,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-from torchguard.guard.attribution import cells
+from torchguard.guard.attribution import notebook_cells
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.loaders.creation_sites import CreationSites
@@ -44,7 +44,7 @@ def install(patcher: Patcher, policy: Policy, seeds: SeedJudge) -> None:
     hook(names.CREATE_FETCHER, after=hooks.fetcher_made)
     hook("torch.optim.Optimizer.add_param_group", after=hooks.group_added)
     policy.recorder.at_exit(hooks.close)
-    if shell := cells.running_shell():
+    if shell := notebook_cells.running_shell():
         shell.events.register("pre_run_cell", hooks.before_cell)
 
 

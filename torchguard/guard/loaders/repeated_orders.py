@@ -13,7 +13,7 @@ from types import FrameType
 import torch
 from torch.utils.data import BatchSampler
 
-from torchguard.guard.attribution.live import own_attributes
+from torchguard.guard.attribution.live_objects import own_attributes
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, WeakIdDict
 from torchguard.guard.loaders.dataset_digest import sample_digest
 from torchguard.guard.loaders.epoch_progress import route

@@ -5,7 +5,7 @@ from types import FunctionType
 
 from torch.utils import data
 
-from torchguard.guard.attribution.live import own_attributes
+from torchguard.guard.attribution.live_objects import own_attributes
 from torchguard.guard.attribution.reachable import names_in
 
 _CHAIN_LIMIT = 16

@@ -13,7 +13,7 @@ from types import FrameType
 import torch
 from torch.utils.data import DistributedSampler
 
-from torchguard.guard.attribution.live import own_attributes
+from torchguard.guard.attribution.live_objects import own_attributes
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.judges.trials import Moment
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites, WeakIdDict

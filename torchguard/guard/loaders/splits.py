@@ -6,7 +6,7 @@ from types import FrameType
 
 import torch
 
-from torchguard.guard.attribution.live import own_attributes
+from torchguard.guard.attribution.live_objects import own_attributes
 from torchguard.guard.judges.seeds import SeedJudge
 from torchguard.guard.loaders.creation_sites import CreationSite, creation_at
 from torchguard.guard.loaders.dataset_digest import sample_digest

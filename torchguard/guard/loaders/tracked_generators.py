@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.attribution.origins import Origin
+from torchguard.guard.attribution.frames import CodeKind
 from torchguard.guard.attribution.reachable import reachable
 from torchguard.torch_state.fingerprints import digest
 from torchguard.torch_state.generators import host_generators
@@ -122,7 +122,7 @@ def track_held(roots: dict[str, object]) -> dict[str, TrackedGenerator]:
     """The generators that `roots` hold or refer to, other than the global ones."""
     known = {id(tracked.generator) for tracked in track_global().values()}
     found = {}
-    for name, value in reachable(roots, code_of=[Origin.USER]):
+    for name, value in reachable(roots, code_of=[CodeKind.USER]):
         if (tracked := track(value)) and id(tracked.generator) not in known:
             known.add(id(tracked.generator))
             found[name] = tracked

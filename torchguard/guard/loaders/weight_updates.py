@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from torchguard.guard.attribution.live import own_attributes
+from torchguard.guard.attribution.live_objects import own_attributes
 from torchguard.guard.judges.trials import Models
 from torchguard.guard.loaders.creation_sites import WeakIdDict
 from torchguard.torch_state.private import loaders as private

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from torchguard.guard.attribution.live import own_attributes
+from torchguard.guard.attribution.live_objects import own_attributes
 from torchguard.guard.judges.trials import Models
 from torchguard.guard.loaders.creation_sites import CreationSite, CreationSites
 from torchguard.guard.loaders.epoch_progress import WorkerPass, route

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from types import FrameType
 
 from torchguard.guard.attribution.authors import Author
-from torchguard.guard.attribution.origins import Origin, first_acting_frame, origin_of
+from torchguard.guard.attribution.frames import CodeKind, first_acting_frame, kind_of_code
 from torchguard.guard.policy import Policy
 from torchguard.guard.testing.leaks import RULE, Write
 from torchguard.guard.testing.suite import Suite
@@ -87,10 +87,10 @@ def _configures_tests(author: Author) -> bool:
 
 def _is_torchs_import(frame: FrameType | None) -> bool:
     while frame is not None:
-        origin = origin_of(frame.f_code.co_filename)
-        if origin is Origin.TORCH and frame.f_code.co_name == "<module>":
+        origin = kind_of_code(frame.f_code.co_filename)
+        if origin is CodeKind.TORCH and frame.f_code.co_name == "<module>":
             return True
-        if origin not in (Origin.TORCH, Origin.STANDARD_LIBRARY):
+        if origin not in (CodeKind.TORCH, CodeKind.STANDARD_LIBRARY):
             break
         frame = frame.f_back
     return False

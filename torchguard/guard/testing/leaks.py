@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from torchguard.guard.attribution.authors import Author
 from torchguard.guard.policy import Policy
-from torchguard.guard.testing.turns import Actor, Period, Turn
-from torchguard.guard.testing.unseen import is_silenced, record_at
+from torchguard.guard.testing.periods import Actor, Period, Turn
+from torchguard.guard.testing.unhooked_changes import is_silenced, record_at
 from torchguard.model.findings import Advice
 from torchguard.model.pytorch.catalogue import SWITCHES, overlapping
 from torchguard.model.pytorch.switch import Switch, Value

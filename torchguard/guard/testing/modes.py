@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from torchguard.guard.policy import Policy
-from torchguard.guard.testing.turns import Actor, Period, Turn
-from torchguard.guard.testing.unseen import is_silenced, record_at
+from torchguard.guard.testing.periods import Actor, Period, Turn
+from torchguard.guard.testing.unhooked_changes import is_silenced, record_at
 from torchguard.model.findings import Advice
 from torchguard.process.undo import Undo
 from torchguard.torch_state.modes import ModeAccess, readable_modes

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 import wrapt
 
 from torchguard.guard.policy import Policy
-from torchguard.guard.testing.turns import Period, Turn
+from torchguard.guard.testing.periods import Period, Turn
 
 if TYPE_CHECKING:
     from torchguard.guard.testing.leaks import LeakFinder, Leaks

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from torchguard.guard.attribution.source.files import Function
+from torchguard.guard.attribution.source.parsing import Function
 from torchguard.guard.unseeded.variables import (
     Member,
     Variables,

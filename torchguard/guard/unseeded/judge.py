@@ -10,7 +10,7 @@ import torch
 
 from torchguard.guard import inheritance
 from torchguard.guard.attribution.authors import Author, nearest_author
-from torchguard.guard.attribution.origins import is_program_frame
+from torchguard.guard.attribution.frames import is_program_frame
 from torchguard.guard.attribution.source.bytecode import Code, functions_of
 from torchguard.guard.hooks.steps import FirstSteps
 from torchguard.guard.loaders.creation_sites import creation_at

@@ -6,10 +6,10 @@ from copy import copy
 from itertools import islice, pairwise
 
 from torchguard.guard.attribution.authors import Author
-from torchguard.guard.attribution.cells import path_of
-from torchguard.guard.attribution.sites import CodeSite
+from torchguard.guard.attribution.call_sites import CodeSite
+from torchguard.guard.attribution.notebook_cells import path_of
 from torchguard.guard.attribution.source.bytecode import user_modules
-from torchguard.guard.attribution.source.files import ParsedSource, source_in
+from torchguard.guard.attribution.source.parsing import ParsedSource, source_in
 from torchguard.guard.unseeded.flow import Flow
 from torchguard.guard.unseeded.variables import called_name
 from torchguard.model.findings import Place

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from torchguard.guard.attribution.source.files import Function
+from torchguard.guard.attribution.source.parsing import Function
 
 _SCOPE = Function | ast.ClassDef | ast.Module | ast.ListComp | ast.GeneratorExp | ast.DictComp
 _MUTATORS = frozenset({"append", "extend", "add", "push", "insert", "put", "store", "shuffle"})

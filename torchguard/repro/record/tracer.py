@@ -15,8 +15,8 @@ from torch import Tensor, is_grad_enabled
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from torchguard.guard.attribution.cells import path_of
-from torchguard.guard.attribution.origins import Origin, origin_of, program_frames
+from torchguard.guard.attribution.frames import CodeKind, kind_of_code, program_frames
+from torchguard.guard.attribution.notebook_cells import path_of
 from torchguard.guard.children.hooks import is_importing_main, on_exit_status
 from torchguard.guard.crashes import uncaught_error
 from torchguard.guard.hooks.patcher import Patcher
@@ -310,7 +310,7 @@ class Tracer(TrainingListener):
 
 def _users_frames() -> Iterator[FrameType]:
     frames = program_frames(sys._getframe())
-    return (frame for frame in frames if origin_of(frame.f_code.co_filename) is Origin.USER)
+    return (frame for frame in frames if kind_of_code(frame.f_code.co_filename) is CodeKind.USER)
 
 
 def _users_line() -> At | None:

@@ -13,7 +13,7 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Literal
 
-from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.attribution.frames import CodeKind, kind_of_code
 
 _VARIABLE = re.compile(r"(LOAD|STORE)_(FAST|DEREF|NAME|GLOBAL)")
 """From Python 3.13 on, one instruction may hold two."""
@@ -182,5 +182,5 @@ def user_modules() -> Iterator[dict[str, Any]]:
     for module in list(sys.modules.values()):
         # The exact type, since asking a lazy module anything may load it.
         file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if type(file) is str and file.endswith(".py") and origin_of(file) is Origin.USER:
+        if type(file) is str and file.endswith(".py") and kind_of_code(file) is CodeKind.USER:
             yield vars(module)

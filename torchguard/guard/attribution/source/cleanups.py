@@ -6,8 +6,8 @@ from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from itertools import pairwise
 from typing import Any
 
-from torchguard.guard.attribution import live
-from torchguard.guard.attribution.live import MISSING, is_a
+from torchguard.guard.attribution import live_objects
+from torchguard.guard.attribution.live_objects import MISSING, is_a
 from torchguard.guard.attribution.source.locations import (
     Location,
     end_of,
@@ -131,8 +131,8 @@ def teardowns(where: Location) -> Iterator[Any]:
     first = [parameter.arg for parameter in (*method.args.posonlyargs, *method.args.args)][:1]
     known = [where.variables().get(name, MISSING) for name in first]
     for owner in (*known, where.globals.get(cls.name, MISSING)):
-        yield from live.cleanups_of(owner)
-        yield from live.methods(owner, idioms.CLOSERS)
+        yield from live_objects.cleanups_of(owner)
+        yield from live_objects.methods(owner, idioms.CLOSERS)
 
 
 def _name_called(node: ast.AST, where: Location) -> str:
@@ -168,6 +168,6 @@ def _path(node: ast.AST) -> tuple[str, ...]:
 def _is_generator(node: ast.AST, where: Location) -> bool:
     if not isinstance(node, ast.Name | ast.Attribute):
         return False
-    iterate = live.attribute(look_up(node, where).value, "__iter__")
-    functions = (*functions_named(node, where), *live.unwrapped(iterate))
+    iterate = live_objects.attribute(look_up(node, where).value, "__iter__")
+    functions = (*functions_named(node, where), *live_objects.unwrapped(iterate))
     return any(f.__code__.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR) for f in functions)

@@ -8,8 +8,8 @@ from itertools import islice
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from torchguard.guard.attribution.live import locals_of
-from torchguard.guard.attribution.source.files import Function, ParsedSource, source_of
+from torchguard.guard.attribution.live_objects import locals_of
+from torchguard.guard.attribution.source.parsing import Function, ParsedSource, source_of
 
 
 @dataclass(eq=False)

@@ -12,9 +12,9 @@ from functools import partial
 from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from torchguard.guard.attribution import live
-from torchguard.guard.attribution.live import MISSING, is_a
-from torchguard.guard.attribution.origins import is_other_package, is_program_file, qualified_name
+from torchguard.guard.attribution import live_objects
+from torchguard.guard.attribution.frames import is_other_package, is_program_file, qualified_name
+from torchguard.guard.attribution.live_objects import MISSING, is_a
 from torchguard.guard.attribution.source.locations import (
     Location,
     locate_frame,
@@ -97,7 +97,7 @@ class Mentions:
 
     def add(self, value: Any, depth: int = 0, *, is_receiver: bool = False) -> "Mentions":
         """`is_receiver`: only its attributes are used. It is not itself called or entered."""
-        for item in live.flattened(value):
+        for item in live_objects.flattened(value):
             if type(item) is str:
                 self._add_string(item)
             elif (id(item), is_receiver) not in self._seen:
@@ -170,7 +170,7 @@ class Mentions:
         self._add_dotted(name_of(value) or name_of(type(value)) or "")
         if type(value) is FunctionType:
             self._follow_function(value, depth)
-        elif frame := live.frame_of(value):
+        elif frame := live_objects.frame_of(value):
             self._follow_generator(frame, depth)
         elif is_a(value, MethodType):
             self.add(value.__func__, depth).add(value.__self__, depth, is_receiver=True)
@@ -180,7 +180,7 @@ class Mentions:
             self.add(held, depth)
 
     def _follow_function(self, function: FunctionType, depth: int) -> None:
-        closure = live.closure(function)
+        closure = live_objects.closure(function)
         if not is_program_file(function.__code__.co_filename):
             self.add(list(closure.values()), depth)
         elif self._is_read(function.__globals__, depth):
@@ -193,7 +193,13 @@ class Mentions:
         if not is_program_file(frame.f_code.co_filename) or is_compilers_own(frame):
             return
         if not self._is_read(frame.f_globals, depth):
-            self.add([live.cleanups_of(value) for value in live.locals_of(frame).values()], depth)
+            self.add(
+                [
+                    live_objects.cleanups_of(value)
+                    for value in live_objects.locals_of(frame).values()
+                ],
+                depth,
+            )
         elif where := locate_frame(frame):
             self.add_code(statements(where.body), where, depth + 1)
         else:
@@ -218,13 +224,13 @@ class Mentions:
             names, cls = named if is_receiver else used, type(value)
             if is_a(value, type):
                 names, cls = names if is_receiver else names | {"__init__"}, value
-            own = live.own_attributes(value)
+            own = live_objects.own_attributes(value)
             submodules = own["_modules"] if is_a(own.get("_modules"), dict) else {}
             for members in (own, submodules, *map(vars, cls.__mro__[:-1])):
                 for name in names.intersection(members):
                     member = members.get(name)
                     is_slot = type(member) is MemberDescriptorType
-                    self.add(live.attribute(value, name) if is_slot else member, depth)
+                    self.add(live_objects.attribute(value, name) if is_slot else member, depth)
 
     def _give_up(self, module_globals: dict[str, Any]) -> None:
         """Another installed package knows nothing of this write, so only what it shows counts."""
@@ -233,9 +239,9 @@ class Mentions:
 
 def _held_by(value: Any) -> Iterator[Any]:
     """What a wrapper or a context of the standard library's was given to call later."""
-    own = live.own_attributes(value)
+    own = live_objects.own_attributes(value)
     yield own.get("__wrapped__")
-    yield from live.cleanups_of(value)
+    yield from live_objects.cleanups_of(value)
     if is_a(value, partial):
         yield from (value.func, value.args, value.keywords)
     elif is_a(value, property):

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import wrapt
 
-from torchguard.guard.attribution import live
-from torchguard.guard.attribution.live import MISSING, is_a
-from torchguard.guard.attribution.origins import is_program_file
-from torchguard.guard.attribution.source.files import Function
+from torchguard.guard.attribution import live_objects
+from torchguard.guard.attribution.frames import is_program_file
+from torchguard.guard.attribution.live_objects import MISSING, is_a
 from torchguard.guard.attribution.source.locations import Location, nodes_of
+from torchguard.guard.attribution.source.parsing import Function
 from torchguard.model.pytorch.catalogue import BY_ATTRIBUTE
 from torchguard.torch_state import access
 
@@ -52,7 +52,7 @@ def look_up(node: ast.AST, where: Location) -> Found:
     value, rest = _variable(root.id, where) if isinstance(root, ast.Name) else Found(MISSING)
     rest += path
     while rest and (is_program_module(value) if is_a(value, ModuleType) else not name_of(value)):
-        member = live.attribute(value, rest[0])
+        member = live_objects.attribute(value, rest[0])
         is_method = hasattr(type(member), "__get__") and not is_a(value, ModuleType)
         if member is MISSING or is_method:
             break
@@ -69,12 +69,16 @@ def functions_named(node: ast.AST, where: Location) -> list[FunctionType]:
     """The program's own function, method or constructor that `node` stands for."""
     value, rest = look_up(node, where)
     if rest or is_a(value, type):
-        value = live.attribute(value, rest[0] if rest else "__init__") if len(rest) < 2 else None
-    return [f for f in live.unwrapped(value) if is_program_file(f.__code__.co_filename)]
+        value = (
+            live_objects.attribute(value, rest[0] if rest else "__init__")
+            if len(rest) < 2
+            else None
+        )
+    return [f for f in live_objects.unwrapped(value) if is_program_file(f.__code__.co_filename)]
 
 
 def is_program_module(module: object) -> bool:
-    names = live.own_attributes(module)
+    names = live_objects.own_attributes(module)
     if type(file := names.get("__file__")) is str:
         return is_program_file(file)
     return str(names.get("__name__")).partition(".")[0] not in _NOT_THE_PROGRAM
@@ -82,7 +86,7 @@ def is_program_module(module: object) -> bool:
 
 def name_of(value: Any) -> str | None:
     if is_a(value, ModuleType):
-        return str(live.own_attributes(value).get("__name__"))
+        return str(live_objects.own_attributes(value).get("__name__"))
     if is_a(value, FunctionType | BuiltinFunctionType | type | wrapt.FunctionWrapper):
         name = f"{value.__module__}.{value.__qualname__}"
         # The API is documented at the top of the package, wherever it is defined.

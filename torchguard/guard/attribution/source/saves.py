@@ -5,10 +5,9 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from torchguard.guard.attribution import live
-from torchguard.guard.attribution.live import MISSING, is_a
-from torchguard.guard.attribution.origins import is_other_package
-from torchguard.guard.attribution.source.files import Function
+from torchguard.guard.attribution import live_objects
+from torchguard.guard.attribution.frames import is_other_package
+from torchguard.guard.attribution.live_objects import MISSING, is_a
 from torchguard.guard.attribution.source.locations import (
     Location,
     end_of,
@@ -18,6 +17,7 @@ from torchguard.guard.attribution.source.locations import (
 )
 from torchguard.guard.attribution.source.mentions import Mentions
 from torchguard.guard.attribution.source.names import functions_named, look_up, qualify, split
+from torchguard.guard.attribution.source.parsing import Function
 from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.verdict import Verdict
 
@@ -92,7 +92,9 @@ class Saves:
                 return not spellings.attributes.isdisjoint(_through_aliases(node, where))
             if found.dotted in spellings.attributes or found.dotted in spellings.getters:
                 return True
-            return not found.rest and any(map(spellings.is_getter, live.flattened(found.value)))
+            return not found.rest and any(
+                map(spellings.is_getter, live_objects.flattened(found.value))
+            )
         if not isinstance(node, ast.Call):
             return False
         if qualify(node.func, where) in _GET_BY_NAME:

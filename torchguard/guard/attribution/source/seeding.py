@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.attribution.origins import is_program_file
+from torchguard.guard.attribution.frames import is_program_file
 from torchguard.guard.attribution.source.bytecode import (
     Code,
     Load,

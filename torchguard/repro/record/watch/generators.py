@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import wrapt
 
-from torchguard.guard.attribution.origins import Origin
+from torchguard.guard.attribution.frames import CodeKind
 from torchguard.guard.faults import FaultBarrier
 from torchguard.guard.unseeded.entropy import EntropyHooks, sequence_of
 from torchguard.repro.protocol.watch import SEED, STATE, EntryKind, Read, Sign
@@ -208,7 +208,7 @@ class GeneratorWatch:
 def _is_standard_librarys(log: WatchLog, frame: FrameType | None) -> bool:
     while frame is not None and frame.f_globals.get("__name__") in ("random", None):
         frame = frame.f_back
-    return frame is None or log.origin(frame) is Origin.STANDARD_LIBRARY
+    return frame is None or log.origin(frame) is CodeKind.STANDARD_LIBRARY
 
 
 def _is_in_library_import(log: WatchLog, frame: FrameType | None) -> bool:

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from torchguard.guard.attribution.live import is_a
-from torchguard.guard.attribution.origins import Origin
-from torchguard.guard.attribution.source.files import source_of
+from torchguard.guard.attribution.frames import CodeKind
+from torchguard.guard.attribution.live_objects import is_a
+from torchguard.guard.attribution.source.parsing import source_of
 from torchguard.guard.faults import FaultBarrier
 from torchguard.repro.protocol.watch import LOOP, RETURNED, Read, Tag
 from torchguard.repro.record.watch.generators import GeneratorWatch
@@ -62,12 +62,12 @@ class LineWatch:
 
         def called(frame: FrameType, event: str, argument: object) -> Callable[..., Any] | None:
             filename = frame.f_code.co_filename
-            if origins.get(filename, Origin.USER) is not Origin.USER and filename != seeders:
+            if origins.get(filename, CodeKind.USER) is not CodeKind.USER and filename != seeders:
                 return None
             with self.barrier:
                 if filename == seeders:
                     return self.generators.seeder_called(frame)
-                if log.origin(frame) is Origin.USER:
+                if log.origin(frame) is CodeKind.USER:
                     return self._follow(frame)
             return None
 

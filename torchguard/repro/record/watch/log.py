@@ -4,17 +4,17 @@ import threading
 from itertools import count
 from types import CodeType, FrameType
 
-from torchguard.guard.attribution.cells import path_of
-from torchguard.guard.attribution.origins import Origin, origin_of
-from torchguard.guard.attribution.sites import site_of
-from torchguard.guard.attribution.source.files import source_of
+from torchguard.guard.attribution.call_sites import site_of
+from torchguard.guard.attribution.frames import CodeKind, kind_of_code
+from torchguard.guard.attribution.notebook_cells import path_of
+from torchguard.guard.attribution.source.parsing import source_of
 from torchguard.guard.inheritance import inherited, is_fork_server
 from torchguard.process import line_files
 from torchguard.process.unpatched import os
 from torchguard.repro.protocol import watch
 from torchguard.repro.protocol.watch import EntryKind, Read, Sign
 
-_LIBRARIES = (Origin.INSTALLED, Origin.TORCH)
+_LIBRARIES = (CodeKind.INSTALLED, CodeKind.TORCH)
 _FRAMES_KEPT = 12
 _TEXT_LIMIT = 300
 
@@ -30,7 +30,7 @@ class WatchLog:
     def __init__(self, folder: str, host: str) -> None:
         self.count = 0
         self.running = _Running(None)
-        self.origins: dict[str, Origin] = {}
+        self.origins: dict[str, CodeKind] = {}
         self._folder, self._host = folder, host
         self._numbers = count(1)
         self._sites: dict[tuple[object, ...], int] = {}
@@ -72,29 +72,29 @@ class WatchLog:
     def wrote(self, line: int, writes: dict[str, str | None]) -> None:
         self._write(("wrote", line, writes))
 
-    def origin(self, frame: FrameType) -> Origin:
+    def origin(self, frame: FrameType) -> CodeKind:
         """The entry point's own package is the user's, even if it is installed."""
         filename = frame.f_code.co_filename
         if (origin := self.origins.get(filename)) is None:
-            origin = origin_of(filename)
-            if origin is Origin.INSTALLED and not site_of(frame).is_installed:
-                origin = Origin.USER
-            elif origin is Origin.USER and not source_of(frame.f_code, frame.f_globals):
-                origin = Origin.STANDARD_LIBRARY  # Generated, as a dataclass's methods are.
+            origin = kind_of_code(filename)
+            if origin is CodeKind.INSTALLED and not site_of(frame).is_installed:
+                origin = CodeKind.USER
+            elif origin is CodeKind.USER and not source_of(frame.f_code, frame.f_globals):
+                origin = CodeKind.STANDARD_LIBRARY  # Generated, as a dataclass's methods are.
             elif str(frame.f_globals.get("__name__")).startswith("torch."):
-                origin = Origin.TORCH  # What inductor has written.
+                origin = CodeKind.TORCH  # What inductor has written.
             self.origins[filename] = origin
         return origin
 
     def is_users_own(self, frame: FrameType) -> bool:
-        return self.origin(frame) is Origin.USER
+        return self.origin(frame) is CodeKind.USER
 
     def site(self, frame: FrameType | None, line: int | None = None) -> int:
         """The user's innermost line at or above `frame`, with the libraries' frames below it."""
         below: list[FrameType] = []
         while frame is not None:
             origin = self.origins.get(frame.f_code.co_filename) or self.origin(frame)
-            if origin is Origin.USER:
+            if origin is CodeKind.USER:
                 break
             if origin in _LIBRARIES:
                 below.append(frame)
@@ -107,7 +107,7 @@ class WatchLog:
         return self._sites[key]
 
     def _describe(self, frame: FrameType | None, line: int | None, below: list[FrameType]) -> int:
-        below = sorted(below, key=lambda each: self.origin(each) is Origin.TORCH)[:_FRAMES_KEPT]
+        below = sorted(below, key=lambda each: self.origin(each) is CodeKind.TORCH)[:_FRAMES_KEPT]
         library = [(f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_qualname) for f in below]
         site = watch.WatchedSite(next(self._numbers), "", 0, "", "", library)
         if frame is not None:

@@ -11,7 +11,7 @@ from zlib import crc32
 
 import torch
 
-from torchguard.guard.attribution.live import own_attributes
+from torchguard.guard.attribution.live_objects import own_attributes
 from torchguard.process.unpatched import os
 from torchguard.repro.protocol.watch import Tag
 from torchguard.repro.record.watch.memory import TensorMemory

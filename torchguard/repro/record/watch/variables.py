@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchguard.guard.attribution.live import MISSING, attribute, own_attributes
+from torchguard.guard.attribution.live_objects import MISSING, attribute, own_attributes
 from torchguard.process.unpatched import os
 from torchguard.repro.protocol.origins import ORIGINS
 from torchguard.repro.protocol.watch import Sign

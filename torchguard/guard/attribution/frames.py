@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import wrapt
 
-from torchguard.guard.attribution import cells
+from torchguard.guard.attribution import notebook_cells
 from torchguard.guard.attribution.entry_points import (
     PACKAGE_FOLDERS,
     entry_package,
@@ -23,7 +23,7 @@ from torchguard.torch_state import private
 from torchguard.torch_state.provenance import PACKAGE_FOLDER
 
 
-class Origin(enum.Enum):
+class CodeKind(enum.Enum):
     USER = enum.auto()
     INSTALLED = enum.auto()
     STANDARD_LIBRARY = enum.auto()
@@ -49,28 +49,28 @@ def _folder(module_file: str | None) -> str:
 
 
 _HOMES = {
-    os.path.join(PACKAGE_FOLDER, "guard", ""): Origin.GUARD,
-    os.path.join(PACKAGE_FOLDER, "repro", ""): Origin.GUARD,
-    _folder(wrapt.__file__): Origin.GUARD,
-    PACKAGE_FOLDER: Origin.API,
-    _folder(torch.__file__): Origin.TORCH,
-    **dict.fromkeys(private.GENERATED_FILES, Origin.TORCH),
-    "<frozen ": Origin.STANDARD_LIBRARY,
+    os.path.join(PACKAGE_FOLDER, "guard", ""): CodeKind.GUARD,
+    os.path.join(PACKAGE_FOLDER, "repro", ""): CodeKind.GUARD,
+    _folder(wrapt.__file__): CodeKind.GUARD,
+    PACKAGE_FOLDER: CodeKind.API,
+    _folder(torch.__file__): CodeKind.TORCH,
+    **dict.fromkeys(private.GENERATED_FILES, CodeKind.TORCH),
+    "<frozen ": CodeKind.STANDARD_LIBRARY,
 }
 _STANDARD_LIBRARY = _folder(enum.__file__)
 _PROCESS_START = "multiprocessing.process.BaseProcess._bootstrap"
 
 
 @lru_cache(maxsize=4096)
-def origin_of(filename: str) -> Origin:
+def kind_of_code(filename: str) -> CodeKind:
     for home, origin in _HOMES.items():
         if filename.startswith(home):
             return origin
     if is_starter(filename):
-        return Origin.STANDARD_LIBRARY  # Like runpy, it is nobody's program.
+        return CodeKind.STANDARD_LIBRARY  # Like runpy, it is nobody's program.
     if PACKAGE_FOLDERS.intersection(filename.split(os.sep)):
-        return Origin.INSTALLED
-    return Origin.STANDARD_LIBRARY if filename.startswith(_STANDARD_LIBRARY) else Origin.USER
+        return CodeKind.INSTALLED
+    return CodeKind.STANDARD_LIBRARY if filename.startswith(_STANDARD_LIBRARY) else CodeKind.USER
 
 
 def qualified_name(frame: FrameType) -> str:
@@ -80,9 +80,9 @@ def qualified_name(frame: FrameType) -> str:
 def first_acting_frame(frame: FrameType | None) -> FrameType | None:
     """Go up past the guard, and past those functions of torch that only relay a caller's wish."""
     while frame is not None:
-        origin = origin_of(frame.f_code.co_filename)
-        relays = origin is Origin.TORCH and qualified_name(frame) in _RELAYS
-        if not relays and origin is not Origin.GUARD:
+        origin = kind_of_code(frame.f_code.co_filename)
+        relays = origin is CodeKind.TORCH and qualified_name(frame) in _RELAYS
+        if not relays and origin is not CodeKind.GUARD:
             break
         frame = frame.f_back
     return frame
@@ -91,8 +91,8 @@ def first_acting_frame(frame: FrameType | None) -> FrameType | None:
 def program_frames(frame: FrameType | None) -> Iterator[FrameType]:
     """The frames of the user's and of installed code, innermost first."""
     while frame is not None:
-        if cells.is_shells(frame):
-            if cells.runs_cell(frame):
+        if notebook_cells.is_shells(frame):
+            if notebook_cells.runs_cell(frame):
                 return
         elif is_program_frame(frame):
             yield frame
@@ -106,12 +106,12 @@ def is_program_frame(frame: FrameType) -> bool:
 
 
 def is_program_file(filename: str) -> bool:
-    return origin_of(filename) in (Origin.USER, Origin.INSTALLED)
+    return kind_of_code(filename) in (CodeKind.USER, CodeKind.INSTALLED)
 
 
 def is_other_package(module_globals: dict[str, Any], package: str) -> bool:
     """Whether this is an installed module, outside both `package` and the entry point's."""
     module, file = str(module_globals.get("__name__")), str(module_globals.get("__file__"))
-    if origin_of(file) is not Origin.INSTALLED or is_entry_module(module):
+    if kind_of_code(file) is not CodeKind.INSTALLED or is_entry_module(module):
         return False
     return module.partition(".")[0] not in (package, entry_package())

@@ -5,7 +5,7 @@ import weakref
 from dataclasses import dataclass, field
 
 from torchguard.guard.attribution.authors import Author
-from torchguard.guard.attribution.sites import CodeSite
+from torchguard.guard.attribution.call_sites import CodeSite
 from torchguard.guard.recording.recorder import Recorder, Tallied
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right

@@ -11,9 +11,9 @@ from itertools import islice
 from types import FrameType, ModuleType
 from typing import Any
 
-from torchguard.guard.attribution import live
-from torchguard.guard.attribution.live import is_a
-from torchguard.guard.attribution.origins import is_other_package, is_program_frame, qualified_name
+from torchguard.guard.attribution import live_objects
+from torchguard.guard.attribution.frames import is_other_package, is_program_frame, qualified_name
+from torchguard.guard.attribution.live_objects import is_a
 from torchguard.guard.attribution.source.names import is_program_module
 
 _MAX_OBJECTS = 4000
@@ -28,10 +28,12 @@ def find(tops: list[FrameType], package: str) -> tuple[list[FrameType], list[Any
     """The program's paused frames, and other objects that will clean up later."""
     running = [frame for top in tops for frame in _stack(top)]
     frames: list[FrameType] = []
-    pending = [live.locals_of(f).get("self") for f in running if qualified_name(f) in _DECORATORS]
+    pending = [
+        live_objects.locals_of(f).get("self") for f in running if qualified_name(f) in _DECORATORS
+    ]
     for value in _within_reach(running, package):
-        pending += live.cleanups_of(value)
-        if (frame := live.frame_of(value)) and live.is_paused(value):
+        pending += live_objects.cleanups_of(value)
+        if (frame := live_objects.frame_of(value)) and live_objects.is_paused(value):
             if is_program_frame(frame):
                 frames.append(frame)
             else:
@@ -51,7 +53,11 @@ def _within_reach(running: list[FrameType], package: str) -> Iterator[Any]:
     own = [frame for frame in frames if not is_other_package(frame.f_globals, package)]
     modules = {id(frame.f_globals): frame.f_globals for frame in own}
     others = (frame for frame in frames if frame not in own)
-    variables = (*map(live.locals_of, own), *modules.values(), *map(live.locals_of, others))
+    variables = (
+        *map(live_objects.locals_of, own),
+        *modules.values(),
+        *map(live_objects.locals_of, others),
+    )
     roots = [*_tasks(running), *(value for names in variables for value in list(names.values()))]
     seen = {id(value): value for value in roots}
     limit = len(seen) + _MAX_OBJECTS
@@ -59,10 +65,10 @@ def _within_reach(running: list[FrameType], package: str) -> Iterator[Any]:
     while queue:
         value, depth = queue.popleft()
         yield value
-        if frame := live.frame_of(value):
+        if frame := live_objects.frame_of(value):
             # However long a chain of awaits is, all of it is paused.
-            queue.extendleft((inner, depth) for inner in live.awaited_by(value))
-            held = list(live.locals_of(frame).values()) if is_program_frame(frame) else []
+            queue.extendleft((inner, depth) for inner in live_objects.awaited_by(value))
+            held = list(live_objects.locals_of(frame).values()) if is_program_frame(frame) else []
         else:
             held = _held_by(value, package) if depth < _DEPTH and len(seen) < limit else []
         for item in held:
@@ -72,9 +78,9 @@ def _within_reach(running: list[FrameType], package: str) -> Iterator[Any]:
 
 
 def _held_by(value: Any, package: str) -> list[Any]:
-    if is_a(value, live.CONTAINERS):
-        return live.contents(value, _ITEMS)
-    names = live.own_attributes(value)
+    if is_a(value, live_objects.CONTAINERS):
+        return live_objects.contents(value, _ITEMS)
+    names = live_objects.own_attributes(value)
     if is_a(value, ModuleType) and (
         is_other_package(names, package) or not is_program_module(value)
     ):
@@ -90,8 +96,8 @@ def _tasks(running: list[FrameType]) -> list[Any]:
     frames = (f for f in running if str(f.f_globals.get("__name__")).startswith("asyncio."))
     found: list[Any] = []
     if asyncio is not None and hasattr(asyncio, "all_tasks"):
-        owners = [live.locals_of(frame).get("self") for frame in frames]
-        loops = [*owners, *(live.attribute(owner, "_loop") for owner in owners)]
+        owners = [live_objects.locals_of(frame).get("self") for frame in frames]
+        loops = [*owners, *(live_objects.attribute(owner, "_loop") for owner in owners)]
         with suppress(RuntimeError):
             loops.append(asyncio.get_running_loop())
         for loop in {id(x): x for x in loops if is_a(x, asyncio.AbstractEventLoop)}.values():

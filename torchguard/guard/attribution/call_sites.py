@@ -7,11 +7,11 @@ from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
-from torchguard.guard.attribution.cells import path_of
 from torchguard.guard.attribution.entry_points import entry_package, is_entry_module
+from torchguard.guard.attribution.frames import CodeKind, kind_of_code
 from torchguard.guard.attribution.framework_owners import DEFAULT_OWNERS
-from torchguard.guard.attribution.live import GlobalsHandle
-from torchguard.guard.attribution.origins import Origin, origin_of
+from torchguard.guard.attribution.live_objects import GlobalsHandle
+from torchguard.guard.attribution.notebook_cells import path_of
 from torchguard.guard.attribution.source import seeding
 from torchguard.guard.attribution.source.bytecode import Code
 from torchguard.guard.attribution.source.locations import Location, locate, position
@@ -84,9 +84,9 @@ class CodeSite:
 
     @computed_once
     def is_installed(self) -> bool:
-        origin = origin_of(self.code.co_filename)
+        origin = kind_of_code(self.code.co_filename)
         own = is_entry_module(self.module) or self.package == entry_package()
-        return origin is Origin.INSTALLED and not own
+        return origin is CodeKind.INSTALLED and not own
 
     @computed_once
     def is_in_method(self) -> bool:
