@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -11,6 +12,10 @@ pytest_plugins = ["tests.support.guarded_runs", "tests.support.comparisons"]
 
 # A shell's background job ignores Ctrl-C, and so would every program that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would visit all of torch and mypy.
 
 
 @pytest.fixture(scope="session", autouse=True)

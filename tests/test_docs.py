@@ -4,10 +4,12 @@ import argparse
 import re
 import shlex
 import shutil
+import sys
 from importlib import import_module
 
 import pytest
 
+from tests.support.warm_cache import sharing_torch
 from tools.generate import ROOT, generated
 from torchguard.cli import COMMANDS
 from torchguard.model.config_file import find_config
@@ -115,10 +117,12 @@ def test_commands_in_prose_parse():
 
 
 @each_page_with("console")
-def test_the_demo_passes_and_prints_what_is_shown(examples, project):
+@pytest.mark.usefixtures("preloaded")
+def test_the_demo_passes_and_prints_what_is_shown(examples, project, tmp_path_factory):
     leftovers = shutil.ignore_patterns(".*", "__pycache__")
     shutil.copytree(ROOT / "examples", project.root, ignore=leftovers, dirs_exist_ok=True)
-    result = project.run("python", "demo.py")
+    with sharing_torch(project.root / ".mypy_cache", tmp_path_factory):
+        result = project.run(sys.executable, "demo.py")
     assert result.returncode == 0, result.stdout + result.stderr
     for shown in examples:
         # "..." stands for lines of the same command's output.

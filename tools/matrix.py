@@ -34,7 +34,7 @@ ROWS = {
         Row("3.14", "2.14.1", "mypy", cpu_build_from_conda=False),
     )
 }
-WHOLE_SUITE = ["-n", "2", "--ignore", "tests/frameworks"]
+WHOLE_SUITE = ["-n", "2", "--dist", "loadfile", "--ignore", "tests/frameworks"]
 
 
 def find_interpreter(version: str, offered: list[str]) -> str | None:

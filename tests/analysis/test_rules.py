@@ -7,6 +7,7 @@ import pytest
 from tests.conftest import Project
 from tests.support.mypy_runs import CONFIG, FAST, expected, findings, mypy, read_cases
 from tests.support.scope_idioms import IDIOMS, ONLY_THE_GUARD_KNOWS
+from tests.support.warm_cache import sharing_torch
 from torchguard.analysis.checks import CHECKS
 from torchguard.model.rules.registry import RULES
 
@@ -29,11 +30,14 @@ def output(cases):
     return mypy(cases, *FAST, "--strict", "--warn-unreachable", ".")
 
 
+@pytest.fixture(scope="module")
+def reported(output):
+    return findings(output)
+
+
 @pytest.mark.parametrize("name", [name for name, text in FILES.items() if b"import" in text])
-def test_findings(output, name):
-    assert {found for found in findings(output) if found[0] == name} == expected(
-        {name: FILES[name]}
-    )
+def test_findings(reported, name):
+    assert {found for found in reported if found[0] == name} == expected({name: FILES[name]})
 
 
 def test_every_static_rule_has_a_check_and_a_case():
@@ -71,5 +75,6 @@ def test_a_warm_cache_replays_the_findings(cases, output):
     assert findings(mypy(cases, *FAST, "--strict", "--warn-unreachable", ".")) == findings(output)
 
 
-def test_the_findings_are_the_same_with_torch(cases):
-    assert findings(mypy(cases, "--cache-dir=with-torch", ".")) == expected(FILES)
+def test_the_findings_are_the_same_with_torch(cases, tmp_path_factory):
+    with sharing_torch(cases.root / "with-torch", tmp_path_factory):
+        assert findings(mypy(cases, "--cache-dir=with-torch", ".")) == expected(FILES)

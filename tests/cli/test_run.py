@@ -33,6 +33,7 @@ def test_an_unmodified_program_keeps_its_rights_and_its_output(fresh):
     assert "1 finding" in outcome.stderr
 
 
+@pytest.mark.usefixtures("preloaded")
 def test_block_mode_and_a_failing_commands_status(fresh):
     main = "import lib\ntry:\n    lib.go()\nexcept RuntimeError:\n    raise SystemExit(7)"
     command = ("torchguard", "run", "--mode", "block", "--", "python", "main.py")
@@ -143,6 +144,7 @@ def test_on_a_terminal_each_interrupt_arrives_once(project):
     os.close(terminal)
 
 
+@pytest.mark.usefixtures("preloaded")
 def test_a_baseline_hides_what_it_lists_while_the_job_runs_too(fresh, project):
     entry = {"path": "lib.py", "rule": "unscoped-flag", "source": "cudnn.benchmark = True"}
     known = json.dumps({"version": 1, "findings": [entry | {"count": 1}]})

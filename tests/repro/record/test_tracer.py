@@ -9,6 +9,8 @@ import textwrap
 import time
 from itertools import pairwise
 
+import pytest
+
 from torchguard.guard import TRACE_VARIABLE
 from torchguard.repro.protocol.trace import Plan
 
@@ -115,7 +117,7 @@ def test_training_of_every_style(forked):
     assert [name for name in after if after[name] != before[name]] == ["torch", "numpy"]
     benchmark = [
         (following["number"], "cudnn_benchmark" in event["state"]["switches"])
-        for event, following in pairwise(events)
+        for event, following in pairwise(e for e in events if e != calls[1])
         if event["event"] == "settings" and following["unit"] == "optimizer"
     ]
     assert benchmark == [(1, False), (4, True), (5, False)]
@@ -286,6 +288,7 @@ def test_at_the_limit_a_process_waits_and_runs_no_handler(project):
     assert not (project.root / "checkpoint").exists()
 
 
+@pytest.mark.usefixtures("preloaded")
 def test_a_crash_is_recorded_without_its_words(fresh):
     _, [events] = traced(fresh, "nn.ReLU()(torch.ones(1))\nraise KeyError('a name')", status=1)
     assert events[-1] == {"event": "end", "reason": "crash", "message": "KeyError"}
