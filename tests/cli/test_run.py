@@ -6,12 +6,12 @@ import os
 import signal
 import subprocess
 import sys
-import sysconfig
 import termios
 import venv
 from pathlib import Path
 
 import pytest
+import wrapt
 
 import torchguard
 from tests.support.programs import library, settings
@@ -104,7 +104,7 @@ def test_a_bare_checkout_works_and_the_users_sitecustomize_still_runs(fresh, tmp
     bare = tmp_path_factory.mktemp("bare")
     venv.create(bare, symlinks=True)
     # On PYTHONPATH, a folder's .pth files are not read.
-    folders = (Path(torchguard.__file__).parents[1], sysconfig.get_path("purelib"), "custom")
+    folders = (*(Path(package.__file__).parents[1] for package in (torchguard, wrapt)), "custom")
     python = str(bare / "bin/python")
     outcome = fresh(
         "import sys, lib; lib.go(); print(sys.customized)",

@@ -117,8 +117,10 @@ def test_training_of_every_style(forked):
     assert [name for name in after if after[name] != before[name]] == ["torch", "numpy"]
     benchmark = [
         (following["number"], "cudnn_benchmark" in event["state"]["switches"])
-        for event, following in pairwise(e for e in events if e != calls[1])
-        if event["event"] == "settings" and following["unit"] == "optimizer"
+        for event, following in pairwise(
+            e for e in events if e["event"] == "settings" or e in steps
+        )
+        if event["event"] == "settings" and following in steps
     ]
     assert benchmark == [(1, False), (4, True), (5, False)]
     assert events[-1] == {"event": "end", "reason": "exit"}
