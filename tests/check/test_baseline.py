@@ -169,7 +169,7 @@ def test_a_line_that_both_found_has_one_allowance(project, check, report):
         (process(b"?\n"), 2),
         (lines(start(), guarding()), 0),
         (lines(start(), END), 0),
-        (process({"event": "crash", "error": "KeyError"}), 0),
+        (process({"event": "crash", "time": 102.0, "error": "KeyError"}), 0),
     ],
     ids=["another program", "damaged", "killed", "unguarded", "crashed"],
 )

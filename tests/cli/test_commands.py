@@ -14,6 +14,8 @@ from torchguard.model.rules.registry import RULES
 
 RECORD = ".torchguard/run/1.jsonl"
 
+NO_HOOKS = {"event": "notice", "time": 101.0, "message": "No hooks"}
+
 
 @pytest.fixture
 def cli(project, monkeypatch, capsys):
@@ -97,7 +99,7 @@ def test_explain(cli, rule):
         (process(), 0, "No findings."),
         (process(b"?\n"), 2, "No findings in the lines that could be read."),
         (lines(start(), END), 0, "Nothing was checked."),
-        (lines(start(), {"event": "notice", "message": "No hooks"}), 2, "Nothing was checked."),
+        (lines(start(), NO_HOOKS), 2, "Nothing was checked."),
     ],
 )
 def test_only_a_whole_guarded_run_is_called_clean(project, cli, data, expected_status, verdict):

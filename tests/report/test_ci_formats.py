@@ -31,6 +31,8 @@ SCHEMA = os.environ.get("SARIF_SCHEMA") and os.path.abspath(os.environ["SARIF_SC
 GITHUBS = "primaryLocationLineHash"
 URI = re.compile(r"(file:///)?(?:[\w./~:-]|%[0-9A-F]{2})+", re.ASCII)
 
+NO_HOOKS = {"event": "notice", "time": 101.0, "message": "No hooks"}
+
 
 @cache
 def validator():
@@ -216,7 +218,7 @@ def test_a_file_that_could_not_be_checked(project, ci):
     [
         (process(), [], []),
         (lines(start()), ["skipped"], ["warning"]),
-        (lines(start(), {"event": "notice", "message": "No hooks"}), ["error"], ["error"] * 2),
+        (lines(start(), NO_HOOKS), ["error"], ["error"] * 2),
     ],
 )
 def test_only_a_guarded_run_passes(project, ci, record, outcome, levels):
