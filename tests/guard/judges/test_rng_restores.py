@@ -1,4 +1,4 @@
-"""Reseeds are judged by what becomes of the streams, and of the models."""
+"""Reseeds are judged by what becomes of the RNG states, and of the models."""
 
 import pytest
 
@@ -59,7 +59,7 @@ SNAPSHOTS = """
 
 @pytest.mark.parametrize("ways", [HOOKED, UNSEEN], ids=["hooked", "unseen"])
 @pytest.mark.parametrize("start", ["torchguard.seed(7)", "torch.manual_seed(0)"])
-def test_a_stream_that_was_put_back_is_no_finding(forked, ways, start):
+def test_a_state_that_was_put_back_is_no_finding(forked, ways, start):
     main = enforced(f"""
         import lib
 
@@ -73,7 +73,7 @@ def test_a_stream_that_was_put_back_is_no_finding(forked, ways, start):
 
 
 @pytest.mark.parametrize("end", ["pass", "os._exit(0)"])
-def test_a_saved_stream_that_is_not_put_back_only_warns(forked, end):
+def test_a_saved_state_that_is_not_put_back_only_warns(forked, end):
     lib = library("""
         def forgets():
             state = torch.get_rng_state()
@@ -168,4 +168,18 @@ def test_a_scope_that_has_ended_is_no_save(forked, scope):
             lib.rewind()
         assert torch.initial_seed() == 7
     """)
+    forked(main, {"lib.py": lib}).check()
+
+
+def test_the_guard_needs_no_trace_function_and_leaves_a_debuggers_alone(forked):
+    main = enforced("""
+        import sys, lib
+
+        sys.settrace(tracer := lambda *event: tracer)
+        torchguard.seed(7)
+        with suppress(Violation):
+            lib.rewind()
+        assert sys.gettrace() is tracer
+    """)
+    lib = library("def rewind():\n    torch.manual_seed(5)  # blocked: global-reseed")
     forked(main, {"lib.py": lib}).check()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from torchguard.records.grouping import grouped
 from torchguard.report.counts import counted
 from torchguard.repro.compare.first_difference import describe
-from torchguard.repro.compare.origin import find_cause
+from torchguard.repro.compare.origin import LinesLost, find_cause
 from torchguard.repro.compare.pairing import pair_processes, turns
 from torchguard.repro.compare.result import (
     ComparedRun,
@@ -22,6 +22,10 @@ from torchguard.repro.compare.unknowns import WhyUnknown, pair_notes, pair_unkno
 from torchguard.repro.protocol.trace import Unit
 
 NOTED_UNKNOWNS = 5
+LINES_LOST = (
+    "No line can be named: something replaced Python's trace function, as a debugger or"
+    " coverage.py does, and the close watch needs it. Run the command without that."
+)
 
 
 def compare(a: ComparedRun, b: ComparedRun) -> Comparison:
@@ -81,7 +85,9 @@ def with_cause(comparison: Comparison, watched: Comparison) -> Comparison:
     comparison = replace(comparison, was_watched=True)
     if watched.cause:
         return replace(comparison, cause=watched.cause)
-    if watched.verdict == "unknown":
+    if LINES_LOST in watched.notes:
+        note = LINES_LOST
+    elif watched.verdict == "unknown":
         note = f"The closely watched runs could not be compared: {watched.reason}."
     elif watched.first is None:
         note = "The difference did not recur under the close watch, so it may be a rare race."
@@ -124,7 +130,10 @@ def _with_origin(
     ]
     if not suspects:
         return result
-    cause = find_cause(result.a.folder, result.b.folder, suspects, result.differences)
+    try:
+        cause = find_cause(result.a.folder, result.b.folder, suspects, result.differences)
+    except LinesLost:
+        return replace(result, was_watched=True, notes=(*result.notes, LINES_LOST))
     # Away from the chosen step the watch sees less, so another try may find more.
     is_chosen = culprits[0].a.detail == suspects[0].step_a
     return replace(result, cause=cause, was_watched=is_chosen or cause is not None)

@@ -73,6 +73,7 @@ class WatchedProcess:
         self.starter: WatchedProcess | None = None
         self._inherits = header["inherits"]
         self._path = path
+        self._displaced_after: int | None = None
         self._sites: dict[int, WatchedSite] = {}
         self._own: dict[int, GraphEvent] = {}
         self._by_key: dict[Hashable, list[GraphEvent]] = {}
@@ -96,11 +97,16 @@ class WatchedProcess:
                         number, writes = validate(row, watch.WatchedWrites)
                         if number in self._own:
                             self._own[number].writes.update(writes)
+                    case [watch.DISPLACED]:
+                        self._displaced_after = next(reversed(self._own), 0)
                     case [str(), *_]:
                         pass  # A row of a later release.
                     case _:
                         break
         return known
+
+    def lost_lines_before(self, number: int) -> bool:
+        return bool(self.known) and (self._displaced_after or number) < number
 
     @property
     def events(self) -> list[GraphEvent]:

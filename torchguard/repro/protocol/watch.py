@@ -88,6 +88,8 @@ class WatchedWrites(NamedTuple):
     writes: dict[str, str | None]
 
 
+DISPLACED = "displaced"
+"""A row of this word alone: another trace function took over, so lines are missing before it."""
 PROCESS = "process"
 """The name of the line that holds all others."""
 STATE, SEED, ARGUMENTS, REST, LOOP, RETURNED = (

@@ -1,6 +1,7 @@
 import os
 import re
 import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from tests.support.guarded_runs import forking
 from torchguard.guard import TRACE_VARIABLE
 from torchguard.records.runs import latest_run
 from torchguard.repro.compare.result import ComparedRun
-from torchguard.repro.compare.verdict import compare
+from torchguard.repro.compare.verdict import compare, with_cause
 from torchguard.repro.protocol.trace import Plan
 
 MARK = re.compile(r"  # (\w+)$")
@@ -68,6 +69,14 @@ def test_the_origin_is_named(name, project, machines):
 def test_without_an_origin_the_earliest_place_is_given_as_that(name, project, machines):
     cause, mark = cause_and_mark(project, machines, EARLIEST[name])
     assert (named(cause), cause.is_certain) == (mark, False), cause
+
+
+@pytest.mark.parametrize("tracer", ["None", "lambda *event: None"])
+def test_no_line_is_named_once_the_trace_function_was_taken(tracer, project, machines):
+    body = f"sys.settrace({tracer})\nbatches = (data + random.random()).split(4)"
+    result = run_twice(project.write({"main.py": START + PRELUDE + body + LOOP}), machines)
+    assert (result.verdict, result.cause) == ("different", None)
+    assert "a debugger or coverage.py" in with_cause(replace(result, notes=()), result).notes[0]
 
 
 RESUMING = """

@@ -15,13 +15,17 @@ from torchguard.repro.compare.watches import WatchedProcess, read_watches
 _RESULTS = ("loss", "outputs", "initial", "gradients", "parameters")
 
 
+class LinesLost(Exception):
+    """The close watch lost its trace function, so any line that it named could be wrong."""
+
+
 def find_cause(
     a_folder: str,
     b_folder: str,
     suspects: list[DifferingProcesses],
     differences: Sequence[Difference],
 ) -> Cause | None:
-    """None if the close watch saw no difference, or left no record."""
+    """None if the close watch saw no difference, or left no record. Raises LinesLost."""
     ours, theirs = read_watches(a_folder), read_watches(b_folder)
     earliest = None
     for suspect in suspects:
@@ -29,6 +33,8 @@ def find_cause(
             continue
         is_resume = suspect.step_a != suspect.step_b
         for result in _results(ours[suspect.a], theirs[suspect.b], suspect):
+            if any(event.process.lost_lines_before(event.number) for event in result):
+                raise LinesLost
             search = OriginSearch(list(ours.values()), list(theirs.values()), is_resume=is_resume)
             are_alike = not is_resume and all(d.what in NOT_CHOSEN for d in differences)
             candidates, is_certain = choose(search.candidates(result), are_alike=are_alike)

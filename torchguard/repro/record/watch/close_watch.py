@@ -28,6 +28,7 @@ class CloseWatch:
         barrier, variables = recorder.surviving_faults, LastWriters()
         self._chosen = step
         self._step = 0
+        self._is_displaced = False
         self._log = log = WatchLog(recorder.run_folder, recorder.start["host"])
         self._memory = memory = TensorMemory()
         self._generators = generators = GeneratorWatch(log, variables, barrier)
@@ -47,6 +48,9 @@ class CloseWatch:
         self._look(closely=is_near or self._log.count < _CHEAP_EVENTS)
 
     def result(self, quantity: Quantity, tensors: Sequence[tuple[str, Tensor]]) -> None:
+        if not self._is_displaced and self._lines.was_displaced():
+            self._is_displaced = True
+            self._log.displaced()
         if self._is_close or quantity in ("loss", "outputs"):
             reads = {name: self._memory.read(tensor) for name, tensor in tensors}
             self._log.add("result", quantity, None, reads, {}, {"step": self._step})

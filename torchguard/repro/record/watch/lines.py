@@ -54,6 +54,7 @@ class LineWatch:
         self.barrier = barrier
         self.allowances: dict[WatchedStatement, Allowance] = {}
         self._allowed = (0, 0)
+        self._traced: tuple[int | None, object] = (None, None)
         self._files: dict[str, dict[int, WatchedStatement]] = {}
         self._optimizers: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
@@ -77,6 +78,12 @@ class LineWatch:
             frame.f_trace = called(frame, "call", None)
         threading.settrace(called)
         sys.settrace(called)
+        self._traced = threading.get_ident(), called
+
+    def was_displaced(self) -> bool:
+        """Whether a debugger or coverage.py has taken this thread's trace function since."""
+        thread, function = self._traced
+        return thread == threading.get_ident() and sys.gettrace() is not function
 
     def allow(self, runs: int, work: int) -> None:
         """Give each statement a new allowance."""

@@ -72,6 +72,9 @@ class WatchLog:
     def wrote(self, line: int, writes: dict[str, str | None]) -> None:
         self._write(("wrote", line, writes))
 
+    def displaced(self) -> None:
+        self._write((watch.DISPLACED,))
+
     def origin(self, frame: FrameType) -> CodeKind:
         """The entry point's own package is the user's, even if it is installed."""
         filename = frame.f_code.co_filename
