@@ -70,7 +70,7 @@ def _install_hooks(policy: Policy) -> None:
     CHOICES.listener = ApiListener(policy, writes, seeds, tf32)
     recorder.after_fork(seeds.reseeds.forget_places)
     notebooks.install(policy, seeds.reseeds.forget_places)
-    recorder.after_fork(seeds.restores.forget_suspects)
+    recorder.after_fork(seeds.restores.forget_pending)
     recorder.at_exit(seeds.restores.close)
     first_steps.watch(lambda optimizer: writes.conflicts.settle())
     recorder.after_fork(writes.conflicts.forget)

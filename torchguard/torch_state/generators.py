@@ -81,7 +81,7 @@ def initial_seeds() -> dict[str, int]:
 
 
 class Position(NamedTuple):
-    """Where a stream stands."""
+    """How far a generator has come from its seed."""
 
     seed: int
     progress: int
@@ -101,7 +101,7 @@ def position(device: str) -> Position | None:
 
 
 def positions() -> dict[str, Position]:
-    """Of every device whose stream can be read now."""
+    """Of every device whose RNG state can be read now."""
     devices = ["cpu", *(f"cuda:{index}" for index in range(len(_gpus())))]
     return {device: now for device in devices if (now := position(device))}
 
@@ -134,7 +134,7 @@ def checksums() -> dict[str, int]:
 
 
 def moved_on(before: dict[str, Position], after: dict[str, Position]) -> list[str]:
-    """The devices that stand elsewhere in the same stream."""
+    """The devices whose generator has the same seed and another state."""
     return [
         device
         for device, now in after.items()
@@ -162,7 +162,7 @@ def _gpus() -> Sequence[torch.Generator]:
 
 
 def capture() -> Undo:
-    """A function that puts every stream back. Neither step starts a device that queues seeds."""
+    """A function that puts every RNG state back. Neither step starts a device that queues seeds."""
     # Every step runs even if one fails, and so do those so far if a device cannot be read.
     with ExitStack() as steps:
         steps.callback(partial(random.setstate, random.getstate()))

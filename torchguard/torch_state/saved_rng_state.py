@@ -74,14 +74,14 @@ def load_rng_state(saved: Mapping[str, Any], *, any_rank: bool = False) -> None:
     _check_devices(states)
     if not any_rank:
         _check_rank(states.get("rank"))
-    cpu_seed = _rehearse(states)
+    cpu_seed = _try_loading(states)
     if CHOICES.listener:
         CHOICES.listener.about_to_set()
     with exclusively():
-        is_lent = outside_other_scopes(partial(_load, states))
+        is_scoped = outside_other_scopes(partial(_load, states))
         NAMED.load(states["generators"])
-        CHOICES.has_loaded_rng_state |= not is_lent
-    right: Right = "scope" if is_lent else "api"
+        CHOICES.has_loaded_rng_state |= not is_scoped
+    right: Right = "scope" if is_scoped else "api"
     PROVENANCE.seed_set(cpu_seed, "all", right, calling_line())
     if CHOICES.listener:
         gpu_seeds = [devices.cuda_seed(gpu) for gpu in states["devices"].get("cuda", ())]
@@ -146,7 +146,7 @@ def _check_devices(states: _States) -> None:
             )
 
 
-def _rehearse(states: _States) -> int:
+def _try_loading(states: _States) -> int:
     """Load into spare generators, as another release may refuse a state. Returns torch's seed."""
     numpy, spare = generators.numpy_random(), torch.Generator("cpu")
     try:

@@ -1,4 +1,4 @@
-"""`seed`, `seeded` and `generator`."""
+"""`seed`, `seeded` and `generator`: seeding for good, for a block, and of a private generator."""
 
 import hashlib
 import operator
@@ -34,7 +34,7 @@ def seed(seed: SupportsIndex, *, per_rank: bool = False) -> int:
         CHOICES.listener.about_to_seed(used)
     with exclusively():
         if _scopes.are_all_elsewhere():
-            # Other threads' or tasks' scopes keep their streams, and the last one ends on this.
+            # Other threads' or tasks' scopes keep their states, and the last one ends on this.
             _scopes.open[0].undo = partial(_seed, number, used)
         else:
             _seed(number, used)
@@ -44,7 +44,7 @@ def seed(seed: SupportsIndex, *, per_rank: bool = False) -> int:
 
 @untraced
 def seeded(seed: SupportsIndex, *, per_rank: bool = False) -> Scope:
-    """Give a block or function the streams of ``seed(seed)``; the caller's stay untouched."""
+    """Give a block or function the RNG states of ``seed(seed)``; the caller's stay untouched."""
     number = _checked(seed)
 
     def apply() -> Undo:
@@ -73,10 +73,10 @@ def seeded(seed: SupportsIndex, *, per_rank: bool = False) -> Scope:
 def generator(
     name: str, *, per_rank: bool = False, device: torch.device | str = "cpu"
 ) -> torch.Generator:
-    """A new generator whose stream depends only on the run's seed and `name`.
+    """A new generator whose numbers depend only on the run's seed and `name`.
 
     The run's seed is that of `seed` or `seeded`, or else ``torch.initial_seed()``. After `seed`,
-    every rank gets the same stream unless `per_rank` is given here.
+    every rank gets the same numbers unless `per_rank` is given here.
     """
     if not isinstance(name, str):
         raise TypeError(f"a generator's name must be a string, not {name!r}")
@@ -88,7 +88,7 @@ def generator(
 
 
 def outside_other_scopes(change: Undo) -> bool:
-    """Change the streams as `seed` would. True if a scope of the caller's will undo it."""
+    """Change the RNG states as `seed` would. True if a scope of the caller's will undo it."""
     if _scopes.are_all_elsewhere():
         _scopes.open[0].undo = change
         return False

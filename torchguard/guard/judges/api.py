@@ -1,4 +1,4 @@
-"""Puts what the program does through the API on record, and warns. It never blocks."""
+"""Records the program's calls of `seed`, `flags` and `set_flags`, and warns. It never blocks."""
 
 import sys
 from functools import partial
@@ -42,7 +42,7 @@ class ApiListener:
             self._restores.look()
             if mistake := self._reseeds.rewinding(author, seed, through_api=True):
                 words = partial(_rewound, seed)
-                self._restores.accuse(mistake.rule, author, words, mistake.devices)
+                self._restores.report_unless_undone(mistake.rule, author, words, mistake.devices)
             self._reseeds.note(author, seed, everywhere=False)
 
     def switch_set(self, switch: Switch, old: Value, new: Value, right: Right) -> None:

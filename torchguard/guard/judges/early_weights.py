@@ -1,4 +1,4 @@
-"""Which weights were drawn from an unseeded generator. No draw is hooked, so it is inferred.
+"""Finds the weights that were drawn before any seed. No draw is hooked, so it is inferred.
 
 Weights were drawn if they changed to irregular values while such a generator moved on. Each is
 remembered by a few of its values, so it is known again in a copy, or on another device.

@@ -21,7 +21,7 @@ _SEEDS_PER_PLACE = 64
 
 
 class Mistake(NamedTuple):
-    """What a seed is, unless the streams of `devices` are put back."""
+    """What a seed is, unless the RNG states of `devices` are put back."""
 
     words: Callable[[], Advice]
     devices: Collection[str]
@@ -51,7 +51,7 @@ class Reseeds:
         """For a seeding of every device."""
         if author.is_under_test or self._policy.lists(author):
             return None
-        # A loader worker has a stream of its own, and is expected to seed it.
+        # A loader worker has a generator of its own, and is expected to seed it.
         in_worker = loader_worker() is not None
         present = torch.initial_seed()
         is_another = seed is None or seed % 2**64 != present
@@ -73,7 +73,7 @@ class Reseeds:
     def rewinding(
         self, author: Author, seed: int | None, reach: str = "all", *, through_api: bool = False
     ) -> Mistake | None:
-        """Through the API anyone may begin a trial, and only a model's stream counts."""
+        """Through the API anyone may begin a trial, and only a model's draws count."""
         seeds = self._by_place.get(author.site.place, {})
         if seed is None or (earlier := seeds.get(seed % 2**64)) is None:
             return None

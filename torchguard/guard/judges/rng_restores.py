@@ -45,20 +45,20 @@ class _Restored(NamedTuple):
         return not is_freed or any(site.code is self.function for site in author.callers)
 
 
-class _Loss(NamedTuple):
+class _Replaced(NamedTuple):
     before: Position
     seeds: int
     is_lines_own: bool
-    """The stream came from this line's earlier seed, which therefore was not undone."""
+    """The state came from this line's earlier seed, which therefore was not undone."""
 
 
 @dataclass
-class _Suspect:
-    """A line's seeds that are a finding, unless the streams are put back."""
+class _Pending:
+    """A line's seeds that are a finding, unless the RNG states are put back."""
 
     author: Author
     words: Callable[[], Advice]
-    lost: dict[str, _Loss] = field(default_factory=dict)
+    lost: dict[str, _Replaced] = field(default_factory=dict)
     unrecorded: int = 0
     recorded: int = 0
     entry: Tallied | None = None
@@ -75,13 +75,13 @@ class RngRestores:
         self._saves: deque[_Save] = deque(maxlen=_REMEMBERED)
         """Those that have not been restored."""
         self._restored: dict[str, _Restored] = {}
-        self._suspects: dict[tuple[str, Place], _Suspect] = {}
+        self._pending: dict[tuple[str, Place], _Pending] = {}
         self._trusted: set[Place] = set()
         """Lines whose last seed was undone."""
         self._told: set[tuple[str, Place]] = set()
 
-    def forget_suspects(self) -> None:
-        self._suspects = {}
+    def forget_pending(self) -> None:
+        self._pending = {}
 
     def saved(self, device: str, by: Saver) -> None:
         if now := position(device):
@@ -109,14 +109,14 @@ class RngRestores:
                     self._saves.remove(each)
             self._put_back(device, save.seeds)
             return
-        for suspect in list(self._suspects.values()):
-            if (loss := suspect.lost.get(device)) and loss.before == now:
-                self._put_back(device, loss.seeds)
+        for pending in list(self._pending.values()):
+            if (replaced := pending.lost.get(device)) and replaced.before == now:
+                self._put_back(device, replaced.seeds)
         self.look()
 
     def look(self) -> None:
         """Notice restores that no hook saw: they bring an earlier seed back."""
-        for device in {d for suspect in list(self._suspects.values()) for d in list(suspect.lost)}:
+        for device in {d for pending in list(self._pending.values()) for d in list(pending.lost)}:
             if (now := position(device)) and (seeds := self._set_at.get(now.seed)) is not None:
                 self._put_back(device, seeds)
 
@@ -144,7 +144,7 @@ class RngRestores:
             or _may_restore_unseen(author)
         )
 
-    def accuse(
+    def report_unless_undone(
         self,
         rule: str,
         author: Author,
@@ -163,76 +163,76 @@ class RngRestores:
             self._told.add(key)
         elif self._policy.waives(rule, author):
             return False
-        earlier = self._suspects.get(key)
-        suspect = earlier or self._suspects.setdefault(key, _Suspect(author, words))
+        earlier = self._pending.get(key)
+        pending = earlier or self._pending.setdefault(key, _Pending(author, words))
         if earlier and not self._is_awaited(earlier):
-            self._convict(rule, earlier)
+            self._confirm(rule, earlier)
         for device in devices:
             if before := position(device):
                 self._set_at.setdefault(before.seed, self._seeds)
                 is_own = self._brought_in == (before.seed, author.site.place)
-                suspect.lost.setdefault(device, _Loss(before, self._seeds, is_own))
+                pending.lost.setdefault(device, _Replaced(before, self._seeds, is_own))
         if entry:
-            suspect.entry, suspect.recorded = entry, suspect.recorded + 1
+            pending.entry, pending.recorded = entry, pending.recorded + 1
         else:
-            suspect.unrecorded += 1
+            pending.unrecorded += 1
         # On record at once, as the process may be killed; but not against a line that restores.
         if earlier or author.site.place not in self._trusted:
-            self._record(rule, suspect)
-        if not suspect.lost:
-            self._acquit(key)
+            self._record(rule, pending)
+        if not pending.lost:
+            self._withdraw(key)
         return True
 
     def close(self) -> None:
         self.look()
-        for key, suspect in list(self._suspects.items()):
-            if self._cannot_be_told(suspect):
-                self._acquit(key)
-            elif suspect.recorded or not self._is_awaited(suspect, "fork_rng"):
-                self._convict(key[0], suspect)
+        for key, pending in list(self._pending.items()):
+            if self._cannot_be_told(pending):
+                self._withdraw(key)
+            elif pending.recorded or not self._is_awaited(pending, "fork_rng"):
+                self._confirm(key[0], pending)
 
-    def _is_awaited(self, suspect: _Suspect, by: Saver | None = None) -> bool:
-        """Whether a state from before the seed is still held for each stream."""
+    def _is_awaited(self, pending: _Pending, by: Saver | None = None) -> bool:
+        """Whether a state from before the seed is still held for each device."""
         saves = [s for s in self._saves.copy() if s.by in ([by] if by else ["program", "fork_rng"])]
-        return (by is None and _may_restore_unseen(suspect.author)) or all(
-            any(save.device == device and save.seeds <= loss.seeds for save in saves)
-            for device, loss in list(suspect.lost.items())
+        return (by is None and _may_restore_unseen(pending.author)) or all(
+            any(save.device == device and save.seeds <= replaced.seeds for save in saves)
+            for device, replaced in list(pending.lost.items())
         )
 
-    def _cannot_be_told(self, suspect: _Suspect) -> bool:
-        """A restore out of the hooks' sight leaves no trace if both streams have one seed."""
+    def _cannot_be_told(self, pending: _Pending) -> bool:
+        """A restore out of the hooks' sight leaves no trace if both states have one seed."""
         return all(
-            self._set_at.get(loss.before.seed, 0) > loss.seeds and not loss.is_lines_own
-            for loss in suspect.lost.values()
-        ) and _may_restore_unseen(suspect.author)
+            self._set_at.get(replaced.before.seed, 0) > replaced.seeds and not replaced.is_lines_own
+            for replaced in pending.lost.values()
+        ) and _may_restore_unseen(pending.author)
 
     def _put_back(self, device: str, seeds: int) -> None:
-        """The stream is again one from the time when this many seeds had been set."""
-        for key, suspect in list(self._suspects.items()):
-            if (loss := suspect.lost.get(device)) and loss.seeds >= seeds:
-                suspect.lost.pop(device, None)
-                if not suspect.lost:
-                    self._acquit(key)
+        """The state is again one from the time when this many seeds had been set."""
+        for key, pending in list(self._pending.items()):
+            if (replaced := pending.lost.get(device)) and replaced.seeds >= seeds:
+                pending.lost.pop(device, None)
+                if not pending.lost:
+                    self._withdraw(key)
 
-    def _acquit(self, key: tuple[str, Place]) -> None:
+    def _withdraw(self, key: tuple[str, Place]) -> None:
         self._trusted.add(key[1])
-        if (suspect := self._suspects.pop(key, None)) and suspect.entry:
-            for _ in range(suspect.recorded):
-                self._policy.recorder.mark_undone(suspect.entry)
+        if (pending := self._pending.pop(key, None)) and pending.entry:
+            for _ in range(pending.recorded):
+                self._policy.recorder.mark_undone(pending.entry)
 
-    def _record(self, rule: str, suspect: _Suspect) -> None:
-        count, suspect.unrecorded = suspect.unrecorded, 0
+    def _record(self, rule: str, pending: _Pending) -> None:
+        count, pending.unrecorded = pending.unrecorded, 0
         for _ in range(count):
-            suspect.entry = self._policy.record(
-                rule, suspect.author, suspect.words, blocked=False, droppable=True
+            pending.entry = self._policy.record(
+                rule, pending.author, pending.words, blocked=False, droppable=True
             )
-            suspect.recorded += 1
+            pending.recorded += 1
 
-    def _convict(self, rule: str, suspect: _Suspect) -> None:
-        place = suspect.author.site.place
+    def _confirm(self, rule: str, pending: _Pending) -> None:
+        place = pending.author.site.place
         self._trusted.discard(place)
-        self._record(rule, suspect)
-        event = suspect.entry.event if suspect.entry else None
+        self._record(rule, pending)
+        event = pending.entry.event if pending.entry else None
         if event and event["event"] == "finding" and (rule, place) not in self._told:
             self._told.add((rule, place))
             tell_user(f"warning: {as_text(rule, Advice(event['message'], event['fix']), place)}")

@@ -49,9 +49,9 @@ class SeedJudge:
             self._log.before_event(author.site.place)
             right = self._general_right(author, seed)
             if right is None and (mistake := self.reseeds.mistake(author, seed)):
-                right = self._accuse(author, mistake)
+                right = self._report(author, mistake)
 
-        def enter_in_books() -> None:
+        def record() -> None:
             used = torch.initial_seed()
             changer = author.site.place if author and used != present else None
             self.restores.seeded(used, brought_in_by=changer)
@@ -61,7 +61,7 @@ class SeedJudge:
                 self.reseeds.note(author, used, everywhere=True)
                 self._log.seeded(used, "all", self._as_recorded(author, right), author.site.place)
 
-        return enter_in_books
+        return record
 
     def seeding_cuda(self, caller: FrameType, seed: int | None, *, every_gpu: bool) -> None:
         self.rewinds += 1
@@ -74,7 +74,7 @@ class SeedJudge:
             self.restores.seeded(seed)
 
     def seeding_other(self, caller: FrameType, kind: str, seed: int, *, every: bool) -> None:
-        """The streams of these devices are not followed, so only `partial-seed` can be told."""
+        """The RNG states of these devices are not followed, so only `partial-seed` can be told."""
         self.rewinds += 1
         if (author := find_author(caller)) is None:
             return
@@ -97,20 +97,20 @@ class SeedJudge:
         gpu = gpu_name()
         devices = "cuda" if every_gpu else gpu
         right: Right | None = "scope" if CHOICES.seeded_scopes else None
-        is_intruder = author.is_installed or self.reseeds.blocks(author)
+        is_non_owner = author.is_installed or self.reseeds.blocks(author)
         is_excused = right or author.is_under_test or self._policy.lists(author)
-        if is_intruder and not is_excused and (lost := in_use(devices)):
+        if is_non_owner and not is_excused and (lost := in_use(devices)):
             call = ("seed_all", "every GPU") if every_gpu else ("seed", "the GPU")
             words = partial(advice.seed_randomised, f"torch.cuda.{call[0]}", call[1])
-            stands = self.restores.accuse("global-reseed", author, words, lost)
+            stands = self.restores.report_unless_undone("global-reseed", author, words, lost)
             right = author.right_when_reported if stands else "allowed"
 
-        def enter_in_books() -> None:
+        def record() -> None:
             used = initial_seeds().get(gpu)
             self.restores.seeded(used)
             self._log.seeded(used, devices, self._as_recorded(author, right), author.site.place)
 
-        return enter_in_books
+        return record
 
     def restoring_cuda(self, caller: FrameType) -> None:
         seed = None if cuda_has_started() else private.last_queued_cuda_seed()
@@ -124,8 +124,8 @@ class SeedJudge:
         return seed != self._seed_at_start or looks_chosen(seed) or CHOICES.has_loaded_rng_state
 
     def _leaves_cpu_unseeded(self, author: Author) -> bool:
-        is_lent = CHOICES.seeded_scopes > 0 or self.restores.is_saved("program", "fork_rng")
-        return not (self.cpu_is_seeded() or _will_seed_everything(author) or is_lent)
+        is_scoped = CHOICES.seeded_scopes > 0 or self.restores.is_saved("program", "fork_rng")
+        return not (self.cpu_is_seeded() or _will_seed_everything(author) or is_scoped)
 
     def _judge_cuda_seed(self, author: Author, seed: int | None, every_gpu: bool) -> None:
         self._log.before_event(author.site.place)
@@ -140,7 +140,7 @@ class SeedJudge:
         # Beside a seed for every device, one for CUDA is no second mistake.
         if right is None and not _will_seed_everything(author):
             if mistake := self.reseeds.rewinding(author, seed, devices):
-                right = self._accuse(author, mistake)
+                right = self._report(author, mistake)
             self.reseeds.note(author, seed, everywhere=False)
         self._log.seeded(seed, devices, self._as_recorded(author, right), author.site.place)
 
@@ -153,25 +153,25 @@ class SeedJudge:
             return "owner"
         if importer and not (author.configures_tests() or self._policy.lists(author)):
             words = partial(advice.seed_on_import, "..." if seed is None else str(seed))
-            # Before CUDA starts, the CPU's stream stands in for those that cannot be read.
+            # Before CUDA starts, the CPU's state stands in for those that cannot be read.
             devices = {"cpu", *devices_in_use()} if reach == "all" else in_use(reach) or ["cpu"]
-            return self._accuse(author, Mistake(words, devices, "import-side-effect"))
+            return self._report(author, Mistake(words, devices, "import-side-effect"))
         return None
 
-    def _accuse(self, author: Author, mistake: Mistake) -> Right:
+    def _report(self, author: Author, mistake: Mistake) -> Right:
         words, devices, rule = mistake
         if any(device != "cpu" for device in devices):
             words = partial(advice.on_gpus_too, words)
         blocks = self.reseeds.blocks(author)
-        stands = self.restores.accuse(rule, author, words, devices, blocks=blocks)
+        stands = self.restores.report_unless_undone(rule, author, words, devices, blocks=blocks)
         return author.right_when_reported if stands else "allowed"
 
     def _as_recorded(self, author: Author, right: Right | None) -> Right:
         # What the entry point saves by hand is more often a checkpoint than a scope.
-        is_lent = self.restores.is_saved("fork_rng") or (
+        is_scoped = self.restores.is_saved("fork_rng") or (
             not author.is_entry_point and self.restores.is_saved("program")
         )
-        return "scope" if is_lent else right or "owner"
+        return "scope" if is_scoped else right or "owner"
 
 
 def _will_seed_everything(author: Author) -> bool:

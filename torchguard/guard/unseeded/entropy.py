@@ -1,4 +1,4 @@
-"""Sees generators being made from entropy. Their draws are left alone: none can be hooked."""
+"""Hooks that see a generator of `random` or numpy being made without a seed."""
 
 import gc
 import random

@@ -16,8 +16,8 @@ from torchguard.guard.hooks.steps import FirstSteps
 from torchguard.guard.loaders.creation_sites import creation_at
 from torchguard.guard.policy import Policy
 from torchguard.guard.unseeded.entropy import EntropyHooks, fed_by, sequence_of
-from torchguard.guard.unseeded.program import UserCode
-from torchguard.guard.unseeded.suspects import Suspect
+from torchguard.guard.unseeded.user_code import UserCode
+from torchguard.guard.unseeded.watched_generators import WatchedGenerator
 from torchguard.model.findings import Advice, Place
 from torchguard.torch_state.generators import host_generators, looks_chosen
 from torchguard.torch_state.private.loaders import bit_generator
@@ -40,7 +40,7 @@ class UnseededJudge:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._hooks = EntropyHooks(policy.recorder.surviving_faults, self._made)
-        self._suspects: dict[tuple[Place, ...], deque[Suspect]] = {}
+        self._watched: dict[tuple[Place, ...], deque[WatchedGenerator]] = {}
         self._settled: set[object] = set()
         self._program: UserCode | None = None
         self._has_stepped = False
@@ -48,9 +48,9 @@ class UnseededJudge:
         self._parent_seeds = bool((given := inheritance.inherited().spawned) and given.seeded)
         self._is_spawned = given is not None
         # A seeding helper that ran before the guard leaves no mark on `random`.
-        self._globals: dict[str, Suspect] = {}
+        self._globals: dict[str, WatchedGenerator] = {}
         if not looks_chosen(self._seed_at_start):
-            self._globals["random"] = Suspect(host_generators()["the random module"])
+            self._globals["random"] = WatchedGenerator(host_generators()["the random module"])
 
     def stepped(self, optimizer: object) -> None:
         # One test's seed says nothing of the next test's wishes.
@@ -65,10 +65,10 @@ class UnseededJudge:
         """What a worker inherits has been drawn from already; only its own draws count."""
         self._parent_seeds |= looks_chosen(torch.initial_seed())
         self._globals.pop("random", None)  # Python has given it new entropy.
-        for suspects in self._suspects.values() if self._parent_seeds else ():
-            for suspect in suspects:
-                suspect.has_moved()
-                suspect.was_drawn = False
+        for group in self._watched.values() if self._parent_seeds else ():
+            for watched in group:
+                watched.has_moved()
+                watched.was_drawn = False
 
     def end(self) -> None:
         self._hooks.remove()
@@ -77,7 +77,7 @@ class UnseededJudge:
             if self._parent_seeds and self._policy.worker() == 0 and not self._policy.in_test_run:
                 self._judge_made(is_training=True)
         finally:
-            self._suspects, self._globals, self._program = {}, {}, None
+            self._watched, self._globals, self._program = {}, {}, None
 
     def _made(self, frame: FrameType, made: Any) -> None:
         while frame.f_back and frame.f_globals.get("__name__") == "random":
@@ -86,37 +86,39 @@ class UnseededJudge:
         if site is None or site.author.is_installed:
             return
         key = (site.place, *(caller.place for caller in site.author.callers[:3]))
-        if key not in self._settled and (
-            key in self._suspects or len(self._suspects) < _PLACE_LIMIT
-        ):
+        if key not in self._settled and (key in self._watched or len(self._watched) < _PLACE_LIMIT):
             generator, sequence = made if type(made) is tuple else (made, None)
-            kept = self._suspects.setdefault(key, deque(maxlen=_EACH_PLACE))
-            kept.append(Suspect(generator, sequence, site))
+            kept = self._watched.setdefault(key, deque(maxlen=_EACH_PLACE))
+            kept.append(WatchedGenerator(generator, sequence, site))
 
     def _judge_made(self, *, is_training: bool) -> None:
-        for key, suspects in list(self._suspects.items()):
-            for suspect in list(suspects):
-                if self._settles(suspect, suspects, is_training):
+        for key, group in list(self._watched.items()):
+            for watched in list(group):
+                if self._settles(watched, group, is_training):
                     self._settled.add(key)
-                    self._suspects.pop(key, None)
+                    self._watched.pop(key, None)
                     break
 
-    def _settles(self, suspect: Suspect, beside: deque[Suspect], is_training: bool) -> bool:
-        made = suspect.made
-        if made is None or (suspect.generator is not None and not suspect.has_moved()):
+    def _settles(
+        self, watched: WatchedGenerator, beside: deque[WatchedGenerator], is_training: bool
+    ) -> bool:
+        made = watched.made
+        if made is None or (watched.generator is not None and not watched.has_moved()):
             return False
         program = self._read(made.author)
         if not program.trains_on(made.author, is_direct=made.is_direct):
             return True
-        if suspect.generator is None:
-            if suspect in beside:
-                beside.remove(suspect)
-            fed = [Suspect(each, sequence_of(each), made) for each in fed_by(suspect.sequence)]
+        if watched.generator is None:
+            if watched in beside:
+                beside.remove(watched)
+            fed = [
+                WatchedGenerator(each, sequence_of(each), made) for each in fed_by(watched.sequence)
+            ]
             beside.extend(fed)
             return any(self._settles(each, beside, is_training) for each in fed[-_EACH_PLACE:])
         # One that was tried out and then replaced by a seeded one has done no harm.
         is_local = made.is_direct and not program.keeps_in_attribute(made.author.site)
-        if is_training or is_local or suspect.is_in_use:
+        if is_training or is_local or watched.is_in_use:
             made.report(self._policy, _RULE, partial(_made_from_entropy, made.is_direct))
             return True
         return False
@@ -126,19 +128,19 @@ class UnseededJudge:
             self._settled.add("torch")
             seed = torch.initial_seed()
             if seed == self._seed_at_start and not looks_chosen(seed):
-                self._accuse_global("torch", author)
+                self._report_global("torch", author)
             self._judge_torch_generators(author)
-        for module, suspect in list(self._globals.items()):
+        for module, watched in list(self._globals.items()):
             if module in self._settled:
                 continue
-            suspect.has_moved()
-            if suspect.was_drawn and not suspect.is_cleared:
+            watched.has_moved()
+            if watched.was_drawn and not watched.is_cleared:
                 self._settled.add(module)
                 # `random` may have been seeded before torch was imported, and the guard with it.
                 if module != "random" or not self._read(author).seeds(
                     module, on_import=self._is_spawned
                 ):
-                    self._accuse_global(module, author)
+                    self._report_global(module, author)
 
     def _judge_torch_generators(self, author: Author) -> None:
         running = [site.compiled for site in author.callers if not site.is_installed]
@@ -149,7 +151,7 @@ class UnseededJudge:
                 words = partial(_made_from_entropy, is_direct=True)
                 self._policy.report(_RULE, program.author_of(call, author), words)
 
-    def _accuse_global(self, module: str, author: Author) -> None:
+    def _report_global(self, module: str, author: Author) -> None:
         program = self._read(author)
         if draw := program.training_draw(module):
             words = partial(_never_seeded, module, self._is_spawned and self._parent_seeds)
@@ -162,16 +164,16 @@ class UnseededJudge:
             sequence = sequence_of(bits)
             entropy = getattr(sequence, "entropy", None)
             if type(entropy) is int and entropy.bit_length() > _ENTROPY_BITS:
-                self._globals["numpy.random"] = Suspect(bits, sequence)
+                self._globals["numpy.random"] = WatchedGenerator(bits, sequence)
 
     def _program_seeds(self, author: Author) -> bool:
         if self._parent_seeds or looks_chosen(torch.initial_seed()):
             return True
         # Libraries seed these two for themselves, so the user's source must ask for it too.
         seeded = []
-        if suspect := self._globals.get("random"):
-            suspect.has_moved()
-            seeded += ["random"] if suspect.is_cleared else []
+        if watched := self._globals.get("random"):
+            watched.has_moved()
+            seeded += ["random"] if watched.is_cleared else []
         if "numpy.random" in sys.modules and "numpy.random" not in self._globals:
             seeded.append("numpy.random")
         return any(self._read(author).seeds(module) for module in seeded)

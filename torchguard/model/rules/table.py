@@ -9,7 +9,7 @@ ROWS: Final = (
     ('flags-disables-backend', 'default', 'block', 'A flags() call without `enabled`, which turns the back end off'),
     ('flags-resets-others', 'strict', 'warn', 'A flags() call that resets switches which it was not given'),
     ('frozen-flag', 'default', 'block', 'An assignment that torch refuses because its flags are frozen'),
-    ('global-reseed', 'default', 'warn', 'The global random stream rewound, so that later draws repeat'),
+    ('global-reseed', 'default', 'warn', 'The global generator rewound, so that later draws repeat'),
     ('import-side-effect', 'default', 'block', 'A switch, a mode or a global seed changed by importing a module'),
     ('inert-context', 'default', None, 'A context manager of torch that has no effect'),
     ('late-seed', None, 'warn', 'Weights that were drawn before the program first seeded, and are then trained'),

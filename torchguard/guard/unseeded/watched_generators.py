@@ -1,4 +1,4 @@
-"""Generators that started from entropy, and what has become of them since."""
+"""A generator that started from entropy: whether it was drawn from, or seeded, since."""
 
 import sys
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from torchguard.guard.unseeded.entropy import sequence_of
 
 
 @dataclass
-class Suspect:
+class WatchedGenerator:
     """It is cleared for good once its state no longer follows from the one that it began with."""
 
     generator: Any
@@ -19,18 +19,18 @@ class Suspect:
     made: CreationSite | None = None
     was_drawn: bool = False
     is_cleared: bool = False
-    _stream: TrackedGenerator | None = field(default=None, init=False)
+    _tracker: TrackedGenerator | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if self.sequence is None:
-            self._stream = track(self.generator)
-            self.is_cleared = self._stream is None
-            if self._stream:
-                self._stream.mark()
+            self._tracker = track(self.generator)
+            self.is_cleared = self._tracker is None
+            if self._tracker:
+                self._tracker.mark()
 
     @property
     def is_in_use(self) -> bool:
-        # Its references here are this object's, the stream's and the argument's.
+        # Its references here are this object's, the tracker's and the argument's.
         return sys.getrefcount(self.generator) > 3
 
     def has_moved(self) -> bool:
@@ -40,7 +40,7 @@ class Suspect:
         if self.sequence is not None and not self._follows_sequence():
             self.is_cleared = True
             return False
-        move = self._stream.use_since_mark() if self._stream else GeneratorUse.RESEEDED
+        move = self._tracker.use_since_mark() if self._tracker else GeneratorUse.RESEEDED
         self.is_cleared = move is GeneratorUse.RESEEDED
         self.was_drawn |= move is GeneratorUse.DRAWN
         return move is GeneratorUse.DRAWN
@@ -49,7 +49,7 @@ class Suspect:
         kind = type(self.generator)
         if sequence_of(self.generator) is not self.sequence or not track(self.generator):
             return False
-        if self._stream is None and (stream := track(kind(self.sequence))):
-            stream.mark()  # A twin's state, which is the one that it began with.
-            stream.generator, self._stream = self.generator, stream
+        if self._tracker is None and (tracker := track(kind(self.sequence))):
+            tracker.mark()  # An equal generator's state, which is the one that it began with.
+            tracker.generator, self._tracker = self.generator, tracker
         return True

@@ -1,4 +1,4 @@
-"""What the user's own modules say about where random numbers come from and go."""
+"""Finds draws and generators in the user's modules, and asks whether training depends on them."""
 
 import ast
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from torchguard.guard.attribution.call_sites import CodeSite
 from torchguard.guard.attribution.notebook_cells import path_of
 from torchguard.guard.attribution.source.bytecode import user_modules
 from torchguard.guard.attribution.source.parsing import ParsedSource, source_in
-from torchguard.guard.unseeded.flow import Flow
+from torchguard.guard.unseeded.data_flow import Flow
 from torchguard.guard.unseeded.variables import called_name
 from torchguard.model.findings import Place
 
