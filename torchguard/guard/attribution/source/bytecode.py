@@ -117,7 +117,7 @@ class Code:
 
     def sources(self, loads: Iterable[Load]) -> list[Load]:
         """`loads`, and all that this code computes their variables and attributes from."""
-        found, seen = list(loads), set()
+        found, seen = list(loads), set[str]()
         for load in found:
             keys = {load.key, load.names[0]} - seen
             seen |= keys
