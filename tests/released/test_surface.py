@@ -16,7 +16,7 @@ FUNCTIONS = {
     "allow": "(rule, /, *more)",
     "flags": "(**switches)",
     "generator": "(name, *, per_rank=False, device='cpu')",
-    "load_rng_state": "(saved)",
+    "load_rng_state": "(saved, *, any_rank=False)",
     "rng_state": "()",
     "seed": "(seed, *, per_rank=False)",
     "seeded": "(seed, *, per_rank=False)",
