@@ -1,4 +1,4 @@
-"""What happens once a judge has found a mistake: waive it, warn about it or block it."""
+"""Decides whether a finding is ignored, warned about or blocked, and records it."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -144,7 +144,7 @@ class Policy:
 
 
 def _is_seeding_for_tests(rule: str, author: "Author") -> bool:
-    """Each test may start its stream afresh, whether it seeds itself or a plugin does."""
+    """Each test may reseed, whether it seeds itself or a plugin does."""
     return rule == "global-reseed" or (rule == "partial-seed" and author.site.is_test)
 
 

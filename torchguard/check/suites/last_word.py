@@ -1,4 +1,4 @@
-"""What both halves ask of a piece of Python's own syntax tree."""
+"""The last name of a dotted expression in Python's own syntax tree."""
 
 import ast
 

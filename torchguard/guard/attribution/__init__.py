@@ -1,1 +1,1 @@
-"""Finds the line that answers for an event. Start-up loads a part of it before torch."""
+"""Finds the calling line of a hook, and what is open around it. Part of it loads before torch."""

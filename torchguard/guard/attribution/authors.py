@@ -1,4 +1,4 @@
-"""Who did it: from the frame that called a hook to the line that answers for the call."""
+"""Finds the line of the program that called a hooked function, past helpers and patching tools."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

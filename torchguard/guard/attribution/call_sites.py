@@ -1,4 +1,4 @@
-"""All that can be known about one instruction of the program, worked out once."""
+"""Cached facts about one calling line: its module, whether it is installed, its source."""
 
 import ast
 from dataclasses import replace
@@ -84,9 +84,9 @@ class CodeSite:
 
     @computed_once
     def is_installed(self) -> bool:
-        origin = kind_of_code(self.code.co_filename)
+        kind = kind_of_code(self.code.co_filename)
         own = is_entry_module(self.module) or self.package == entry_package()
-        return origin is CodeKind.INSTALLED and not own
+        return kind is CodeKind.INSTALLED and not own
 
     @computed_once
     def is_in_method(self) -> bool:
@@ -181,7 +181,7 @@ class CodeSite:
 
     def as_written(self, switch: Switch, value: Value) -> str:
         """This line's expression for `value`, or else `value` as code."""
-        statement = next((n for n in reversed(self.chain) if isinstance(n, ast.stmt)), None)
+        statement = self._syntax and self._syntax.statement
         code = switch.as_code(value)
         return switch_value(switch, statement, code) if statement else code
 

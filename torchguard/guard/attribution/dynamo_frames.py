@@ -2,7 +2,7 @@
 
 Dynamo calls some setters itself while it traces, puts assignments off until the end of the graph,
 and runs all else from rewritten bytecode. Each time the real stack has no frame at the line that
-answers for the write, so stand-ins take the place of frames.
+makes the write, so stand-ins take the place of frames.
 """
 
 from collections.abc import Iterable, Sequence

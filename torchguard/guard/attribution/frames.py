@@ -1,4 +1,4 @@
-"""Whose code a frame runs."""
+"""Tells the user's stack frames from those of packages, torch, Python and the guard."""
 
 import enum
 from collections.abc import Iterator
@@ -63,9 +63,9 @@ _PROCESS_START = "multiprocessing.process.BaseProcess._bootstrap"
 
 @lru_cache(maxsize=4096)
 def kind_of_code(filename: str) -> CodeKind:
-    for home, origin in _HOMES.items():
+    for home, kind in _HOMES.items():
         if filename.startswith(home):
-            return origin
+            return kind
     if is_starter(filename):
         return CodeKind.STANDARD_LIBRARY  # Like runpy, it is nobody's program.
     if PACKAGE_FOLDERS.intersection(filename.split(os.sep)):
@@ -80,9 +80,9 @@ def qualified_name(frame: FrameType) -> str:
 def first_acting_frame(frame: FrameType | None) -> FrameType | None:
     """Go up past the guard, and past those functions of torch that only relay a caller's wish."""
     while frame is not None:
-        origin = kind_of_code(frame.f_code.co_filename)
-        relays = origin is CodeKind.TORCH and qualified_name(frame) in _RELAYS
-        if not relays and origin is not CodeKind.GUARD:
+        kind = kind_of_code(frame.f_code.co_filename)
+        relays = kind is CodeKind.TORCH and qualified_name(frame) in _RELAYS
+        if not relays and kind is not CodeKind.GUARD:
             break
         frame = frame.f_back
     return frame

@@ -1,4 +1,4 @@
-"""Looks at the running program without running any of its code, and without keeping any of it."""
+"""Reads the program's objects and variables without running its code or keeping them alive."""
 
 import sys
 from collections import deque

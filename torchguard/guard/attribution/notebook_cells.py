@@ -1,4 +1,4 @@
-"""A notebook's cells, which a kernel compiles under the names of temporary files."""
+"""Names a notebook's cells, which a kernel compiles under the names of temporary files."""
 
 import re
 import sys

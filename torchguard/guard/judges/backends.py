@@ -1,4 +1,4 @@
-"""torch's own machinery around flags: freezing, misspelt names, and `flags()` contexts."""
+"""Judges writes to frozen or misspelt flags, and calls of a back end's `flags()`."""
 
 import inspect
 import sys

@@ -1,4 +1,4 @@
-"""The changes that have not been undone yet."""
+"""Keeps the changes to switches that have not been undone yet, to report leaks at exit."""
 
 import threading
 import weakref

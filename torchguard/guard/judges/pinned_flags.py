@@ -1,4 +1,4 @@
-"""A non-owner's `set_flags` that overrules an owner's: `unscoped-flag`, `import-side-effect`."""
+"""Warns when a non-owner's `set_flags` overrules the value that an owner has pinned."""
 
 from functools import partial
 

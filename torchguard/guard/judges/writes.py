@@ -1,4 +1,4 @@
-"""Writes to switches: `unscoped-flag`, `import-side-effect` and `leaked-flag`."""
+"""Judges each write to a switch: `unscoped-flag`, `import-side-effect` and `leaked-flag`."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -28,7 +28,7 @@ from torchguard.torch_state.provenance import NOWHERE
 
 _PLACES_KEPT = 1024
 _SEARCHES_A_PLACE = 4
-"""Searching the whole process is slow, so a line that it has convicted this often stays so."""
+"""Searching other threads is slow, so it stops for a line that was reported this often."""
 
 
 class WriteJudge:
@@ -41,7 +41,7 @@ class WriteJudge:
         self._tf32 = tf32
         self._chosen = log.begin()
         """The values that the program itself has set for good."""
-        self._convictions: Counter[tuple[Place, Switch]] = Counter()
+        self._times_reported: Counter[tuple[Place, Switch]] = Counter()
 
     def judge(self, caller: FrameType, values: Mapping[Switch, Value]) -> Callable[[], None] | None:
         """Raise Violation, or return what must be done once torch has made the write."""
@@ -54,16 +54,16 @@ class WriteJudge:
         rights = {switch: self._right(author, switch, value) for switch, value in changes.items()}
         finding = None
         if unjustified := {s: value for s, value in changes.items() if rights[s] is None}:
-            if len(self._convictions) >= _PLACES_KEPT:
-                self._convictions.clear()
-            self._convictions.update((author.site.place, switch) for switch in unjustified)
+            if len(self._times_reported) >= _PLACES_KEPT:
+                self._times_reported.clear()
+            self._times_reported.update((author.site.place, switch) for switch in unjustified)
             finding = self._report(author, unjustified)
         otherwise = author.right_when_reported if finding else "allowed"
 
-        def enter_in_books() -> None:
+        def after_write() -> None:
             for switch, value in changes.items():
                 right, blamed = rights[switch] or otherwise, None if rights[switch] else finding
-                self._book(OpenChange(switch, before[switch], author, right, blamed), value)
+                self._record(OpenChange(switch, before[switch], author, right, blamed), value)
             for switch, value in values.items():
                 is_for_good = rights.get(switch) not in ("scope", "undo")
                 if is_for_good and self._policy.owns_switches(author):
@@ -73,7 +73,7 @@ class WriteJudge:
                         self.log.changed(switch, value, value, "owner", author.site.place)
                 self._tf32.written(author if is_for_good else None, switch, before[switch])
 
-        return enter_in_books
+        return after_write
 
     def choose(self, switch: Switch, value: Value) -> None:
         self._chosen[switch] = value
@@ -121,7 +121,7 @@ class WriteJudge:
             return self.in_tests.right(author) if verdict is Verdict.BARE else "scope"
         if author.is_framework:
             return None  # It sets switches for good: that is what it is for.
-        if verdict is Verdict.BARE and self._convictions[site.place, switch] < _SEARCHES_A_PLACE:
+        if verdict is Verdict.BARE and self._times_reported[site.place, switch] < _SEARCHES_A_PLACE:
             verdict = author.scope(spellings, afresh=True).verdict
             if verdict is Verdict.BARE:
                 verdict = scopes.elsewhere(site, spellings)
@@ -143,7 +143,7 @@ class WriteJudge:
         pinned = any(overridden(CHOICES.pinned, *change) for change in changes.items())
         return self._policy.report(rule, author, words, pinned=pinned, undoable=True)
 
-    def _book(self, change: OpenChange, value: Value) -> None:
+    def _record(self, change: OpenChange, value: Value) -> None:
         switch, site = change.switch, change.author.site
         if change.right == "owner":
             self.ledger.overrule(switch, change.before[switch])

@@ -1,1 +1,1 @@
-"""The guard inside a test run: writes go through, and each period answers for what it leaves."""
+"""The guard under pytest: writes go through, and what a test leaves changed is reported."""

@@ -1,4 +1,4 @@
-"""Writes inside a test run. None is blocked: the question is only which may stay."""
+"""Decides which writes may outlast a test. Under pytest none is blocked."""
 
 from collections.abc import Callable, Collection
 from types import FrameType
@@ -57,12 +57,12 @@ class SuiteJudge:
             return None
         before = {switch: access.read(switch) for switch in switches}
 
-        def enter_in_books() -> None:
+        def after_write() -> None:
             for switch, old in before.items():
                 if (new := access.read(switch)) != old:
                     finder.written(turn.period, Write(switch, old, new, None, turn.actor, True))
 
-        return enter_in_books
+        return after_write
 
     def _is_packages_import(self, author: Author) -> bool:
         """An import runs once, so undoing it would break the package for every later test."""
@@ -87,10 +87,10 @@ def _configures_tests(author: Author) -> bool:
 
 def _is_torchs_import(frame: FrameType | None) -> bool:
     while frame is not None:
-        origin = kind_of_code(frame.f_code.co_filename)
-        if origin is CodeKind.TORCH and frame.f_code.co_name == "<module>":
+        kind = kind_of_code(frame.f_code.co_filename)
+        if kind is CodeKind.TORCH and frame.f_code.co_name == "<module>":
             return True
-        if origin not in (CodeKind.TORCH, CodeKind.STANDARD_LIBRARY):
+        if kind not in (CodeKind.TORCH, CodeKind.STANDARD_LIBRARY):
             break
         frame = frame.f_back
     return False

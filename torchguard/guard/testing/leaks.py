@@ -1,4 +1,4 @@
-"""Finds what a period left changed and who wrote it, and puts it back."""
+"""Finds the switches that a test or fixture left changed, and restores them: `leaked-flag`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class _Saved:
 
 
 @dataclass
-class _Books:
+class _PeriodChanges:
     before: dict[Group, tuple[_Saved, Actor]] = field(default_factory=dict)
     """Each group as it was when the period first changed it, and whose turn that was."""
     writes: list[Write] = field(default_factory=list)
@@ -56,16 +56,16 @@ class LeakFinder:
         live = [s for s in SWITCHES.values() if access.exists(s) and not access.is_inert(s)]
         groups = [(switch,) for switch in live if not precision.covers(switch)]
         self._known = {g: _save(g) for g in (*groups, tuple(filter(precision.covers, live)))}
-        self._books: dict[Period, _Books] = {}
+        self._changes: dict[Period, _PeriodChanges] = {}
 
     def written(self, period: Period, write: Write) -> None:
-        self._books.setdefault(period, _Books())
-        for books in self._books.values() if write.stays else [self._books[period]]:
-            same = [earlier for earlier in books.writes if earlier.switch is write.switch]
+        self._changes.setdefault(period, _PeriodChanges())
+        for changes in self._changes.values() if write.stays else [self._changes[period]]:
+            same = [earlier for earlier in changes.writes if earlier.switch is write.switch]
             undone = next((i for i, w in enumerate(same) if w.old == write.new), len(same))
-            books.writes = [w for w in books.writes if not any(w is u for u in same[undone:])]
+            changes.writes = [w for w in changes.writes if not any(w is u for u in same[undone:])]
             if undone == len(same) or (write.stays and write.author):
-                books.writes.append(write)
+                changes.writes.append(write)
 
     def look(self, turn: Turn | None) -> None:
         """Put down to `turn` whatever has changed since the last look."""
@@ -75,18 +75,18 @@ class LeakFinder:
                 if read(switch) != value:
                     self._known[group] = _save(group)
                     if turn:
-                        books = self._books.setdefault(turn.period, _Books())
-                        books.before.setdefault(group, (saved, turn.actor))
+                        changes = self._changes.setdefault(turn.period, _PeriodChanges())
+                        changes.before.setdefault(group, (saved, turn.actor))
                     break
 
     def close(self, period: Period) -> Leaks:
-        books = self._books.pop(period, None)
-        if books is None or period.leaks == "keep":
+        changes = self._changes.pop(period, None)
+        if changes is None or period.leaks == "keep":
             return {}
         found: Leaks = {}
-        for group, (saved, actor) in books.before.items():
+        for group, (saved, actor) in changes.before.items():
             now = self._known[group].values
-            writes = [write for write in books.writes if write.switch in group]
+            writes = [write for write in changes.writes if write.switch in group]
             causes = list(_causes(saved.values, now, writes, actor))
             leaks = [write for write in causes if not self._is_accepted(write)]
             if now != saved.values and (leaks or not causes):

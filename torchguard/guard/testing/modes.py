@@ -1,4 +1,4 @@
-"""Finds the modes that a period left changed, and puts them back: `leaked-mode`."""
+"""Restores the grad mode, autocast or thread count that a test left changed: `leaked-mode`."""
 
 from typing import NamedTuple
 

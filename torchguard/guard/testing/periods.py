@@ -1,4 +1,4 @@
-"""The stretches of a test run that must leave the switches as they found them. Free of torch."""
+"""Types for a test, a fixture's life or a collection, each of which must restore the switches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Actor:
     test: str
     """The id of the test or module that it runs for."""
     place: Callable[[], Place]
-    """Its own line, which answers for a change that no hook saw."""
+    """Its own line, where a change that no hook saw is reported."""
 
 
 @dataclass(eq=False)

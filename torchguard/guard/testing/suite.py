@@ -1,4 +1,4 @@
-"""Whose turn it is in a test run. Free of torch."""
+"""Tracks which test or fixture is running, so that each change has one. Imports no torch."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
@@ -59,7 +59,7 @@ class Suite:
         turn = self.turn
         if self.finder and self._modes:
             with self.policy.recorder.surviving_faults:
-                # No hook names who changed a mode, so each turn answers for its own.
+                # No hook names who changed a mode, so the running test or fixture is named.
                 self._modes.look(turn)
                 if not (turn and successor and turn.period is successor.period):
                     self.finder.look(turn)

@@ -1,4 +1,4 @@
-"""A change that no hook saw is put down to the line of the test, fixture or module."""
+"""Reports a change that no hook saw at the line of the running test, fixture or module."""
 
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.events import found_at

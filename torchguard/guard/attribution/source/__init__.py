@@ -1,1 +1,1 @@
-"""Reads the source of running code, to see what it is going to do."""
+"""Reads the source and bytecode around a calling line."""

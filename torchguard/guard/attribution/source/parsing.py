@@ -1,4 +1,4 @@
-"""The parsed source of a running module."""
+"""Parses a running module's source, and checks that the file was not edited since its import."""
 
 import ast
 import dis

@@ -10,7 +10,6 @@ from torchguard.model.pytorch.names import (
     SWITCH_SCOPES,
 )
 from torchguard.model.pytorch.switch import Switch
-from torchguard.process.caching import computed_once
 from torchguard.torch_state import private
 
 
@@ -22,10 +21,6 @@ class Spellings:
     """Those of torch's and torchguard's contexts that put it back."""
     keywords: frozenset[str] = frozenset()
     getters: frozenset[str] = frozenset()
-
-    @computed_once
-    def last_names(self) -> frozenset[str]:
-        return frozenset(name.rpartition(".")[2] for name in self.attributes | self.functions)
 
     def is_setter(self, value: object) -> bool:
         return _is_among(value, self.functions)
