@@ -58,6 +58,31 @@ def test_installed_frames_and_contexts_excuse_nothing(forked):
     forked(main, {"site-packages/trainer.py": trainer}).check(status=1)
 
 
+def test_a_frameworks_teardown_does_not_excuse_the_hooks_that_it_knows_by_name(forked):
+    trainer = library("""
+        class Trainer:
+            def fit(self, model):
+                self.model = model
+                try:
+                    model.step(True)
+                finally:
+                    self.teardown()
+
+            def teardown(self):
+                print([getattr(self.model, hook) for hook in ["step"]])
+    """)
+    main = INSTALLED + enforced("""
+        import trainer
+
+        class Model:
+            def step(self, fast):
+                cudnn.benchmark = fast  # blocked: unscoped-flag
+
+        trainer.Trainer().fit(Model())
+    """)
+    forked(main, {"site-packages/trainer.py": trainer}).check(status=1)
+
+
 def test_a_scope_in_a_caller_or_another_module_counts(forked):
     tools = library("""
         import contextlib

@@ -21,6 +21,7 @@ from torchguard.guard.attribution.source.mentions import Mentions, is_without_to
 from torchguard.guard.attribution.source.names import qualify
 from torchguard.guard.attribution.source.saves import Saves, constant_write
 from torchguard.guard.attribution.source.spellings import Spellings
+from torchguard.model.idioms import RESTORING_METHODS
 from torchguard.model.verdict import Scope, Verdict, strongest
 
 _MAY_SAVE = 3
@@ -142,7 +143,10 @@ def _around(
         return search([context for context in given if not isinstance(context, ast.Call)])
     code = list(cleanups.open_blocks(where))
     code += cleanups.later_cleanups(where) if is_calling else ()
-    verdicts = [search(code, *(cleanups.teardowns(where) if is_calling else ()))]
+    # A framework's `teardown` reaches all of the trainer, and is not meant for a step's write.
+    is_setting_up = site.code.co_name in (*RESTORING_METHODS, "__init__")
+    has_teardown = is_setting_up or not is_other_package(where.globals, writer.package)
+    verdicts = [search(code, *(cleanups.teardowns(where) if is_calling and has_teardown else ()))]
     resumed = search(cleanups.after_yield(where))
     if cleanups.is_context_or_fixture(where):
         verdicts.append(resumed)

@@ -63,7 +63,7 @@ def open_blocks(where: Location) -> Iterator[ast.AST]:
         elif isinstance(node, ast.For | ast.AsyncFor) and node.iter not in where.chain:
             is_generator = any(_is_generator(part, where) for part in ast.walk(node.iter))
             if is_generator:
-                yield from (node.iter, ast.Constant("__iter__"))
+                yield from (node.iter, ast.Attribute(node.iter, "__iter__", ast.Load()))
 
 
 def later_cleanups(where: Location) -> Iterator[ast.AST]:

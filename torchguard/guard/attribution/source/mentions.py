@@ -45,6 +45,12 @@ _RUN_ANYTHING = frozenset(
         "sys.modules",
     }
 )
+_GO_BY_NAME = (
+    "builtins.getattr",
+    "builtins.setattr",
+    "operator.attrgetter",
+    "operator.methodcaller",
+)
 _SWITCH_NAMES = frozenset({*SWITCHES, *(name.rpartition(".")[2] for name in BY_ATTRIBUTE)})
 
 
@@ -70,6 +76,8 @@ class Mentions:
         """With keywords and assigned attributes: all that could be the name in a `setattr`."""
         self._functions = 0
         self._assigns = self._is_incomplete = False
+        self._goes_by_name = False
+        """Whether the program's code could take a string for the name of a method."""
 
     def add_code(self, nodes: Iterable[ast.AST], where: Location, depth: int = 0) -> "Mentions":
         pending = list(nodes)
@@ -86,6 +94,11 @@ class Mentions:
             match node:
                 case ast.Expr(value=ast.Constant()):
                     continue  # A docstring.
+                case ast.Call(
+                    ast.Name("getattr" | "hasattr"), [owner, ast.Constant(str(name)), *more]
+                ):
+                    pending += (ast.Attribute(owner, name, ast.Load()), *more)  # It only reads.
+                    continue
                 case ast.Constant(value=str(text)) | ast.keyword(arg=str(text)):
                     self._add_string(text)
                 case ast.Call(
@@ -137,6 +150,8 @@ class Mentions:
     def _add_name(self, node: ast.Name | ast.Attribute, where: Location, depth: int) -> None:
         found = value, rest = look_up(node, where)
         dotted = found.dotted
+        if dotted in _GO_BY_NAME and not is_other_package(where.globals, self._package):
+            self._goes_by_name = True
         if isinstance(node.ctx, ast.Store):
             if isinstance(node, ast.Attribute):
                 self._assigns |= dotted in self._spellings.attributes
@@ -218,7 +233,7 @@ class Mentions:
         return not is_without_torch(module_globals, self._package)
 
     def _add_members(self) -> None:
-        named = self._attributes | self._strings
+        named = self._attributes | (self._strings if self._goes_by_name else set())
         used = named | _CALLED_UNNAMED
         for value, depth, is_receiver in self._objects:
             names, cls = named if is_receiver else used, type(value)
