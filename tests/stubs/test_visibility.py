@@ -2,9 +2,9 @@
 
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 
+import mypy
 import pytest
 
 from tests.stubs.conftest import Environment
@@ -28,7 +28,7 @@ reveal_type((torch.float32, mha.get_fastpath_enabled()))
 def user(tmp_path_factory, wheel):
     user = Environment(tmp_path_factory.mktemp("user").resolve())
     user.install(wheel)
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+    for entry in Path(mypy.__file__).parents[1].iterdir():
         if entry.name.startswith(("mypy", "librt", "pathspec", "typing_ext", "ast_serialize")) or (
             entry.suffix == ".so"
         ):
