@@ -1,4 +1,4 @@
-"""Waits for the program to import torch. Each Python below a guarded one loads this file."""
+"""Waits for the program to import torch, or another module. Each guarded Python loads this."""
 
 import sys
 
@@ -9,27 +9,31 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_waiting: "list[Callable[[], None]]" = []
+_waiting: "dict[str, list[Callable[[], None]]]" = {}
 
 
 def after_torch(act: "Callable[[], None]") -> None:
-    """Call `act` once torch is imported, which may be now. What it raises fails that import."""
-    if not _waiting:
-        sys.meta_path.insert(0, _Finder())
-    if act not in _waiting:
-        _waiting.append(act)
-    if "torch" in sys.modules:
+    after_import("torch", act)
+
+
+def after_import(name: str, act: "Callable[[], None]") -> None:
+    """Call `act` once the module is imported, which may be now. What it raises fails the import."""
+    if name not in _waiting:
+        sys.meta_path.insert(0, _Finder(name))
+    if act not in _waiting.setdefault(name, []):
+        _waiting[name].append(act)
+    if name in sys.modules:
         act()
 
 
 class _Finder:
     """Does what wrapt's import hook does; importing wrapt takes longer than starting Python."""
 
-    def __init__(self) -> None:
-        self._is_asking = False
+    def __init__(self, name: str) -> None:
+        self._name, self._is_asking = name, False
 
     def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
-        if name != "torch" or self._is_asking:
+        if name != self._name or self._is_asking:
             return None
         from importlib.util import find_spec
 
@@ -55,5 +59,5 @@ class _Loader:
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for act in _waiting:
+        for act in _waiting[module.__name__]:
             act()

@@ -75,8 +75,10 @@ def class_attribute(cls: type, name: str) -> Any:
 
 def own_attributes(value: object) -> dict[str, Any]:
     slot = class_attribute(ModuleType if is_a(value, ModuleType) else type(value), "__dict__")
-    found = slot.__get__(value) if is_a(slot, GetSetDescriptorType | MemberDescriptorType) else {}
-    return found if type(found) is dict else {}
+    if is_a(slot, GetSetDescriptorType | MemberDescriptorType):
+        with suppress(AttributeError):  # A proxy of a built-in function has none.
+            return found if type(found := slot.__get__(value)) is dict else {}
+    return {}
 
 
 def attribute(value: object, name: str) -> Any:

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from torchguard.process.launch import host_name
-from torchguard.process.torch_import import after_torch
+from torchguard.process.torch_import import after_import, after_torch
 from torchguard.process.unpatched import json, open, os
 from torchguard.repro.protocol import file_changes
 from torchguard.repro.protocol.file_changes import WRITING, Action, FileChange, Protection
@@ -66,10 +66,7 @@ class _FileHooks:
         sys.addaudithook(self._audit)
         self._wrap_open()
         after_torch(self._wrap_torch)
-        with suppress(ImportError):
-            import wrapt
-
-            wrapt.register_post_import_hook(self._wrap_safetensors, "safetensors")
+        after_import("safetensors", lambda: self._wrap_safetensors(sys.modules["safetensors"]))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
