@@ -1,4 +1,4 @@
-"""Marker files: empty files whose names say what a record cannot, even on a full disk."""
+"""Empty files, which fit on a full disk, that mark lost events, unguarded processes and status."""
 
 from contextlib import suppress
 from typing import Literal, TypeAlias

@@ -1,4 +1,4 @@
-"""Follows a test suite's imports, in pytest's order, to find where torch's flags get frozen."""
+"""Follows a test suite's imports, in pytest's order, to a `disable_global_flags()`."""
 
 import ast
 from collections.abc import Callable, Iterator

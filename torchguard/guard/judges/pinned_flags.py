@@ -1,4 +1,4 @@
-"""Warns when a non-owner's `set_flags` overrules the value that an owner has pinned."""
+"""Warns when other code's `torchguard.set_flags` overrides a value that an owner has set."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Every process of a command, and how to end them so that none can react."""
+"""Finds every process of a command, suspends them all, and then kills them."""
 
 import ctypes
 import os
