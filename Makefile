@@ -4,8 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.torchguard-installed
 OLDEST_MYPY := $(abspath $(VENV))/mypy-1.15
+# Three workers keep two cores busy, as many tests wait.
 # A file stays with one worker, so its fixtures run once. In the folders' order, short ones come last.
-PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
+PARALLEL := -n 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-oldest-mypy test-frameworks matrix check-install gpu lint generate
 

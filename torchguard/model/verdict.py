@@ -14,7 +14,7 @@ class Verdict(enum.Enum):
     """Nothing can: all that is open around it was understood, and none of it touches the state."""
 
 
-class Scope(NamedTuple):
+class ScopeVerdict(NamedTuple):
     """What the guard found open around a write."""
 
     verdict: Verdict

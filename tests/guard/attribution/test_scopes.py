@@ -370,3 +370,33 @@ def test_a_paused_fixture_and_monkeypatch_are_scopes_without_the_plugin(forked):
     """)
     main = "import pytest\nraise SystemExit(pytest.main(['-q', 'test_it.py']))"
     forked(main, {"test_it.py": tests}, {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).check()
+
+
+def test_a_restore_that_is_held_far_away_still_counts(forked):
+    main = enforced("""
+        from contextlib import ExitStack
+
+        def write():
+            cudnn.benchmark = True
+
+        class Job:
+            def run(self):
+                write()
+
+        far = [[[[[[[ExitStack()]]]]]]]
+        far[0][0][0][0][0][0][0].callback(setattr, cudnn, "benchmark", False)
+        Job().run()
+        far[0][0][0][0][0][0][0].close()
+    """)
+    forked(main).check()
+
+
+def test_a_context_of_torchs_does_not_excuse_a_write_that_is_spelt_out(forked):
+    main = enforced("""
+        def evaluate():
+            with torch.no_grad(), suppress(Violation):
+                torch.backends.cudnn.benchmark = True  # blocked: unscoped-flag
+
+        evaluate()
+    """)
+    forked(main).check()

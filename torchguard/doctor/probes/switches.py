@@ -31,7 +31,8 @@ def probes() -> Probes:
 def _try_to_write(switch: Switch, spelling: str) -> None:
     owner, _, name = spelling.rpartition(".")
     try:
-        current, before = _lookup(spelling), _read(switch)
+        _lookup(spelling)
+        before = _read(switch)
     except AttributeError:
         raise NotTried("this release of torch lacks it") from None
     if before is None:
@@ -39,7 +40,8 @@ def _try_to_write(switch: Switch, spelling: str) -> None:
     options = {"count": (3, 4), "device": ("meta",)}.get(switch.kind, switch.choices)
     value = next(option for option in options if option not in (before, "none", "default"))
     argument = _OWN_ARGUMENTS[spelling]() if spelling in _OWN_ARGUMENTS else value
-    write = partial(setattr, _lookup(owner), name) if spelling == switch.attribute else current
+    is_attribute = spelling == switch.attribute
+    write = partial(setattr, _lookup(owner), name) if is_attribute else partial(_lookup(spelling))
     try:
         expect_block("unscoped-flag", partial(write, argument))
         expect(_read(switch) == before, "it was blocked, and changed all the same")

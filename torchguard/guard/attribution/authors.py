@@ -17,14 +17,14 @@ from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.findings import Place
 from torchguard.model.idioms import is_conftest
 from torchguard.model.record import Right
-from torchguard.model.verdict import Scope, Verdict
+from torchguard.model.verdict import ScopeVerdict, Verdict
 
 _STACK_LIMIT = 64
 
 _PATCHERS = ("unittest.mock", "mock.mock", "_pytest.monkeypatch")
 _CLEANUP_RUNNERS = ("unittest.case", "unittest.async_case", "contextlib", "_pytest.fixtures")
 _PATCHER_EXITS = ("undo", "__exit__")
-_OPENS, _CLOSES = Scope(Verdict.RESTORED), Scope(Verdict.RESTORED, closes=True)
+_OPENS, _CLOSES = ScopeVerdict(Verdict.RESTORED), ScopeVerdict(Verdict.RESTORED, closes=True)
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Author:
     """The program's own part of the stack, innermost first."""
     sites: list[CodeSite]
     """The site that makes the call, then its callers' as long as a seeding helper acts for them."""
-    tool_role: Scope | None = None
+    tool_role: ScopeVerdict | None = None
     """Set if a patching or cleanup tool makes the call on the author's behalf."""
     is_callback: bool = False
     """A seeding helper of the user's, handed to other people's code to call."""
@@ -90,7 +90,7 @@ class Author:
         importer = self.importing()
         return importer is not None and is_conftest(importer.place.path)
 
-    def scope(self, spellings: Spellings, *, afresh: bool = False) -> Scope:
+    def scope(self, spellings: Spellings, *, afresh: bool = False) -> ScopeVerdict:
         """What is open on this thread says of the call. Ask while the call is being made."""
         return self.tool_role or on_stack(self.callers, spellings, afresh=afresh)
 
@@ -137,7 +137,7 @@ def _sites_from(frame: FrameType) -> list[CodeSite]:
     return list(map(site_of, islice(program_frames(frame), _STACK_LIMIT)))
 
 
-def _with_helpers(frame: FrameType, tool_role: Scope | None) -> Author:
+def _with_helpers(frame: FrameType, tool_role: ScopeVerdict | None) -> Author:
     author = Author(_sites_from(frame), [site_of(frame)], tool_role)
     caller = _caller(frame)
     if caller and is_program_frame(caller) and author.site.assists(site_of(caller)):

@@ -21,7 +21,7 @@ from torchguard.model.findings import Place
 from torchguard.model.idioms import is_test_file
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.rules.as_written import switch_value
-from torchguard.model.verdict import Scope
+from torchguard.model.verdict import ScopeVerdict
 from torchguard.process.caching import computed_once
 from torchguard.process.unpatched import os
 
@@ -48,7 +48,7 @@ class CodeSite:
         self.function = self.code.co_qualname
         self._globals = GlobalsHandle(frame.f_globals)
         self._offset = frame.f_lasti
-        self.scopes: dict[tuple[Spellings, str, int], Scope] = {}
+        self.scopes: dict[tuple[Spellings, str, int], ScopeVerdict] = {}
         self.depends_on_data = False
         """With other values in its variables, the same line may be in another scope."""
         self.module = str(frame.f_globals.get("__name__", ""))

@@ -1,11 +1,12 @@
 """Reads the program's objects and variables without running its code or keeping them alive."""
 
+import gc
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from inspect import CO_OPTIMIZED
-from itertools import chain, islice
+from itertools import chain, compress, islice, starmap
 from types import (
     AsyncGeneratorType,
     CoroutineType,
@@ -115,6 +116,24 @@ def cleanups_of(value: object) -> list[Any]:
     """The list in which an ExitStack or a test keeps what it will call at its end."""
     found = (attribute(value, name) for cls, name in _cleanup_keepers() if is_a(value, cls))
     return [cleanups for cleanups in found if cleanups is not MISSING]
+
+
+def all_paused() -> list[object]:
+    """Every generator and coroutine, and every object that `cleanups_of` knows."""
+    keepers = _with_subclasses(cls for cls, _ in _cleanup_keepers())
+    wanted = set(map(id, (*_FRAME_OF, *keepers)))
+    # All in C, so that no other thread runs while we hold the tuples that it is still building.
+    heap: list[object] = []
+    fill = map(heap.extend, starmap(gc.get_objects, [()]))
+    pick = compress(heap, map(wanted.__contains__, map(id, map(type, heap))))
+    empty = starmap(heap.clear, [()])
+    return list(chain(filter(None, fill), pick, filter(None, empty)))
+
+
+def _with_subclasses(classes: Iterable[type]) -> Iterator[type]:
+    for cls in classes:
+        yield cls
+        yield from _with_subclasses(type.__subclasses__(cls))
 
 
 def is_paused(generator: Any) -> bool:

@@ -1,8 +1,10 @@
-"""Finds paused generators, tasks and pending cleanups, starting from the running frames.
+"""Finds paused generators, tasks and pending cleanups.
 
-It never walks the heap: in a forked worker, touching an object copies the page that it lies on.
+A child process looks only near its running frames: after a fork, touching an object copies the
+page that it lies on.
 """
 
+import multiprocessing
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from torchguard.guard.attribution import live_objects
 from torchguard.guard.attribution.frames import is_other_package, is_program_frame, qualified_name
 from torchguard.guard.attribution.live_objects import is_a
 from torchguard.guard.attribution.source.names import is_program_module
+from torchguard.process.unpatched import os
 
 _MAX_OBJECTS = 4000
 _DEPTH = 4
@@ -22,6 +25,7 @@ _ITEMS = 32
 _DECORATORS = frozenset(
     f"contextlib.{kind}ContextDecorator.__call__.<locals>.inner" for kind in ("", "Async")
 )
+_PID = os.getpid()
 
 
 def find(tops: list[FrameType], package: str) -> tuple[list[FrameType], list[Any]]:
@@ -31,7 +35,8 @@ def find(tops: list[FrameType], package: str) -> tuple[list[FrameType], list[Any
     pending = [
         live_objects.locals_of(f).get("self") for f in running if qualified_name(f) in _DECORATORS
     ]
-    for value in _within_reach(running, package):
+    is_child = os.getpid() != _PID or multiprocessing.parent_process() is not None
+    for value in _within_reach(running, package) if is_child else live_objects.all_paused():
         pending += live_objects.cleanups_of(value)
         if (frame := live_objects.frame_of(value)) and live_objects.is_paused(value):
             if is_program_frame(frame):

@@ -22,18 +22,20 @@ from torchguard.guard.attribution.source.names import qualify
 from torchguard.guard.attribution.source.saves import Saves, constant_write
 from torchguard.guard.attribution.source.spellings import Spellings
 from torchguard.model.idioms import RESTORING_METHODS
-from torchguard.model.verdict import Scope, Verdict, strongest
+from torchguard.model.verdict import ScopeVerdict, Verdict, strongest
 
 _MAY_SAVE = 3
 """How many frames may have saved the old value: the writer's, and those of its nearest callers."""
 
 
-def on_stack(callers: list[CodeSite], spellings: Spellings, *, afresh: bool = False) -> Scope:
+def on_stack(
+    callers: list[CodeSite], spellings: Spellings, *, afresh: bool = False
+) -> ScopeVerdict:
     """What is open on this thread. `callers` may be cut short, or be as dynamo's source has it.
 
     Before blocking, ask `afresh`, which trusts no earlier answer of BARE.
     """
-    scope = Scope(Verdict.BARE)
+    scope = ScopeVerdict(Verdict.BARE)
     for found in _each_frame(callers, spellings, afresh):
         if found.verdict is Verdict.RESTORED:
             return found
@@ -59,7 +61,9 @@ def restores_a_saved_value(writer: CodeSite, spellings: Spellings) -> bool:
     return where is not None and Saves(spellings, writer.package).is_restored_at(where)
 
 
-def _each_frame(callers: list[CodeSite], spellings: Spellings, afresh: bool) -> Iterator[Scope]:
+def _each_frame(
+    callers: list[CodeSite], spellings: Spellings, afresh: bool
+) -> Iterator[ScopeVerdict]:
     for depth, (site, frame) in enumerate(_with_frames(callers)):
         key = (spellings, callers[0].package, min(depth, _MAY_SAVE))
         known = site.scopes.get(key)
@@ -88,20 +92,20 @@ def _read(
     writer: CodeSite,
     spellings: Spellings,
     seeks_saves: bool,
-) -> Scope:
+) -> ScopeVerdict:
     is_writer, is_foreign = site is writer, is_other_package(site.module_globals, writer.package)
     # Without an exception table, a function has neither a `with` nor a `finally`.
     has_blocks = bool(site.code.co_exceptiontable)
     if is_foreign and not has_blocks:
-        return Scope(Verdict.BARE)
+        return ScopeVerdict(Verdict.BARE)
     if (where := site.location) is None:
         may_restore = is_writer or (has_blocks and not is_foreign)
-        return Scope(Verdict.UNKNOWN if may_restore else Verdict.BARE)
+        return ScopeVerdict(Verdict.UNKNOWN if may_restore else Verdict.BARE)
     where = replace(where, variables=variables_of(frame))
     if not is_foreign and cleanups.is_in_cleanup(where):
-        return Scope(Verdict.RESTORED, closes=True)
+        return ScopeVerdict(Verdict.RESTORED, closes=True)
     if is_writer and _makes_a_context(where, spellings):
-        return Scope(Verdict.RESTORED)
+        return ScopeVerdict(Verdict.RESTORED)
     verdict = _around(site, where, writer, spellings, is_calling=True)
     if verdict is Verdict.BARE and seeks_saves and not is_foreign:
         saves = Saves(spellings, writer.package)
@@ -110,7 +114,7 @@ def _read(
         else:
             is_saved = where.function is not None and saves.before(where, 1)
         verdict = Verdict.UNKNOWN if is_saved else verdict
-    return Scope(verdict)
+    return ScopeVerdict(verdict)
 
 
 def _makes_a_context(where: Location, spellings: Spellings) -> bool:

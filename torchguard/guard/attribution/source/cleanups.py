@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from itertools import pairwise
+from types import ModuleType
 from typing import Any
 
 from torchguard.guard.attribution import live_objects
@@ -92,6 +93,8 @@ def given_later(cleanup: list[ast.AST], where: Location) -> Iterator[ast.AST]:
     called = [n.func for n in nodes if isinstance(n, ast.Call)]
     called += [n.iter for n in nodes if isinstance(n, ast.For | ast.comprehension)]
     paths = [_path(n) for n in (*called, *cleanup) if isinstance(n, ast.expr)]
+    # After `with torch.no_grad()`, a write below `torch` gives that context nothing.
+    paths = [path for path in paths if path and not _is_module(path[0], where)]
     wanted = {path[:length] for path in paths for length in range(1, len(path) + 1)}
     for node in _later(where) if wanted else ():
         match node:
@@ -163,6 +166,10 @@ def _path(node: ast.AST) -> tuple[str, ...]:
     if isinstance(root, ast.Call | ast.Subscript):
         return _path(root.func if isinstance(root, ast.Call) else root.value)
     return (root.id, *path) if isinstance(root, ast.Name) else ()
+
+
+def _is_module(name: str, where: Location) -> bool:
+    return is_a(look_up(ast.Name(name, ast.Load()), where).value, ModuleType)
 
 
 def _is_generator(node: ast.AST, where: Location) -> bool:

@@ -26,7 +26,7 @@ _CODE = (ModuleType, type, FunctionType, BuiltinFunctionType)
 _NOT_THE_PROGRAM = sys.stdlib_module_names | {"torch", "torchguard"}
 
 
-class Found(NamedTuple):
+class LookedUp(NamedTuple):
     value: Any
     """MISSING if the name has no value now."""
     rest: tuple[str, ...] = ()
@@ -47,9 +47,9 @@ def split(node: ast.AST) -> tuple[ast.AST, tuple[str, ...]]:
     return node, path
 
 
-def look_up(node: ast.AST, where: Location) -> Found:
+def look_up(node: ast.AST, where: Location) -> LookedUp:
     root, path = split(node)
-    value, rest = _variable(root.id, where) if isinstance(root, ast.Name) else Found(MISSING)
+    value, rest = _variable(root.id, where) if isinstance(root, ast.Name) else LookedUp(MISSING)
     rest += path
     while rest and (is_program_module(value) if is_a(value, ModuleType) else not name_of(value)):
         member = live_objects.attribute(value, rest[0])
@@ -57,7 +57,7 @@ def look_up(node: ast.AST, where: Location) -> Found:
         if member is MISSING or is_method:
             break
         value, rest = member, rest[1:]
-    return Found(value, rest)
+    return LookedUp(value, rest)
 
 
 def qualify(node: ast.AST, where: Location) -> str | None:
@@ -94,25 +94,25 @@ def name_of(value: Any) -> str | None:
     return _holder_names().get(id(value))
 
 
-def _variable(name: str, where: Location) -> Found:
+def _variable(name: str, where: Location) -> LookedUp:
     function = next((f for f in where.functions() if name in _bound_in(f)), None)
     value = MISSING if function else where.globals.get(name, vars(builtins).get(name, MISSING))
     if not is_a(value, _CODE):
         # Asked for global data too: whoever asks is known to depend on more than code.
         value = where.variables().get(name, value)
     imported = _bound_in(function or where.source.tree).get(name) if value is MISSING else None
-    return _imported(imported, where) if imported else Found(value)
+    return _imported(imported, where) if imported else LookedUp(value)
 
 
-def _imported(dotted: str, where: Location) -> Found:
+def _imported(dotted: str, where: Location) -> LookedUp:
     with suppress(ImportError):
         top, *rest = resolve_name(dotted, where.globals.get("__package__")).split(".")
         module = sys.modules.get(top)
         if module is not None:
-            return Found(module, tuple(rest))
+            return LookedUp(module, tuple(rest))
         if top in _NOT_THE_PROGRAM:
-            return Found(MISSING)
-    return Found(NOT_IMPORTED)
+            return LookedUp(MISSING)
+    return LookedUp(NOT_IMPORTED)
 
 
 @lru_cache(maxsize=1024)
