@@ -26,7 +26,7 @@ FUNCTIONS = {
 COMMANDS = {
     "check": "--strict --select --ignore --no-cache --fix --diff --baseline --update-baseline"
     " --format --output",
-    "run": "--mode --trace --steps --detail",
+    "run": "--mode --seed --deterministic --trace --steps --detail",
     "repro": "--steps --against --vary --keep --timeout --format --output",
     "report": "--baseline --update-baseline --format --output",
     "diff": "--format --output",

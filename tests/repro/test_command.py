@@ -71,7 +71,7 @@ def test_what_outlives_the_command_is_ended_and_a_stranger_is_not(project):
     while stranger in survivors(project):  # A busy machine takes a moment.
         time.sleep(0.01)
     assert (done.returncode, left) == (0, [stranger])
-    assert "up to four times" in done.stderr and "\x1b" not in done.stderr
+    assert "will run twice" in done.stderr and "\x1b" not in done.stderr
     assert done.stderr.endswith("torchguard: starting run 1\ntorchguard: starting run 2\n")
 
 

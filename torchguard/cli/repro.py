@@ -95,12 +95,13 @@ def run(options: argparse.Namespace) -> int:
             check_startable(each)
             program_config(each)
         complain(
-            f"the command will run up to four times, for {counted(options.steps, 'step')} at most,"
-            f" and is stopped after {options.timeout:,} s without a step"
+            f"the command will run twice, and more often if the runs differ, for"
+            f" {counted(options.steps, 'step')} at most. It is stopped after {options.timeout:,} s"
+            " without a step"
         )
         with Runner(options.keep, options.timeout, complain, progress_bar) as runner:
             pair = RunPair(runner, command, options.against, tuple(sorted(set(options.vary))))
-            comparison = investigate(pair, options.steps)
+            comparison = investigate(pair, options.steps, complain)
         comparison = replace(comparison, notes=(*comparison.notes, *runner.notes))
     except ToolError as error:
         a, b = (ComparedRun("", tuple(each)) for each in commands)

@@ -14,7 +14,7 @@ from torchguard.cli.formats import publish
 from torchguard.cli.output import ExitStatus, complain
 from torchguard.cli.signals import end_like, supervise
 from torchguard.cli.user_command import given_command, scratch_file, step_number
-from torchguard.guard import UNGUARDED, UNWRITTEN
+from torchguard.guard import UNGUARDED, UNWRITTEN, repeatable
 from torchguard.guard.inheritance import Inheritance
 from torchguard.guard.recording.record_file import make_records_folder
 from torchguard.guard.recording.run_ids import join_run
@@ -34,7 +34,7 @@ from torchguard.repro.run.starting import guarded_environment
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
-        "%(prog)s [-h] [--mode {warn,block}] [--baseline FILE]"
+        "%(prog)s [-h] [--mode {warn,block}] [--baseline FILE] [--seed N] [--deterministic]"
         " [--trace [--steps N] [--detail STEP]] -- COMMAND ..."
     )
     parser.add_argument(
@@ -48,6 +48,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="report only what no FILE lists; may be repeated (default: the baseline setting)",
     )
     parser.add_argument(
+        "--seed",
+        metavar="N",
+        type=_seed,
+        help="seed torch, numpy, random and Python's hashes at start-up; each rank adds its number",
+    )
+    parser.add_argument(
+        "--deterministic", action="store_true", help="ask torch for repeatable kernels"
+    )
+    parser.add_argument(
         "--trace", action="store_true", help="record fingerprints of each step, for `diff`"
     )
     parser.add_argument("--steps", metavar="N", type=step_number, help="stop after N traced steps")
@@ -56,6 +65,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.set_defaults(update_baseline=False, format="text", output=None)
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= repeatable.SEEDS:
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 0 to 2**32 - 1")
+    return int(text)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -81,6 +96,7 @@ def run(options: argparse.Namespace) -> int:
         handed_down = replace(join_run(Inheritance()), mode=mode)
     with scratch_file() as started, scratch_file(_known_lines(baselines)) as known:
         environment = guarded_environment(handed_down, started.name, known.name, plan)
+        environment |= repeatable.variables(options.seed, options.deterministic)
 
         def signed() -> list[str]:
             started.seek(0)

@@ -23,6 +23,9 @@ KNOWN_VARIABLE = "TORCHGUARD_KNOWN"
 TRACE_VARIABLE = "TORCHGUARD_TRACE"
 """The plan of a traced run. Without it the guard loads nothing of `torchguard.repro`."""
 
+SEED_VARIABLE, DETERMINISTIC_VARIABLE = "TORCHGUARD_SEED", "TORCHGUARD_DETERMINISTIC"
+"""Carry those options of `torchguard run`."""
+
 FROM_SPAWNER: dict[int, str] = {}
 """Takes the variable's place in the process with this id, and not in its forks."""
 

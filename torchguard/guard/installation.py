@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 import torchguard.torch_state.seeds  # noqa: F401  # Nor may the first call of `seeded`.
-from torchguard.guard import TRACE_VARIABLE, children, notebooks
+from torchguard.guard import DETERMINISTIC_VARIABLE, TRACE_VARIABLE, children, notebooks
 from torchguard.guard.hooks import models as model_hooks
 from torchguard.guard.hooks import seeds as seed_hooks
 from torchguard.guard.hooks import switches as switch_hooks
@@ -23,6 +23,7 @@ from torchguard.guard.judges.writes import WriteJudge
 from torchguard.guard.loaders import hooks as loader_hooks
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.changes import ChangeLog
+from torchguard.guard.repeatable import DETERMINISTIC_FLAGS
 from torchguard.guard.unseeded import judge as unseeded
 from torchguard.model.errors import ConfigError
 from torchguard.model.pytorch.catalogue import SWITCHES
@@ -45,6 +46,9 @@ def install(policy: Policy) -> None:
             pin({switch: value}, "config")
         except ConfigError as error:
             policy.recorder.notice(f"{policy.config.path}: flags: {error}")
+    if DETERMINISTIC_VARIABLE in os.environ:
+        asked = {SWITCHES[name]: value for name, value in DETERMINISTIC_FLAGS.items()}
+        pin({switch: value for switch, value in asked.items() if access.exists(switch)}, "config")
     children.install(policy)
 
 

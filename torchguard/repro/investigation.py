@@ -1,13 +1,18 @@
-"""What `repro` does: two runs for the verdict, and two closely watched ones for the line."""
+"""What `repro` does: two runs for the verdict, two closely watched ones, and then experiments."""
 
 import os
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from torchguard.model.errors import ToolError
 from torchguard.model.findings import display_path
+from torchguard.report.merging import read_runs
 from torchguard.repro.compare import result
 from torchguard.repro.compare.result import ComparedRun, Comparison
 from torchguard.repro.compare.verdict import compare, with_cause
+from torchguard.repro.experiments import experiments
 from torchguard.repro.protocol.trace import Plan
 from torchguard.repro.run.failures import cut_short, failure
 from torchguard.repro.run.runner import FinishedRun, Runner
@@ -21,6 +26,7 @@ class RunPair:
     ) -> None:
         self.commands = command, against or command
         self.b_sees_a = against is not None
+        self.are_alike = against is None and not vary
         self._runner, self._vary = runner, vary
         given = os.environ.get("PYTHONHASHSEED", "")
         seed = int(given) if given.isdecimal() else int.from_bytes(os.urandom(4))
@@ -35,12 +41,16 @@ class RunPair:
             self._runner.undo()
         return self._run(1, replace(plan, vary=self._vary))
 
+    def run_experiment(self, plan: Plan, variables: dict[str, str]) -> FinishedRun:
+        self._runner.undo()
+        return self._runner.run(self.commands[0], plan, variables)
+
     def _run(self, side: int, plan: Plan) -> FinishedRun:
         seed = {"PYTHONHASHSEED": str(self._hash_seeds[side])} if "hash-seed" in self._vary else {}
         return self._runner.run(self.commands[side], plan, seed)
 
 
-def investigate(pair: RunPair, steps: int) -> Comparison:
+def investigate(pair: RunPair, steps: int, tell: Callable[[str], None]) -> Comparison:
     a = pair.run_a(Plan(steps))
     if why := failure("A", a):
         return result.unknown(
@@ -52,10 +62,43 @@ def investigate(pair: RunPair, steps: int) -> Comparison:
         if why := cut_short("B", b):
             return result.unknown(why.reason, a.side, b.side, why.advice)
         return comparison
+    with suppress(ToolError):
+        findings = read_runs([a.side.folder, b.side.folder]).findings
+        comparison = replace(comparison, findings=tuple(findings))
     try:
-        return with_cause(comparison, _watch_closely(pair, comparison, steps))
+        watched = _watch_closely(pair, comparison, steps)
     except ToolError as error:
         return replace(comparison, notes=(*comparison.notes, f"The close watch failed: {error}."))
+    comparison = with_cause(comparison, watched)
+    # If the difference does not recur anyway, equal runs would prove nothing.
+    if pair.are_alike and watched.first:
+        return _with_experiments(pair, comparison, steps, tell)
+    return comparison
+
+
+def _with_experiments(
+    pair: RunPair, comparison: Comparison, steps: int, tell: Callable[[str], None]
+) -> Comparison:
+    def verdict_with(what: str, variables: dict[str, str]) -> str:
+        tell(f"trying two runs with {what}")
+        sides = []
+        for _ in "ab":
+            run = pair.run_experiment(Plan(steps), variables)
+            if failure("", run):
+                return "unknown"
+            sides.append(run.side)
+        return compare(*sides).verdict
+
+    tried = experiments(comparison.cause, verdict_with)
+    advice, notes = comparison.advice, list(comparison.notes)
+    for each in tried:
+        if each.verdict == "same":
+            command = f"{each.prefix} {shlex.join(pair.commands[0])}"
+            advice = f"With {each.what}, two more runs were the same: {command}"
+        else:
+            outcome = "still differ" if each.verdict == "different" else "could not be compared"
+            notes.append(f"With {each.what}, the runs {outcome}.")
+    return replace(comparison, experiments=tuple(tried), advice=advice, notes=tuple(notes))
 
 
 def _watch_closely(pair: RunPair, comparison: Comparison, steps: int) -> Comparison:

@@ -6,7 +6,13 @@ Most never do, so this imports next to nothing, and nothing here may fail them.
 import os
 import sys
 
-from torchguard.guard import FROM_SPAWNER, TRACE_VARIABLE, UNGUARDED, tell_run_command
+from torchguard.guard import (
+    FROM_SPAWNER,
+    SEED_VARIABLE,
+    TRACE_VARIABLE,
+    UNGUARDED,
+    tell_run_command,
+)
 from torchguard.process.torch_import import after_torch
 
 
@@ -17,6 +23,10 @@ def arrive(inheritance: str) -> None:
 
 def wait_for_torch() -> None:
     tell_run_command("")
+    if SEED_VARIABLE in os.environ:
+        from torchguard.guard.repeatable import seed_this_process
+
+        seed_this_process()
     if TRACE_VARIABLE in os.environ:
         from torchguard.repro.record.startup import prepare
 

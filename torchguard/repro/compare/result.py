@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from torchguard.model.findings import Place
+from torchguard.model.findings import Finding, Place
 from torchguard.repro.compare.traces import TracedStep
 from torchguard.repro.protocol.origins import Kind
 from torchguard.repro.protocol.trace import Quantity, Unit
@@ -22,6 +22,18 @@ class Cause:
     source: str = ""
     """The text of that line."""
     related: tuple[Place, ...] = ()
+    origin: str = ""
+    """Its key in the table of origins."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Two further runs, with something that may cure the difference."""
+
+    what: str
+    prefix: str
+    """What to put before the command to get the same."""
+    verdict: str
 
 
 @dataclass(frozen=True)
@@ -112,6 +124,9 @@ class Comparison:
     """The run that began from the other's checkpoint, whether or not it could be joined."""
     was_watched: bool = False
     """The close watch has been tried, so there is no use in advising it."""
+    experiments: tuple[Experiment, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    """The guard's own, from runs that differ."""
 
 
 def unknown(reason: str, a: ComparedRun, b: ComparedRun, advice: str = "") -> Comparison:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import asdict
 from typing import Any
 
 from torchguard.model.findings import JSON_VERSION, display_path
@@ -25,6 +26,8 @@ def render(comparison: Comparison, *, colour: bool) -> str:
         "reason": comparison.reason or None,
         "advice": comparison.advice or None,
         "notes": comparison.notes,
+        "experiments": [asdict(experiment) for experiment in comparison.experiments],
+        "findings": [finding.to_json() for finding in comparison.findings],
         "a": _side(comparison.a, comparison),
         "b": _side(comparison.b, comparison),
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from torchguard.model.findings import Place
 from torchguard.report.formats.styled import Text, joined, source_lines, styled
 from torchguard.repro.compare.result import Cause, Comparison
 from torchguard.repro.output import words
@@ -25,6 +26,12 @@ def _lines(comparison: Comparison) -> Iterator[Text]:
         yield styled((f"  {comparison.advice}", "green"))
     for note in comparison.notes:
         yield styled(("note: ", "blue"), note)
+    if comparison.findings:
+        yield styled()
+        yield styled(("The guard also reported, in these runs:", "bold"))
+    for finding in comparison.findings:
+        place = Place(finding.path, finding.line)
+        yield styled(f"  {place}: {finding.message}  ", (f"[{finding.rule}]", "dim"))
     if comparison.differences:
         yield styled()
         what = (

@@ -40,6 +40,8 @@ from torchguard.repro.run.trackers import without_trackers
 TIMEOUT = 180
 _SLOWER_WHEN_WATCHED = 10
 _MUCH = 100 * 10**6
+_QUIET = 15.0
+"""Seconds between two lines of progress, where there is no bar."""
 _TAIL = 4096
 _CLOCK_SKEW = 2.0
 
@@ -213,12 +215,15 @@ class Runner:
                     self._tell(f"starting {label.lower()}")
                 keeper.stdin.write(pickle.dumps(task))
                 keeper.stdin.flush()
-                copying = ""
+                copying, told = "", time.monotonic()
                 while isinstance(news := pickle.load(keeper.stdout), RunProgress):
                     if self._signals:
                         os.write(keeper.stdin.fileno(), b".")
                     if advance:
                         advance(news.steps, task.steps)
+                    elif time.monotonic() - told > _QUIET:
+                        told = time.monotonic()
+                        self._tell(f"{label.lower()}: step {news.steps:,} of {task.steps:,}")
                     if news.copying and news.copying != copying:
                         copying = news.copying
                         self._tell(f"copying {display_path(copying)}, which is opened for writing")

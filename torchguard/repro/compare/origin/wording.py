@@ -52,7 +52,7 @@ def describe(
         distinct.setdefault((each.path, each.line), each)
     source = site.text if (place.path, place.line) == (site.path, site.line) else ""
     others = tuple(each for each in distinct.values() if each.path and each is not place)
-    return Cause(words.kind, place, message, fix, is_certain, source, others)
+    return Cause(words.kind, place, message, fix, is_certain, source, others, candidate.reason)
 
 
 def _blanks(candidate: Candidate, settings: list[Difference]) -> dict[str, object]:
