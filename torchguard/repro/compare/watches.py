@@ -49,6 +49,14 @@ class GraphEvent:
         site = self.site
         return self.kind, self.name, site.function, site.text, *(name for *_, name in site.library)
 
+    @property
+    def module(self) -> watch.RunningModule | None:
+        return self.process.modules.get(self.site.number)
+
+    @property
+    def fields(self) -> list[watch.WatchedField]:
+        return self.process.fields.get(self.site.number, [])
+
     def callers(self) -> Iterator["GraphEvent"]:
         """The lines that were running, innermost first."""
         event = self
@@ -75,6 +83,9 @@ class WatchedProcess:
         self._path = path
         self._displaced_after: int | None = None
         self._sites: dict[int, WatchedSite] = {}
+        self.modules: dict[int, watch.RunningModule] = {}
+        self.fields: dict[int, list[watch.WatchedField]] = {}
+        self._slept_after: list[int] = []
         self._own: dict[int, GraphEvent] = {}
         self._by_key: dict[Hashable, list[GraphEvent]] = {}
 
@@ -85,6 +96,8 @@ class WatchedProcess:
         if self.parent and self._inherits:
             known = ChainMap(self._own, self.parent.known)  # type: ignore[arg-type]
             self._sites = dict(self.parent._sites)
+            self.modules, self.fields = dict(self.parent.modules), dict(self.parent.fields)
+            self._slept_after = [n for n in self.parent._slept_after if n < self._inherits]
         with suppress(Damaged, OSError):
             for _, line in islice(numbered_lines(self._path), 1, None):
                 match parse(line):
@@ -97,6 +110,12 @@ class WatchedProcess:
                         number, writes = validate(row, watch.WatchedWrites)
                         if number in self._own:
                             self._own[number].writes.update(writes)
+                    case ["module", int(number), row]:
+                        self.modules[number] = validate(row, watch.RunningModule)
+                    case ["fields", int(number), list(rows)]:
+                        self.fields[number] = [validate(row, watch.WatchedField) for row in rows]
+                    case [watch.SLEPT]:
+                        self._slept_after.append(next(reversed(self._own), 0))
                     case [watch.DISPLACED]:
                         self._displaced_after = next(reversed(self._own), 0)
                     case [str(), *_]:
@@ -107,6 +126,13 @@ class WatchedProcess:
 
     def lost_lines_before(self, number: int) -> bool:
         return bool(self.known) and (self._displaced_after or number) < number
+
+    def slept_between(self, earlier: int, later: int) -> bool:
+        return any(earlier <= number < later for number in self._slept_after)
+
+    @property
+    def sites(self) -> list[WatchedSite]:
+        return list(self._sites.values()) if self.known else []
 
     @property
     def events(self) -> list[GraphEvent]:

@@ -10,7 +10,7 @@ from torchguard.repro.compare.first_difference import ROUNDING
 from torchguard.repro.compare.result import ComparedRun, Comparison, FirstDifference
 
 OUTPUT_LINES = 15
-UNCERTAIN = "The origin was not found. This is only the earliest place known to differ."
+UNCERTAIN = "The origin is not certain. This is the likeliest line, or the earliest that differs."
 _QUANTITIES = {
     "initial": "The initial parameters differ",
     "outputs": "The outputs differ",

@@ -40,6 +40,26 @@ ORIGINS: dict[str, OriginRow] = {
         "Seed it before this line: {seeder}.",
         nature="random",
     ),
+    "unseeded weights": OriginRow(
+        "weights",
+        "these weights are drawn from {subject}, which has not been seeded in this process by then",
+        "Seed it before this line: {seeder}.",
+        nature="random",
+    ),
+    "weights not loaded": OriginRow(
+        "weights",
+        "these weights keep their random start, drawn without a seed, though others are loaded",
+        "If they should be loaded too, look for them among the load's missing keys. If the layer"
+        " is meant to be new, seed before this line: {seeder}.",
+        "weights are loaded here",
+        nature="random",
+    ),
+    "training mode": OriginRow(
+        "generator",
+        "this is in training mode while nothing is trained, so it drops values at random",
+        "Call eval() on the model first. If the noise is wanted, seed before it: {seeder}.",
+        nature="random",
+    ),
     "made from entropy": OriginRow(
         "generator",
         "{subject} is made here without a seed, and the result depends on its draws",

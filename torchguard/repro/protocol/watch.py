@@ -32,6 +32,8 @@ class Tag(StrEnum):
     """A small number or the like, which two unrelated lines may well both compute."""
     PARTIAL = "~"
     """If two are equal, the values may still differ."""
+    RECORD = "r"
+    """It is or holds a container of unlike things, of which a reader may use only some."""
     TEXT = "t"
     PATH = "p"
     """Often differs without consequence."""
@@ -51,6 +53,27 @@ class WatchedSite(NamedTuple):
     text: str
     library: list[tuple[str, int, str]]
     """The frames of torch and installed code below that line: the most telling comes first."""
+
+
+class RunningModule(NamedTuple):
+    """The innermost `nn.Module` at a site. A row of "module", the site's number, and this."""
+
+    name: str
+    """Within the outermost one that is running."""
+    kind: str
+    is_training: bool
+    has_gradients: bool
+
+
+class WatchedField(NamedTuple):
+    """An item of a record, or an argument. A row of "fields", a site's number, and a list of these.
+
+    Where the value of the nth is known, the line writes it as FIELD and n.
+    """
+
+    reads: list[str]
+    signs: list[str]
+    has_call: bool
 
 
 Writer: TypeAlias = tuple[int, str] | int | None
@@ -90,6 +113,9 @@ class WatchedWrites(NamedTuple):
 
 DISPLACED = "displaced"
 """A row of this word alone: another trace function took over, so lines are missing before it."""
+SLEPT = "slept"
+"""A row of this word alone: steps went by unwatched before it."""
+FIELD = "<field>"
 PROCESS = "process"
 """The name of the line that holds all others."""
 STATE, SEED, ARGUMENTS, REST, LOOP, RETURNED = (

@@ -4,10 +4,10 @@ import os  # noqa: TID251  # The program's own is the one to change.
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import wraps
 from typing import Any, Self
 
 from torchguard.process.torch_import import after_torch
+from torchguard.repro.record.replaced_functions import replace_function
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -25,15 +25,7 @@ def install(variations: Collection[str]) -> None:
 
 def _replace(name: str, reverse: Callable[[Any], object]) -> None:
     original = getattr(os, name)
-
-    @wraps(original)
-    def listing(*args: Any, **kwargs: Any) -> object:
-        return reverse(original(*args, **kwargs))
-
-    listing.__module__ = "os"  # Where pickle looks for it.
-    if original in os.supports_fd:
-        os.supports_fd.add(listing)
-    setattr(os, name, listing)
+    replace_function(os, name, lambda *args, **kwargs: reverse(original(*args, **kwargs)))
 
 
 class _ReversedEntries(Iterator["os.DirEntry[Any]"]):

@@ -100,6 +100,20 @@ def on_every_operation(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], 
     mode.__enter__()  # type: ignore[no-untyped-call]
 
 
+def set_intercepting(is_on: bool) -> None:
+    """Pause `on_every_operation`, or go on. Not under another mode, which would pop the wrong one.
+
+    Nor in a backward pass, at whose end torch puts the thread's modes back.
+    """
+    if not _modes or native._current_autograd_node() is not None:
+        return
+    depth = native._len_torch_dispatch_stack()
+    if is_on and not depth:
+        native._push_on_torch_dispatch_stack(_modes[-1])
+    elif not is_on and depth == 1 and native._get_dispatch_stack_at(0) is _modes[-1]:
+        native._pop_torch_dispatch_stack(None)
+
+
 def _leave_for_compiled_calls(mode: TorchDispatchMode) -> None:
     """An older dynamo compiles without modes, and under one finds its own graphs unfit to run."""
 

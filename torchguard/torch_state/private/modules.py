@@ -11,6 +11,8 @@ COPY_MODULE = "torch.nn.Module.__setstate__"
 """Gives a copied or unpickled module its parameters, without registering them."""
 REGISTERING = frozenset({"register_parameter", "__setattr__"})
 """The functions between an assignment of a parameter and the registration hook."""
+CALL_CODE = torch.nn.Module._call_impl.__code__
+"""Runs once for each call of a module, which is its `self`."""
 
 _SAMPLED = 8
 

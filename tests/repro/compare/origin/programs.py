@@ -44,6 +44,20 @@ class Space:
     def sample(self):
         self.rng = self.rng or np.random.default_rng()
         return self.rng.random((4, 4))
+class Agent:
+    def __init__(self):
+        self.buffer = np.zeros((64, 4), "float32")
+    def learn(self, net, optimizer):
+        import torch
+        sequence = np.random.SeedSequence()
+        self.rng = np.random.Generator(np.random.PCG64(sequence))
+        for row in self.buffer:
+            row[:] = self.rng.random()
+        net(torch.tensor(self.buffer[:8])).sum().backward()
+        optimizer.step()
+        os._exit(0)  # As when the run is stopped at its limit.
+def reading(record):
+    return os.getpid() / 1e6
 def split(count):
     return np.random.mtrand._rand.permutation(count)
 def jitter(values):
@@ -210,12 +224,6 @@ FOUND = {
         numbers = {word: place for place, word in enumerate(known)}  # order
         batches = [torch.tensor([[numbers[f"word{n}"] / 5000 for n in range(4)]])] * 4
     """,
-    "a set behind a library's object": """
-        import shelf
-        vocabulary = shelf.Vocabulary(list(set(WORDS)))  # order
-        encoded = vocabulary.encode(WORDS)
-        batches = [torch.tensor(encoded).view(2, 4)] * 4
-    """,
     "a listing beside harmless ones": FILES.replace("\n", "\n        ")
     + """
         import shelf
@@ -224,12 +232,6 @@ FOUND = {
         names = glob.glob("d/*")  # order
         np.random.shuffle(names)
         batches = torch.tensor([[int(n[2:]) / count] * 4 for n in names]).split(2)
-    """,
-    "a split from before the seed": """
-        torch.seed()  # generator
-        train, _ = torch.utils.data.random_split(TensorDataset(data), [12, 4])
-        torch.manual_seed(0)
-        batches = (each for [each] in DataLoader(train, batch_size=4, shuffle=True))
     """,
     "results in the order of finishing": """
         from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -250,21 +252,6 @@ FOUND = {
             heads[word] = nn.Linear(4, 1)
         def criterion(batch):
             return net(batch).mean() * sum(n * heads[w](batch).mean() for n, w in enumerate(WORDS))
-    """,
-    "an order that changes how much is drawn": """
-        from concurrent.futures import ThreadPoolExecutor, as_completed
-        random.seed(0)
-        def load(number):
-            time.sleep(0.1 * (number ^ B))
-            return WORDS[: 2 + number]
-        rows = []
-        with ThreadPoolExecutor() as pool:
-            jobs = [pool.submit(load, number) for number in range(2)]
-            for job in as_completed(jobs):  # order
-                rows.append(job.result())
-        def criterion(batch):
-            kept = sum([random.random() for word in rows[0]])
-            return net(batch * kept * random.random()).mean()
     """,
     "a switch that picks another kernel": """
         torch.backends.cuda.enable_flash_sdp(not B)  # setting
@@ -366,9 +353,95 @@ FOUND = {
             batch = batch * random.random()  # generator
             return compiled(batch).square().mean()
     """,
+    "a draw that chooses within one line": """
+        def criterion(batch):
+            for turn in range(24):
+                batch = batch.roll(1) + turn if random.random() < 0.5 else batch  # generator
+            return net(batch).square().mean()
+    """,
+    "a draw that decides on an early return": """
+        def augment(batch, turn):
+            if random.random() < 0.5:  # generator
+                return batch
+            return batch.roll(1) + turn
+        def criterion(batch):
+            for turn in range(24):
+                batch = augment(batch, turn)
+            return net(batch).square().mean()
+    """,
+    "a set, beside a time stamp in each sample": """
+        class Samples(Dataset):
+            names = list({f"n{index}" for index in range(16)})  # order
+            def __len__(self):
+                return 16
+            def __getitem__(self, index):
+                began = time.time()
+                row = int(self.names[index][1:])
+                return {"x": data[row], "took": time.time() - began}
+        batches = (each["x"] for each in DataLoader(Samples(), batch_size=4))
+    """,
+    "a draw, beside a random name in an object": """
+        import dataclasses
+        @dataclasses.dataclass
+        class Sample:
+            name: float
+            scale: float
+        name = random.random()
+        scale = np.random.rand()  # generator
+        sample = Sample(name + 1, scale=scale + 1)
+        batches = (data * sample.scale).split(4)
+    """,
+    "the one clock of two that is used": """
+        now = time.time()  # data
+        took, scale = time.time() - started, now % 1
+        batches = (data * scale).split(4)
+    """,
+    "a library's generator, through its replay buffer": """
+        import shelf
+        agent = shelf.Agent()
+        agent.learn(net, optimizer)  # generator
+    """,
 }
 
-EARLIEST = {
+# The chain of values is broken: the line is the likeliest, or the earliest that differs.
+UNCERTAIN = {
+    "a set behind a library's object": """
+        import shelf
+        vocabulary = shelf.Vocabulary(list(set(WORDS)))  # order
+        encoded = vocabulary.encode(WORDS)
+        batches = [torch.tensor(encoded).view(2, 4)] * 4
+    """,
+    "a split from before the seed": """
+        torch.seed()  # generator
+        train, _ = torch.utils.data.random_split(TensorDataset(data), [12, 4])
+        torch.manual_seed(0)
+        batches = (each for [each] in DataLoader(train, batch_size=4, shuffle=True))
+    """,
+    "an order that changes how much is drawn": """
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+        random.seed(0)
+        def load(number):
+            time.sleep(0.1 * (number ^ B))
+            return WORDS[: 2 + number]
+        rows = []
+        with ThreadPoolExecutor() as pool:
+            jobs = [pool.submit(load, number) for number in range(2)]
+            for job in as_completed(jobs):  # order
+                rows.append(job.result())
+        def criterion(batch):
+            kept = sum([random.random() for word in rows[0]])
+            return net(batch * kept * random.random()).mean()
+    """,
+    "an unknown source in a record with a time stamp": """
+        import shelf
+        record = {"at": time.time(), "value": shelf.sensor()}  # data
+        batches = (data + record["value"]).split(4)
+    """,
+    "a library that is handed a time stamp and ignores it": """
+        import shelf
+        record = {"at": started, "size": 4}  # data
+        batches = (data + shelf.reading(record)).split(4)
+    """,
     "an unknown source that changes how much is drawn": """
         def measure():
             import shelf

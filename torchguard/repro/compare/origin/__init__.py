@@ -55,7 +55,7 @@ def _results(
     a: WatchedProcess, b: WatchedProcess, suspect: DifferingProcesses
 ) -> Iterator[EventPair]:
     """The first of each quantity that differs in the step."""
-    for quantity in _RESULTS:
+    for quantity in dict.fromkeys((*_RESULTS, *(e.name for e in a.events if e.kind == "result"))):
         ours, theirs = (
             [e for e in process.events if e.name == quantity and e.signs.get("step") == step]
             for process, step in ((a, suspect.step_a), (b, suspect.step_b))

@@ -36,6 +36,8 @@ def other_ways(a: GraphEvent | None, b: GraphEvent | None, reader: EventPair) ->
     if forks := list(_forks(a, b, reader)):
         yield from forks
         return
+    yield from _within_line(a, reader.b.process, "A")
+    yield from _within_line(b, reader.a.process, "B")
     if a and b and a.kind != "line" and a.site.text == b.site.text:
         yield Candidate("other operation", a, Link.SEEN, beside=b)
         return
@@ -45,6 +47,15 @@ def other_ways(a: GraphEvent | None, b: GraphEvent | None, reader: EventPair) ->
             yield Candidate("lone line", event, Link.SEEN, side=side)
             return
     yield Candidate("unexplained", reader.a, Link.SEEN)
+
+
+def _within_line(operation: GraphEvent | None, other: WatchedProcess, side: str) -> Found:
+    """To a line that both runs ran with other operations: it, or a library, holds the branch."""
+    if operation and operation.kind != "line" and (line := operation.parent):
+        twin = counterpart_in(other, line)
+        if twin and [e.key for e in line.children] != [e.key for e in twin.children]:
+            pair = EventPair(line, twin) if side == "A" else EventPair(twin, line)
+            yield Lead(pair, Link.AMONG_OTHERS if operation.site.library else Link.SEEN)
 
 
 def other_turns(pair: EventPair) -> Found:

@@ -39,8 +39,8 @@ class Link(IntEnum):
     """How well it is known that one value came from another. A path is as weak as its weakest."""
 
     SEEN = 0
-    THROUGH_LIBRARY = 1
-    """It differs, and was handed to or made by library code that then gave the value."""
+    AMONG_OTHERS = 1
+    """It differs, and went into library code or a record out of which the value then came."""
     POSSIBLE = 2
     """It was used, but whether it differs or matters could not be seen."""
 
@@ -52,6 +52,10 @@ class Lead(NamedTuple):
     """The value that is being traced, if it is known."""
     until: EventPair | None = None
     """For a line: only what it did before these counts."""
+    part: Digests = (None, None)
+    """What was later taken out of the wanted value, which may be a record."""
+    gives_seed: bool = False
+    """It was reached from a generator's seed, by firm links alone."""
 
 
 class Candidate(NamedTuple):
@@ -70,6 +74,7 @@ class Candidate(NamedTuple):
     """The run, if it happens in only one."""
     is_own_decision: bool = False
     """It, or the branch that led to it, read the same in both runs and yet came out otherwise."""
+    gives_seed: bool = False
 
 
 Found: TypeAlias = Iterator[Lead | Candidate]

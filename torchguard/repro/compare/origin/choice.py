@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from torchguard.repro.compare.origin.candidates import Candidate, Link, users_site
 from torchguard.repro.protocol.origins import ORIGINS
 
+_SOURCES = ("random", "reading")
+"""The natures of what differs by itself."""
+
 
 def choose(levels: Iterator[list[Candidate]], *, are_alike: bool) -> tuple[list[Candidate], bool]:
-    """The origin and any further ones, and True. Or the earliest thing known, and what may be."""
+    """The origin and any further ones, and True. Or the candidates, the likeliest first."""
     known: list[Candidate] = []
     possible: list[Candidate] = []
+    effects: list[Candidate] = []
     for link, found in zip(Link, levels, strict=True):
         # A variable that we do not record may have been set for one of them.
         are_alike &= not any(
@@ -17,7 +21,7 @@ def choose(levels: Iterator[list[Candidate]], *, are_alike: bool) -> tuple[list[
         )
         explained = []
         for candidate in (candidate for candidate in found if users_site(candidate.event).path):
-            is_consequence = ORIGINS[candidate.reason].nature == "consequence"
+            is_consequence = _nature(candidate) == "consequence"
             is_consequence &= are_alike and not candidate.is_own_decision
             if candidate.reason != "unexplained" and not is_consequence:
                 explained.append(candidate)
@@ -26,25 +30,44 @@ def choose(levels: Iterator[list[Candidate]], *, are_alike: bool) -> tuple[list[
         explained = _one_for_each_source(explained)
         if link is Link.SEEN and explained:
             first, *others = explained
-            return [first, *(c for c in others if ORIGINS[c.reason].nature == "random")], True
+            if not _may_be_an_effect(first):
+                return [first, *(c for c in others if _nature(c) == "random")], True
+            effects = [first]
+            continue
         likely = [candidate for candidate in explained if _can_be_reached_by(link, candidate)]
-        rivals = [
-            candidate for candidate in likely if _precedence(candidate) == _precedence(likely[0])
-        ]
-        if len(rivals) == 1 and not possible:
+        sources = [candidate for candidate in likely if _nature(candidate) in _SOURCES]
+        if effects and not sources:
+            return effects, True
+        rivals = sources or [c for c in likely if c.reason == likely[0].reason]
+        # A clock differs in every run, so that it differs here too shows nothing.
+        is_alone = len(rivals) == 1 and _nature(rivals[0]) != "reading"
+        if link is Link.AMONG_OTHERS and is_alone:
             return rivals, True
         possible += rivals
-    return [*sorted(known, key=_time)[:1], *possible], False
+        if effects:
+            break
+    earliest = effects or sorted(known, key=_time)[:1]
+    likeliest = [candidate for candidate in possible if _nature(candidate) != "reading"]
+    readings = [candidate for candidate in possible if _nature(candidate) == "reading"]
+    return [*_one_for_each_source(likeliest), *earliest, *readings], False
+
+
+def _nature(candidate: Candidate) -> str:
+    """A reading that has become a seed is no time stamp."""
+    nature = ORIGINS[candidate.reason].nature
+    return "random" if nature == "reading" and candidate.gives_seed else nature
+
+
+def _may_be_an_effect(candidate: Candidate) -> bool:
+    """Of something that the search reaches only by a weaker link."""
+    is_consequence = _nature(candidate) == "consequence" and not candidate.is_own_decision
+    return is_consequence or candidate.reason == "seed"
 
 
 def _can_be_reached_by(link: Link, candidate: Candidate) -> bool:
-    """A clock differs in every run, and libraries keep generators for names and the like."""
-    row = ORIGINS[candidate.reason]
-    if row.nature == "reading" or (
-        candidate.reason == "made from entropy" and candidate.event.site.library
-    ):
-        return link is Link.THROUGH_LIBRARY
-    return row.nature == "random" or row.through_libraries
+    if _nature(candidate) == "reading":
+        return link is Link.AMONG_OTHERS
+    return _nature(candidate) == "random" or ORIGINS[candidate.reason].through_libraries
 
 
 def _one_for_each_source(candidates: list[Candidate]) -> list[Candidate]:
@@ -61,9 +84,7 @@ def _one_for_each_source(candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _precedence(candidate: Candidate) -> int:
-    return (
-        0 if ORIGINS[candidate.reason].nature == "random" else list(ORIGINS).index(candidate.reason)
-    )
+    return 0 if _nature(candidate) == "random" else list(ORIGINS).index(candidate.reason)
 
 
 def _time(candidate: Candidate) -> tuple[bool, int]:

@@ -81,7 +81,7 @@ def _other_beginnings(first: EventPair, draw: EventPair, link: Link) -> Found:
         # In a worker that was not forked, no line of the user's is above torch's seeding.
         if setters[0].site.path:
             yield Candidate("seed", setters[0], link, beside=draw.a, subject=a.name)
-        yield Lead(EventPair(*setters), link, (seeds[0][0], seeds[1][0]))
+        yield Lead(EventPair(*setters), link, (seeds[0][0], seeds[1][0]), gives_seed=True)
 
 
 def _extra_draw(

@@ -20,7 +20,7 @@ class ReturnedValues:
         if pair not in self._handed:
             children = ([each for each in line.children if _hands_over(each)] for line in pair)
             self._handed[pair] = [
-                (child, Link.SEEN if _is_direct(child.a) else Link.THROUGH_LIBRARY)
+                (child, Link.SEEN if _is_direct(child.a) else Link.AMONG_OTHERS)
                 for child in paired(*children)
                 if any(differ(*digests) for digests in child.outputs)
             ]

@@ -19,6 +19,7 @@ from torchguard.repro.compare.origin.candidates import (
 )
 from torchguard.repro.compare.origin.draws import DrawHistories
 from torchguard.repro.compare.origin.equal_values import maker_of, were_made_by_both
+from torchguard.repro.compare.origin.fields import FieldLinks
 from torchguard.repro.compare.origin.returned_values import (
     ReturnedValues,
     is_for_python,
@@ -57,11 +58,12 @@ class OriginSearch:
         for link in Link:
             while waiting[link] and len(seen) < _LEADS:
                 lead = waiting[link].pop()
-                key = (lead.pair, lead.wanted, lead.until) if lead.pair.is_line else (lead.pair,)
+                key = lead._replace(link=link) if lead.pair.is_line else (lead.pair,)
                 if key not in seen:
                     seen.add(key)
                     for each in self._follow(lead):
-                        each = each._replace(link=max(each.link, link))
+                        gives_seed = each.link is Link.SEEN and (each.gives_seed or lead.gives_seed)
+                        each = each._replace(link=max(each.link, link), gives_seed=gives_seed)
                         if isinstance(each, Lead):
                             waiting[each.link].append(each)
                         else:
@@ -77,7 +79,8 @@ class OriginSearch:
                 pair, lead.wanted
             )
         elif a.kind == "lift":
-            yield from self._into_python(pair, (None, None))
+            made = a.writes.get("0"), b.writes.get("0")
+            yield from _for_part(self._into_python(pair, (None, None)), made)
         else:
             labels = [label for label in a.reads if differ(*pair.inputs(label))]
             for label in labels:
@@ -117,12 +120,17 @@ class OriginSearch:
         elif made:
             yield from made
         elif lines[0] and lines[1] and lines[0].key == lines[1].key:
-            yield Lead(EventPair(lines[0], lines[1]), Link.SEEN, digests, reader)
+            writer = EventPair(lines[0], lines[1])
+            if reader.a.process.slept_between(writer.a.number, reader.a.number):
+                # Another line may have written it meanwhile.
+                link = Link.SEEN if digests in writer.outputs else Link.POSSIBLE
+                yield Lead(writer, link, digests, reader)
+            else:
+                yield Lead(writer, Link.SEEN, digests, reader)
             if reader.a.kind != "line":
                 # Both runs may have made both views, and chosen between them later.
                 yield from (
-                    e._replace(link=Link.THROUGH_LIBRARY)
-                    for e in self._into_python(reader, digests)
+                    e._replace(link=Link.AMONG_OTHERS) for e in self._into_python(reader, digests)
                 )
         elif any(lines) and reader.a.kind == "line":
             for each in other_ways(*lines, reader) if differ(*digests) else ():
@@ -155,8 +163,10 @@ class OriginSearch:
                     # If it was looked up under another key, that key matters too.
                     keys = (key for key in inputs if f"[{key}]" in label and differ(*inputs[key]))
                     for name in (label, *keys):
-                        yield from self._origin_of(pair, name)
-                yield from (Lead(child, Link.SEEN, lead.wanted) for child in passed[:1])
+                        yield from _for_part(self._origin_of(pair, name), lead.part)
+                yield from (
+                    Lead(child, Link.SEEN, lead.wanted, part=lead.part) for child in passed[:1]
+                )
                 return
         if differ(*lead.wanted) and lead.wanted in (outputs := pair.outputs):
             # What it merely stored beside the value has nothing to do with it.
@@ -165,6 +175,9 @@ class OriginSearch:
                 for label, digests in inputs.items()
                 if digests not in outputs or not differ(*digests)
             }
+        fields, part = FieldLinks(lead), lead.part if differ(*lead.part) else lead.wanted
+        calls = fields.of_calls()
+        handed = [] if calls is None else [(child, max(link, calls)) for child, link in handed]
         is_explained = False
         for child, link in handed:
             if child.a.kind == "listing":
@@ -173,7 +186,9 @@ class OriginSearch:
                     reason = "listing" if is_order else "other files"
                     yield Candidate(reason, child.a, link)
             elif lead.link < Link.POSSIBLE or is_for_python(child.a):
-                yield Lead(child, link, child.outputs[0] if child.is_line else (None, None))
+                returned = child.outputs[0] if child.is_line else (None, None)
+                firmness = Link.AMONG_OTHERS if _is_record(returned) else Link.SEEN
+                yield Lead(child, max(link, firmness), returned, part=part)
             is_explained |= link is Link.SEEN
         # What a function of the user's has returned says which of its arguments mattered.
         has_returned = any(child.is_line and link is Link.SEEN for child, link in handed)
@@ -184,15 +199,18 @@ class OriginSearch:
             if self._is_resume:
                 yield from _restarted(lead)
         for label, digests in inputs.items():
-            if not are_equal(*digests):
+            if not are_equal(*digests) and (used := fields.of_input(label)) is not None:
                 link = Link.SEEN if label == LOOP else _strength(digests, has_returned)
                 is_explained |= link is Link.SEEN and label != LOOP
-                for each in self._origin_of(pair, label):
-                    yield each._replace(link=max(each.link, link))
+                if _is_record(digests):
+                    used = Link.AMONG_OTHERS
+                for each in _for_part(self._origin_of(pair, label), part):
+                    yield each._replace(link=max(each.link, link, used))
         gave_another = any(differ(*digests) for digests in pair.outputs)
-        for sign in ORIGINS:
-            if sign in a.signs and not (sign == "listing" and "sorts" in a.signs):
-                link = Link.POSSIBLE if is_explained else Link.SEEN
+        for sign in (sign for sign in ORIGINS if sign in a.signs):
+            used = fields.of_sign(sign)
+            if used is not None and not (sign == "listing" and "sorts" in a.signs):
+                link = Link.POSSIBLE if is_explained else used
                 has_decided = gave_another or "branch" in a.signs
                 yield Candidate(sign, a, link, a.signs[sign], is_own_decision=has_decided)
         if gave_another and not is_explained:
@@ -201,11 +219,20 @@ class OriginSearch:
         if a.name == PROCESS and not handed:
             # A worker's seeds and indices come from the line that started its loader.
             lines = (loader_lines(event.process.starter) for event in pair)
-            yield from (Lead(line, Link.THROUGH_LIBRARY) for line in paired(*lines))
+            yield from (Lead(line, Link.AMONG_OTHERS) for line in paired(*lines))
         if not self._is_resume:
             yield from other_turns(pair)
         if gave_another:
             yield Candidate("unexplained", a, Link.SEEN)
+
+
+def _for_part(found: Found, part: Digests) -> Found:
+    return (each._replace(part=part) if isinstance(each, Lead) else each for each in found)
+
+
+def _is_record(digests: Digests) -> bool:
+    """A partial digest is of a container with objects in it, or of a very long one."""
+    return str(digests[0])[0] in (Tag.RECORD, Tag.PARTIAL)
 
 
 def _restarted(loop: Lead) -> Found:
@@ -224,4 +251,4 @@ def _strength(digests: Digests, has_returned: bool) -> Link:
     if not differ(*digests) or has_returned or str(digests[0])[0] == Tag.PATH:
         return Link.POSSIBLE
     # Names of runs and the like differ, and are passed around a lot.
-    return Link.THROUGH_LIBRARY if str(digests[0])[0] == Tag.TEXT else Link.SEEN
+    return Link.AMONG_OTHERS if str(digests[0])[0] == Tag.TEXT else Link.SEEN

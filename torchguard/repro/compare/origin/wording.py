@@ -6,6 +6,7 @@ from itertools import islice
 
 from torchguard.model.findings import Place
 from torchguard.repro.compare.origin.candidates import Candidate, users_site
+from torchguard.repro.compare.origin.circumstances import framework_fix, part_of_model, refined
 from torchguard.repro.compare.result import Cause, Difference
 from torchguard.repro.compare.watches import GraphEvent
 from torchguard.repro.protocol.origins import ORIGINS, OriginRow
@@ -20,6 +21,7 @@ _NO_SETTINGS = (*NOT_CHOSEN, "arguments", "command", "python version", "torchgua
 def describe(
     candidate: Candidate, differences: Sequence[Difference], *, is_certain: bool, is_resume: bool
 ) -> Cause:
+    candidate = refined(candidate)
     words, event, beside = ORIGINS[candidate.reason], candidate.event, candidate.beside
     settings = [each for each in differences if each.what not in _NO_SETTINGS]
     if is_resume and words.after_resume:
@@ -28,11 +30,12 @@ def describe(
     elif settings and words.with_settings:
         message = f"{words.with_settings}, and the runs differ in {{settings}}"
         words = OriginRow("setting", message, "Give both runs the same settings.")
-    elif "weights" in event.signs and candidate.reason == "unseeded":
-        message = words.message.replace("this draws", "these weights are drawn")
-        words = replace(words, kind="weights", message=message)
+    elif fix := framework_fix(candidate):
+        words = replace(words, fix=fix)
     blanks = _blanks(candidate._replace(event=event), settings)
     message, fix = words.message.format(**blanks), words.fix.format(**blanks)
+    if part := part_of_model(event):
+        message = f"in {part}, {message}"
     site = users_site(event)
     place = Place(site.path, candidate.line or site.line)
     related = [Place(path, line, f"inside {name}") for path, line, name in event.site.library[:1]]

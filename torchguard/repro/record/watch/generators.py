@@ -4,7 +4,6 @@ import random
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import update_wrapper
 from types import FrameType
 from typing import Any
 
@@ -13,8 +12,9 @@ import wrapt
 
 from torchguard.guard.attribution.frames import CodeKind
 from torchguard.guard.faults import FaultBarrier
-from torchguard.guard.unseeded.entropy import EntropyHooks, sequence_of
+from torchguard.guard.unseeded.entropy import EntropyHooks, fed_by, sequence_of
 from torchguard.repro.protocol.watch import SEED, STATE, EntryKind, Read, Sign
+from torchguard.repro.record.replaced_functions import HookedFunction, replace_function
 from torchguard.repro.record.watch.log import WatchLog
 from torchguard.repro.record.watch.values import generator_state, plain_digest
 from torchguard.repro.record.watch.variables import LastWriters
@@ -25,6 +25,8 @@ from torchguard.torch_state.private.dispatch import generator_identity
 _DRAWS_TOLD_APART = 50_000
 """After so many calls of `random` and numpy, a line's draws are one event."""
 _PRIVATE_GENERATORS = 16
+_HEAP_SEARCHES = 16
+_NUMPYS = "a numpy generator"
 _RESTORERS = ("setstate", "set_state", "set_rng_state")
 
 
@@ -49,12 +51,16 @@ class GeneratorWatch:
         self._private: list[GeneratorHistory] = []
         self._torch: dict[int, GeneratorHistory] = {}
         self._seeded_torch: dict[str, int] = {}
-        self._calls = 0
+        self._calls_left = _DRAWS_TOLD_APART
+        self._unplaced: list[tuple[Any, int]] = []
+        """SeedSequences from entropy whose generators are yet to be found, with their events."""
+        self._searches_left = _HEAP_SEARCHES
 
     def start(self) -> None:
         self._cpu = self._torch_history(torch.default_generator, "torch's global generator")
         self._moved(self._cpu, "start", None)
         self._cpu.seed = plain_digest(torch.initial_seed())
+        private.hide_from_dynamo(HookedFunction.__call__.__code__)
         self._wrap(random, "the random module")
         wrapt.register_post_import_hook(
             lambda module: self._wrap(module, "numpy's global generator"), "numpy.random"
@@ -65,8 +71,17 @@ class GeneratorWatch:
         """Python has reseeded `random`."""
         self._moved(self._global[0], "start", None)
 
+    def tell_draws_apart(self, is_on: bool) -> None:
+        self._calls_left = _DRAWS_TOLD_APART if is_on else 0
+
     def poll(self, site: int | None, *, reseeds: bool = False) -> None:
         """Put down to `site` what no hook saw."""
+        while self._unplaced:
+            sequence, number = self._unplaced.pop()
+            for generator in fed_by(sequence)[:_PRIVATE_GENERATORS]:
+                history = GeneratorHistory(_NUMPYS, generator, last=number)
+                history.sequence = sequence_of(generator)
+                self._private = [*self._private[-_PRIVATE_GENERATORS:], history]
         for history in (*self._global, *self._private):
             generator, sequence = history.generator, history.sequence
             if sequence and sequence_of(generator) is not sequence:
@@ -138,28 +153,25 @@ class GeneratorWatch:
         for attribute, function in list(vars(module).items()):
             is_method = getattr(function, "__self__", None) is history.generator
             if is_method or attribute == "seed":
-                setattr(module, attribute, self._wrapper(history, module, attribute, function))
+                replace_function(module, attribute, self._wrapper(history, attribute, function))
 
-    def _wrapper(self, history: GeneratorHistory, module: Any, name: str, function: Any) -> Any:
+    def _wrapper(self, history: GeneratorHistory, name: str, function: Any) -> Any:
         def called(args: Any, kwargs: Any) -> None:
             with self._barrier:
-                caller = sys._getframe(2)
+                caller = sys._getframe(2).f_back
                 if name == "seed" or name in _RESTORERS:
                     self._set(history, name, next(iter((*args, *kwargs.values())), None), caller)
                 elif generator_state(history.generator) != history.state:
-                    self._calls += 1
+                    self._calls_left -= 1
                     self._moved(history, "draw", self._log.site(caller))
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
-            if not private.is_compiling() and (self._calls < _DRAWS_TOLD_APART or is_setter):
+            if not private.is_compiling() and (self._calls_left > 0 or is_setter):
                 called(args, kwargs)
             return result
 
         is_setter = name == "seed" or name in _RESTORERS
-        update_wrapper(wrapper, function)
-        vars(wrapper)["__self__"] = history.generator
-        wrapper.__module__, wrapper.__qualname__ = module.__name__, name  # For pickle.
         private.hide_from_dynamo(wrapper.__code__)
         return wrapper
 
@@ -181,13 +193,17 @@ class GeneratorWatch:
         generator, sequence = made if type(made) is tuple else (made, None)
         if generator is self._global[0].generator or _is_standard_librarys(self._log, caller):
             return
-        name = "a random.Random" if sequence is None else "a numpy generator"
+        name = "a random.Random" if sequence is None else _NUMPYS
         number = self._log.add("entropy", name, self._log.site(caller), {}, {})
         if generator is not None:
             history = GeneratorHistory(name, generator, last=number, sequence=sequence)
             history.state = None if sequence else generator_state(generator)
             history.is_from_import = _is_in_library_import(self._log, caller)
             self._private = [*self._private[-_PRIVATE_GENERATORS:], history]
+        elif self._searches_left and not _is_in_library_import(self._log, caller):
+            # As in Gymnasium, which makes the sequence first and the generator from it.
+            self._searches_left -= 1
+            self._unplaced.append((sequence, number))
 
     def _moved(
         self,

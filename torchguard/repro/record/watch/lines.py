@@ -13,15 +13,15 @@ from typing import Any
 import torch
 
 from torchguard.guard.attribution.frames import CodeKind
-from torchguard.guard.attribution.live_objects import is_a
+from torchguard.guard.attribution.live_objects import MISSING, is_a
 from torchguard.guard.attribution.source.parsing import source_of
 from torchguard.guard.faults import FaultBarrier
-from torchguard.repro.protocol.watch import LOOP, RETURNED, Read, Tag
+from torchguard.repro.protocol.watch import FIELD, LOOP, RETURNED, Read, Sign, Tag, WatchedField
 from torchguard.repro.record.watch.generators import GeneratorWatch
 from torchguard.repro.record.watch.log import WatchLog
 from torchguard.repro.record.watch.memory import TensorMemory
 from torchguard.repro.record.watch.statements import LOOPS, WatchedStatement, statements_by_line
-from torchguard.repro.record.watch.values import Digester, plain_digest, plain_parts
+from torchguard.repro.record.watch.values import Digester, field_of, plain_digest, plain_parts
 from torchguard.repro.record.watch.variables import LastWriters, is_data
 from torchguard.torch_state import private
 
@@ -54,16 +54,19 @@ class LineWatch:
         self.barrier = barrier
         self.allowances: dict[WatchedStatement, Allowance] = {}
         self._allowed = (0, 0)
-        self._traced: tuple[int | None, object] = (None, None)
+        self._traced: tuple[int | None, Any] = (None, None)
+        self._is_asleep = False
+        self._sites_with_fields: set[int] = set()
         self._files: dict[str, dict[int, WatchedStatement]] = {}
         self._optimizers: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
     def start(self) -> None:
         log, origins, seeders = self.log, self.log.origins, torch.random.__file__
+        user = CodeKind.USER  # As Python shuts down, it empties this module before the last calls.
 
         def called(frame: FrameType, event: str, argument: object) -> Callable[..., Any] | None:
             filename = frame.f_code.co_filename
-            if origins.get(filename, CodeKind.USER) is not CodeKind.USER and filename != seeders:
+            if self._is_asleep or (origins.get(filename, user) is not user and filename != seeders):
                 return None
             with self.barrier:
                 if filename == seeders:
@@ -80,10 +83,47 @@ class LineWatch:
         sys.settrace(called)
         self._traced = threading.get_ident(), called
 
+    def sleep(self) -> None:
+        """Any trace function slows all of Python down, so ours goes."""
+        if not self._is_asleep and not self.was_displaced():
+            self._is_asleep = True
+            if sys.gettrace() is self._traced[1]:
+                sys.settrace(None)
+
+    def wake(self) -> None:
+        if not self._is_asleep:
+            return
+        self._is_asleep = False
+        self.log.slept()
+        self.log.running.line = self.log.process_line
+        self.generators.poll(None)
+        if sys.gettrace() is None:
+            for frame, _ in reversed(list(walk_stack(sys._getframe()))):
+                if self.log.is_users_own(frame) and (watch := self._follow(frame)):
+                    frame.f_trace = watch
+                    watch.catch_up(frame)
+            sys.settrace(self._traced[1])
+
+    def describe_fields(
+        self, site: int, statement: WatchedStatement, signs: dict[str, Sign]
+    ) -> None:
+        """`signs` are those of what it reads."""
+        if statement.fields and site not in self._sites_with_fields:
+            self._sites_with_fields.add(site)
+            fields = []
+            for _, reads, has_call, makes_set in statement.fields:
+                own = [signs[label] for label in reads if label in signs] + ["set"] * makes_set
+                fields.append(WatchedField(reads, own, has_call))
+            self.log.fields(site, fields)
+
     def was_displaced(self) -> bool:
         """Whether a debugger or coverage.py has taken this thread's trace function since."""
         thread, function = self._traced
-        return thread == threading.get_ident() and sys.gettrace() is not function
+        return (
+            not self._is_asleep
+            and thread == threading.get_ident()
+            and sys.gettrace() is not function
+        )
 
     def allow(self, runs: int, work: int) -> None:
         """Give each statement a new allowance."""
@@ -141,6 +181,17 @@ class FrameWatch:
         if self._statement is None and self._caller:
             self._writers = dict.fromkeys(code.co_varnames, self._caller)
 
+    def catch_up(self, frame: FrameType) -> None:
+        """After steps that were not watched, the frame may be new, or at another statement."""
+        statement = self._statements.get(frame.f_lineno)
+        if self._statement is None:
+            self._writers = {}
+        if self._open and statement is self._statement:
+            self._lines.log.running.line = self._open[0]
+        else:
+            self._open = self._statement = None
+            self._begin(frame, statement)
+
     def __call__(self, frame: FrameType, event: str, argument: object) -> "FrameWatch":
         lines = self._lines
         if event == "line":
@@ -191,11 +242,12 @@ class FrameWatch:
             signs = {"branch": statement.line}
         if self._is_called_back:
             signs["indirect"] = statement.line
-        names = frame.f_locals
+        names, read_signs = frame.f_locals, {}
         for label, mention in () if is_revisit else statement.reads.items():
             reached = lines.variables.look_up(mention.chain, frame, names, self._writers)
             if sign := lines.variables.sign_of(reached):
                 signs.setdefault(sign, mention.line)
+                read_signs[label] = sign
             if is_data(value := reached.value):
                 digest = lines.digest(value, allowance, ordered=mention.needs_order)
                 memory = is_a(value, torch.Tensor) and lines.memory.read(value, digest=False)
@@ -203,6 +255,7 @@ class FrameWatch:
         lines.generators.poll(None)
         running.line = self._caller
         site, under = lines.log.site(frame, statement.line), self._heads.get(statement.governor)
+        lines.describe_fields(site, statement, read_signs)
         number = lines.log.add("line", "", site, reads, {}, signs, under)
         running.line = allowance.last = self._heads[statement] = number
         self._open = number, allowance, reads
@@ -230,11 +283,29 @@ class FrameWatch:
             value = variables.look_up(chain, frame, names, self._writers).value
             writes[label] = lines.digest(value, allowance)
             writes |= {label + part: digest for part, digest in plain_parts(value).items()}
+            results = {**results, label: value}
+        if statement.fields and statement.is_record:
+            for place, value in self._field_values(frame, statement, list(results.values())):
+                writes[f"{FIELD}{place}"] = lines.digest(value, allowance)
         lines.log.running.line = number
         lines.generators.poll(lines.log.site(frame, statement.line), reseeds=statement.reseeds)
         lines.notice_schedulers(number, writes)
         if writes:
             lines.log.wrote(number, writes)
+
+    def _field_values(
+        self, frame: FrameType, statement: WatchedStatement, made: list[Any]
+    ) -> list[tuple[int, object]]:
+        """`made` is what the statement has assigned or returned."""
+        if len(made) != 1 and not statement.unpacks:
+            return []
+        record = made if statement.unpacks else made[0]
+        if chain := statement.maker:
+            maker = self._lines.variables.look_up(chain, frame, frame.f_locals, self._writers)
+            if statement.unpacks or maker.value is not type(record):
+                return []
+        values = enumerate(field_of(record, field.key) for field in statement.fields)
+        return [(place, value) for place, value in values if value is not MISSING]
 
 
 def _settings_of(optimizer: Any) -> str:

@@ -3,11 +3,11 @@
 import os  # noqa: TID251  # The program's own is the one to watch.
 import sys
 from contextlib import suppress
-from functools import wraps
 from typing import Any
 
 from torchguard.guard.faults import FaultBarrier
 from torchguard.repro.protocol.watch import Tag
+from torchguard.repro.record.replaced_functions import replace_function
 from torchguard.repro.record.watch.log import WatchLog
 from torchguard.repro.record.watch.values import plain_digest
 
@@ -19,19 +19,15 @@ def watch_listings(log: WatchLog, barrier: FaultBarrier) -> None:
     def replace(name: str) -> None:
         original = getattr(os, name)
 
-        @wraps(original)
         def listing(*args: Any, **kwargs: Any) -> object:
             with barrier, suppress(OSError, TypeError):
                 names = list_folder(*args, **kwargs)
                 members, order = (plain_digest(ascii(n))[1:] for n in (sorted(names), names))
                 digest = f"{Tag.SET}{members}:{order}"
-                log.add("listing", name, log.site(sys._getframe(1)), {}, {"0": digest})
+                log.add("listing", name, log.site(sys._getframe(2)), {}, {"0": digest})
             return original(*args, **kwargs)
 
-        listing.__module__ = "os"  # Where pickle looks for it.
-        if original in os.supports_fd:
-            os.supports_fd.add(listing)
-        setattr(os, name, listing)
+        replace_function(os, name, listing)
 
     replace("listdir")
     replace("scandir")

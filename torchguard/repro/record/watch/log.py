@@ -13,6 +13,7 @@ from torchguard.process import line_files
 from torchguard.process.unpatched import os
 from torchguard.repro.protocol import watch
 from torchguard.repro.protocol.watch import EntryKind, Read, Sign
+from torchguard.repro.record.watch.modules import ModuleNames
 
 _LIBRARIES = (CodeKind.INSTALLED, CodeKind.TORCH)
 _FRAMES_KEPT = 12
@@ -35,6 +36,7 @@ class WatchLog:
         self._numbers = count(1)
         self._sites: dict[tuple[object, ...], int] = {}
         self._codes: list[CodeType] = []
+        self._modules = ModuleNames()
         self._path = ""
         self._descriptor = -1
         self._inode: tuple[float, ...] = ()
@@ -52,7 +54,8 @@ class WatchLog:
     def _begin_process(self) -> None:
         """What runs outside any line of the user's belongs to one that stands for the process."""
         self.running.line = None
-        self.running = _Running(self.add("line", watch.PROCESS, None, {}, {}))
+        self.process_line = self.add("line", watch.PROCESS, None, {}, {})
+        self.running = _Running(self.process_line)
 
     def add(
         self,
@@ -71,6 +74,12 @@ class WatchLog:
 
     def wrote(self, line: int, writes: dict[str, str | None]) -> None:
         self._write(("wrote", line, writes))
+
+    def fields(self, site: int, fields: list[watch.WatchedField]) -> None:
+        self._write(("fields", site, fields))
+
+    def slept(self) -> None:
+        self._write((watch.SLEPT,))
 
     def displaced(self) -> None:
         self._write((watch.DISPLACED,))
@@ -95,6 +104,7 @@ class WatchLog:
     def site(self, frame: FrameType | None, line: int | None = None) -> int:
         """The user's innermost line at or above `frame`, with the libraries' frames below it."""
         below: list[FrameType] = []
+        module = self._modules.running(frame)
         while frame is not None:
             origin = self.origins.get(frame.f_code.co_filename) or self.origin(frame)
             if origin is CodeKind.USER:
@@ -103,10 +113,12 @@ class WatchLog:
                 below.append(frame)
             frame = frame.f_back
         place = frame and (frame.f_code.co_filename, line or frame.f_lineno)
-        key = place, *[(id(each.f_code), each.f_lasti) for each in below]
+        key = place, module, *[(id(each.f_code), each.f_lasti) for each in below]
         if key not in self._sites:
             self._codes += [each.f_code for each in below]  # So that no id is used again.
             self._sites[key] = self._describe(frame, line, below)
+            if module:
+                self._write(("module", self._sites[key], module))
         return self._sites[key]
 
     def _describe(self, frame: FrameType | None, line: int | None, below: list[FrameType]) -> int:

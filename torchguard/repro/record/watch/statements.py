@@ -12,6 +12,7 @@ _SET_METHODS = frozenset({"union", "intersection", "difference", "symmetric_diff
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 LOOPS = ast.For | ast.AsyncFor | ast.While
 _BRANCHES = LOOPS | ast.If | ast.Match
+_EXITS = ast.Return | ast.Continue | ast.Break
 _BODIES = ("body", "orelse", "handlers", "finalbody", "cases")
 
 
@@ -33,6 +34,16 @@ class Mention:
     needs_order: bool = False
 
 
+class StatementField(NamedTuple):
+    """An item of a record that a statement builds, or one of several arguments."""
+
+    key: object
+    """Its name or position. None if that is not known."""
+    reads: list[str]
+    has_call: bool
+    makes_set: bool
+
+
 @dataclass(eq=False)
 class WatchedStatement:
     """A simple statement, or the head of a compound one."""
@@ -49,6 +60,12 @@ class WatchedStatement:
     has_call: bool = False
     reseeds: bool = False
     signs: dict[Sign, int] = field(default_factory=dict)
+    fields: list[StatementField] = field(default_factory=list)
+    is_record: bool = False
+    """What it assigns or returns is made of just those fields, provided that `maker` is a class."""
+    maker: Chain | None = None
+    unpacks: bool = False
+    """It assigns each field to a target of its own."""
 
 
 def statements_by_line(tree: ast.Module) -> dict[int, WatchedStatement]:
@@ -69,8 +86,13 @@ def statements_by_line(tree: ast.Module) -> dict[int, WatchedStatement]:
             elif isinstance(node, _DEFINITIONS):
                 governor = None
         for name in _BODIES:
+            above = governor
             for child in getattr(node, name, ()):
-                visit(child, governor)
+                visit(child, above)
+                if isinstance(child, ast.If) and any(
+                    isinstance(e, _EXITS) for e in ast.walk(child)
+                ):
+                    above = found[child.lineno]  # It decides whether the rest is reached.
 
     visit(tree, None)
     return found
@@ -151,6 +173,48 @@ def _read(node: ast.stmt, parts: list[ast.AST], statement: WatchedStatement) -> 
     match node:
         case ast.Expr(value=ast.Call(func=ast.Attribute(value=receiver))):
             touch(receiver)
+    if node.lineno == statement.line and not statement.fields:
+        _find_fields(node, statement, bound)
+
+
+def _find_fields(node: ast.stmt, statement: WatchedStatement, bound: set[str]) -> None:
+    whole = getattr(node, "value", None)
+    whole = record = whole.value if isinstance(whole, ast.Yield) else whole
+    while len(items := _items(record)) == 1:
+        record = items[0][1]
+    for key, item in items:
+        inside = list(ast.walk(item))
+        named = (ast.unparse(each) for each in inside if _chain(each, bound))
+        reads = [label for label in dict.fromkeys(named) if label in statement.reads]
+        has_call = any(isinstance(each, ast.Call) for each in inside)
+        statement.fields.append(StatementField(key, reads, has_call, any(map(_makes_set, inside))))
+    statement.is_record = record is whole and not isinstance(node, ast.AugAssign)
+    match node:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)]):
+            statement.unpacks = True
+            statement.is_record &= list(map(ast.unparse, targets)) == list(statement.assigns)
+    if isinstance(record, ast.Call):
+        statement.maker = _chain(record.func, bound)
+        statement.is_record &= statement.maker is not None
+
+
+def _items(node: ast.AST | None) -> list[tuple[object, ast.expr]]:
+    """Those that are no constants, each with its name or position."""
+    listed: list[ast.expr] = []
+    named: list[tuple[object, ast.expr]] = []
+    match node:
+        case ast.Tuple(elts=listed) | ast.List(elts=listed):
+            pass
+        case ast.Call(args=listed, keywords=keywords):
+            named = [(each.arg, each.value) for each in keywords]
+        case ast.Dict(keys=keys, values=values):
+            names = (key.value if isinstance(key, ast.Constant) else None for key in keys)
+            named = list(zip(names, values, strict=True))
+        case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item) | ast.DictComp(value=item):
+            named = [(None, item)]
+    is_counted = not any(isinstance(each, ast.Starred) for each in listed)
+    items = [*((n if is_counted else None, each) for n, each in enumerate(listed)), *named]
+    return [(key, item) for key, item in items if not isinstance(item, ast.Constant)]
 
 
 def _makes_set(node: ast.AST) -> bool:

@@ -11,7 +11,13 @@ from zlib import crc32
 
 import torch
 
-from torchguard.guard.attribution.live_objects import own_attributes
+from torchguard.guard.attribution.live_objects import (
+    MISSING,
+    attribute,
+    class_attribute,
+    contents,
+    own_attributes,
+)
 from torchguard.process.unpatched import os
 from torchguard.repro.protocol.watch import Tag
 from torchguard.repro.record.watch.memory import TensorMemory
@@ -35,7 +41,7 @@ class Digester:
     def __init__(self, memory: TensorMemory, work: int) -> None:
         self.work = work
         self._memory = memory
-        self._is_partial = False
+        self._is_partial = self._is_record = False
 
     def digest(self, value: Any, *, ordered: bool = True) -> str | None:
         kind = type(value)
@@ -45,7 +51,7 @@ class Digester:
             return state
         if issubclass(kind, torch.Tensor):
             return self._tensor(value)
-        self._is_partial = False
+        self._is_partial = self._is_record = False
         if issubclass(kind, set | frozenset):
             members = [self._number(each, 1) for each in islice(value, self.work + 64)]
             content = crc32(marshal.dumps(sorted(members), 2))
@@ -56,7 +62,7 @@ class Digester:
         number = self._number(value, 0)
         if self._is_partial:
             return f"{Tag.PARTIAL}{number:x}" if number else None
-        return f"{Tag.EXACT}{number:x}"
+        return f"{Tag.RECORD if self._is_record else Tag.EXACT}{number:x}"
 
     def _tensor(self, tensor: Any) -> str | None:
         digest = self._memory.read(tensor, digest=False)[0]
@@ -85,7 +91,7 @@ class Digester:
             if not value.dtype.hasobject and self._afford(value.nbytes // _BYTES_A_UNIT):
                 return crc32(value.tobytes(), crc32(ascii(value.shape).encode()))
         elif kind is getattr(sys.modules.get("numpy.random"), "SeedSequence", None):
-            return self._number((value.entropy, value.spawn_key), depth)
+            return crc32(ascii((value.entropy, value.spawn_key)).encode())
         elif depth < _DEPTH and (number := self._container(value, depth)) is not None:
             return number
         elif self.work >= _GENERATOR_COST and (number := checksum(value)) is not None:
@@ -109,6 +115,7 @@ class Digester:
             size, items = base.__len__(value), base.__iter__(value)
         else:
             return None
+        self._is_record = self._is_record or _is_record(value)
         if size > _ITEMS_A_UNIT and self._afford(size // _ITEMS_A_UNIT):
             items = list(items)
             with suppress(ValueError):
@@ -121,6 +128,30 @@ class Digester:
             number, size = crc32(b"%x" % self._number(item, depth + 1), number), size - 1
         self._is_partial |= size > 0
         return number
+
+
+def _is_record(container: Any) -> bool:
+    items = contents(container, _PARTS + 1)
+    if issubclass(type(container), dict):
+        return 2 < len(items) <= 2 * _PARTS
+    is_tuple = issubclass(type(container), tuple)
+    return 1 < len(items) <= _PARTS and (is_tuple or len(set(map(type, items))) > 1)
+
+
+def field_of(record: Any, key: object) -> Any:
+    """What was given under a name, or at a position, when `record` was built. Or MISSING."""
+    kind = type(record)
+    if issubclass(kind, dict):
+        return dict.get(record, key, MISSING)
+    if issubclass(kind, tuple | list):
+        names = class_attribute(kind, "_fields")
+        place = names.index(key) if type(names) is tuple and key in names else key
+        items = contents(record, _PARTS)
+        return items[place] if type(place) is int and place < len(items) else MISSING
+    names = class_attribute(kind, "__match_args__")  # A dataclass has them.
+    if type(key) is int and type(names) is tuple and key < len(names):
+        key = names[key]
+    return attribute(record, key) if type(key) is str else MISSING
 
 
 def plain_parts(value: Any) -> dict[str, str]:

@@ -12,6 +12,7 @@ from torchguard.guard.attribution.live_objects import MISSING, attribute, own_at
 from torchguard.process.unpatched import os
 from torchguard.repro.protocol.origins import ORIGINS
 from torchguard.repro.protocol.watch import Sign
+from torchguard.repro.record.replaced_functions import HookedFunction
 from torchguard.repro.record.watch.statements import Chain, Item
 from torchguard.torch_state.private.dispatch import generator_identity
 from torchguard.torch_state.private.modules import own_tensor
@@ -98,7 +99,8 @@ class LastWriters:
 
 def is_data(value: object) -> bool:
     kind = type(value)
-    is_code = issubclass(kind, _CODE) or kind.__name__ in ("ufunc", "_ArrayFunctionDispatcher")
+    is_code = issubclass(kind, (*_CODE, HookedFunction))
+    is_code |= kind.__name__ in ("ufunc", "_ArrayFunctionDispatcher")
     return not (is_code or value is MISSING or value is sys.argv or value is os.environ)
 
 
