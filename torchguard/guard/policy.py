@@ -14,7 +14,7 @@ from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Found
 from torchguard.model.rules.registry import RULES
 from torchguard.model.rules.violation import Violation
-from torchguard.model.rules.waivers import waived
+from torchguard.model.rules.waivers import waived_rules
 from torchguard.process.unpatched import os
 from torchguard.records.identity import code_of, portable, resolved
 
@@ -99,7 +99,7 @@ class Policy:
         place = author.site.place
         if self.mode == "off" or (self.in_test_run and _is_seeding_for_tests(rule, author)):
             return True
-        if rule in waived.get():
+        if rule in waived_rules():
             self.recorder.count(
                 ("allowed", rule, place),
                 lambda id: {"event": "allowed", **stamp(id, place), "rule": rule},

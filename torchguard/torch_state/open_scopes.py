@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from torchguard.process import lent_context
 from torchguard.process.signals import held
 from torchguard.process.undo import Undo
 from torchguard.process.unpatched import os
+from torchguard.torch_state import private
 
 
 @dataclass(eq=False)
@@ -21,6 +23,7 @@ class Layer:
 
 
 _around: ContextVar[tuple[Layer, ...]] = ContextVar("torchguard_layers", default=())
+lent_context.lenders.append(private.context_of_backward_call)
 _lock = threading.RLock()  # noqa: TID251
 
 
@@ -64,7 +67,8 @@ class Layers:
 
     def are_all_elsewhere(self) -> bool:
         """Whether some are open, and none of them around the calling thread or task."""
-        return bool(self.open) and not any(layer in self.open for layer in _around.get())
+        around = (layer for layers in lent_context.own_and_lent(_around) for layer in layers)
+        return bool(self.open) and not any(layer in self.open for layer in around)
 
 
 def beneath(layers: list[Layer], change: Callable[[], object]) -> None:

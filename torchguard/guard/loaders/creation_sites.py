@@ -16,7 +16,7 @@ from torchguard.guard.policy import Policy
 from torchguard.guard.recording.events import frames, stamp
 from torchguard.model import record
 from torchguard.model.findings import Advice, Place
-from torchguard.model.rules.waivers import waived
+from torchguard.model.rules.waivers import waived, waived_rules
 from torchguard.process.launch import launcher_job
 from torchguard.process.unpatched import os
 from torchguard.torch_state.fingerprints import digest
@@ -79,7 +79,7 @@ class CreationSite:
 
     @contextmanager
     def _allowing(self) -> Iterator[None]:
-        token = waived.set(waived.get() | self.allowed)
+        token = waived.set(waived_rules() | self.allowed)
         try:
             yield
         finally:
@@ -94,7 +94,7 @@ def creation_at(frame: FrameType, name: str, kind: type = object) -> CreationSit
     constructors = {f"{base.__qualname__}.__init__" for base in kind.__mro__}
     sites = list(dropwhile(lambda s: s.function in constructors, author.callers)) or author.callers
     site = next((site for site in sites if not site.is_installed), sites[0])
-    return CreationSite(Author(author.callers, [site]), name, waived.get(), site is sites[0])
+    return CreationSite(Author(author.callers, [site]), name, waived_rules(), site is sites[0])
 
 
 class CreationSites:

@@ -22,7 +22,7 @@ from torchguard.guard.loaders.sampler_kinds import epochs_of, has_epochs, sample
 from torchguard.guard.loaders.weight_updates import WeightUpdates, changed
 from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice, Place
-from torchguard.model.rules.waivers import waived
+from torchguard.model.rules.waivers import waived_rules
 
 _PASSES_A_LOOP = 6
 _PASSES_A_LINE = 24
@@ -103,7 +103,7 @@ class OrderJudge:
         if has_epochs(shuffler):
             made = self._creations.known(shuffler) or made
         current = _Shuffle(
-            replace(made, allowed=made.allowed | waived.get()),
+            replace(made, allowed=made.allowed | waived_rules()),
             reference,
             has_epochs(shuffler),
             epochs_of(samplers),

@@ -22,7 +22,7 @@ from torchguard.guard.loaders.repeated_orders import OrderJudge
 from torchguard.guard.policy import Policy
 from torchguard.model.findings import Advice
 from torchguard.model.rules import advice
-from torchguard.model.rules.waivers import waived
+from torchguard.model.rules.waivers import waived_rules
 from torchguard.process.unpatched import os
 
 _ROUTES_KEPT = 8
@@ -117,7 +117,7 @@ class SamplerJudge:
             if evaluated := self._epochs.get(sampler):
                 evaluated.latest = None
             return
-        if "missing-set-epoch" in waived.get():
+        if "missing-set-epoch" in waived_rules():
             made.waives(self._policy, "missing-set-epoch")
             return
         settings += (id(fields.get("dataset")),)

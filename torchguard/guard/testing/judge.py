@@ -11,7 +11,7 @@ from torchguard.guard.testing.suite import Suite
 from torchguard.model.idioms import is_conftest
 from torchguard.model.pytorch.switch import Switch, Value
 from torchguard.model.record import Right
-from torchguard.model.rules.waivers import waived
+from torchguard.model.rules.waivers import waived_rules
 from torchguard.torch_state import access
 
 _SAME_MISTAKE = frozenset({RULE, "unscoped-flag", "import-side-effect"})
@@ -74,7 +74,7 @@ class SuiteJudge:
         own = next((site for site in author.callers if not site.is_installed), author.site)
         if any(site.ignored_rules & _SAME_MISTAKE for site in (*author.sites, own)):
             return True
-        rule = min(waived.get() & _SAME_MISTAKE, default=RULE)
+        rule = min(waived_rules() & _SAME_MISTAKE, default=RULE)
         return self._policy.waives(rule, author)
 
 

@@ -3,6 +3,7 @@
 from contextvars import ContextVar
 
 from torchguard.model.rules.registry import known_rules
+from torchguard.process.lent_context import own_and_lent
 from torchguard.process.undo import Scope, Undo
 
 waived: ContextVar[frozenset[str]] = ContextVar("torchguard_waived", default=frozenset())
@@ -25,6 +26,11 @@ def allow(rule: str, /, *more: str) -> Scope:
         _hold(tuple(remaining))
 
     return Scope("allow", apply)
+
+
+def waived_rules() -> frozenset[str]:
+    """Here, or around the call that began this backward pass."""
+    return frozenset().union(*own_and_lent(waived))
 
 
 def _hold(waivers: tuple[frozenset[str], ...]) -> None:

@@ -7,6 +7,7 @@ import ctypes
 import inspect
 import sys
 from collections.abc import Callable
+from contextvars import Context
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -151,6 +152,13 @@ def last_queued_cuda_seed() -> int | None:
 
 def restores_a_state(callback: Any) -> bool:
     return bool(callback.__qualname__.startswith("set_rng_state."))
+
+
+def context_of_backward_call() -> Context | None:
+    """torch hands it to a device's thread, and does not enter it there."""
+    is_there = hasattr(native, "_is_key_in_tls") and native._is_key_in_tls("context")
+    context = native._get_obj_in_tls("context") if is_there else None
+    return context if isinstance(context, Context) else None
 
 
 def state_bytes(generator: torch.Generator) -> bytes:
