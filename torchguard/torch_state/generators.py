@@ -14,6 +14,7 @@ import torch
 from torchguard.process.undo import Undo
 from torchguard.process.unpatched import time
 from torchguard.torch_state import private
+from torchguard.torch_state.device_generators import HiddenGenerator, beyond_cuda
 from torchguard.torch_state.private.devices import mark_queue, present
 from torchguard.torch_state.private.loaders import bit_generator
 
@@ -109,7 +110,7 @@ def positions() -> dict[str, Position]:
 def checksum(value: Any) -> int | None:
     """Of a generator's state, equal in every process. None if there is none to read."""
     kind, numpy = type(value), sys.modules.get("numpy.random")
-    if issubclass(kind, torch.Generator):
+    if issubclass(kind, torch.Generator) or kind is HiddenGenerator:
         return crc32(private.state_bytes(value)) if can_be_read(value) else None
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         _, words, spare = random.Random.getstate(value)
@@ -130,7 +131,7 @@ def checksums() -> dict[str, int]:
     for index in range(len(_gpus())):
         if now := position(f"cuda:{index}"):
             found[f"cuda:{index}"] = crc32(repr(now).encode())
-    return found
+    return found | {name: checksum(generator) or 0 for name, generator in beyond_cuda().items()}
 
 
 def moved_on(before: dict[str, Position], after: dict[str, Position]) -> list[str]:

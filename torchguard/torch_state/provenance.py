@@ -65,6 +65,11 @@ class Provenance:
             self.seedings.popitem()  # The first ones say most about a run.
         self.seedings[key] = seed
 
+    def own_seeds(self, kind: str) -> list[int | None]:
+        """Those given to devices of this type alone, the latest last. None is a random one."""
+        seedings = list(self.seedings.items())
+        return [seed for (devices, _), seed in seedings if devices.partition(":")[0] == kind]
+
 
 def calling_line() -> Place:
     """The line that called the API."""

@@ -136,7 +136,7 @@ def _check_rank(then: int | None) -> None:
 
 
 def _check_devices(states: _States) -> None:
-    here = {kind: module.device_count() for kind, module in devices.present().items()}
+    here = {kind: devices.count(module) for kind, module in devices.present().items()}
     for kind in sorted({*here, *states["devices"]}):
         then, now = len(states["devices"].get(kind, ())), here.get(kind, 0)
         if then != now:

@@ -135,6 +135,13 @@ ORIGINS: dict[str, OriginRow] = {
         " or says that there is none.",
         with_settings="{operation} gave other outputs for equal inputs",
     ),
+    "autotuned": OriginRow(
+        "operation",
+        "{operation} gave other outputs for equal inputs, with cuDNN's autotuning on",
+        "Set torch.backends.cudnn.benchmark = False: with it, each process picks its kernels by"
+        " timing them. Call torch.use_deterministic_algorithms(True) too, which leaves it on.",
+        with_settings="{operation} gave other outputs for equal inputs",
+    ),
     "memory": OriginRow(
         "data",
         "this memory is read before all of it has been written",

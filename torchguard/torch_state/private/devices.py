@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import torch
 
 from torchguard.process.undo import Undo
+from torchguard.process.unpatched import os
 from torchguard.torch_state import private
 
 REGISTER_DEVICE = "torch._register_device_module"
@@ -33,30 +34,61 @@ def custom_kind() -> str:
     return str(private.native._get_privateuse1_backend_name())
 
 
+def kinds() -> tuple[str, ...]:
+    return "cuda", "xpu", "mtia", "mps", custom_kind()
+
+
 def present(but: Collection[Any] = ()) -> dict[str, Any]:
     """By type, the modules of the devices that this machine has and `torch.manual_seed` reaches."""
-    kinds = ("cuda", "xpu", "mtia", "mps", custom_kind())
-    modules = {kind: getattr(torch, kind, None) for kind in kinds}
-    needed = ("device_count", "get_rng_state", "set_rng_state")
+    modules = {kind: getattr(torch, kind, None) for kind in kinds()}
     return {
         kind: module
         for kind, module in modules.items()
-        if module not in but and all(hasattr(module, n) for n in needed) and _has_devices(module)
+        if module not in but and _has_generators(module) and _has_devices(module)
     }
+
+
+def has_started(module: Any) -> bool:
+    """Whether its RNG states can be read without starting anything."""
+    if not _has_generators(module):
+        return False
+    if hasattr(module, "is_initialized"):
+        return bool(module.is_initialized())
+    return _has_devices(module)
+
+
+def default_generators(module: Any) -> list[Any]:
+    """Of a device that has started. Empty if its module does not hand them out."""
+    if hasattr(module, "_get_default_mps_generator"):
+        return [module._get_default_mps_generator()]
+    return list(getattr(module, "default_generators", ()))
+
+
+def count(module: Any) -> int:
+    """Under MIG torch counts by waking CUDA's driver, after which no forked child can use it."""
+    if module is torch.cuda and not module.is_initialized():
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        if visible.startswith("MIG-") and "," not in visible:
+            return 1
+    return int(module.device_count())
+
+
+def _has_generators(module: Any) -> bool:
+    return all(hasattr(module, n) for n in ("device_count", "get_rng_state", "set_rng_state"))
 
 
 def _has_devices(module: Any) -> bool:
     # After a fork, to ask MPS anything can crash the child. A queue can still be read.
     if not hasattr(module, "_lazy_seed_tracker") and getattr(module, "_is_in_bad_fork", bool)():
         return False
-    return bool(getattr(module, "_is_compiled", lambda: True)() and module.device_count())
+    return bool(getattr(module, "_is_compiled", lambda: True)() and count(module))
 
 
 def rng_states(module: Any) -> list[DeviceRngState]:
     """Of each device, as they are or as a start would leave them."""
     if not _is_queueing(module):
         return [as_text(module.get_rng_state(index)) for index in range(module.device_count())]
-    found: list[DeviceRngState] = [None] * module.device_count()
+    found: list[DeviceRngState] = [None] * count(module)
     # Choosing a device starts it, so until then "the current device" is the first.
     for callback, _ in module._queued_calls:
         if isinstance(callback, _QueuedLoad):

@@ -18,6 +18,11 @@ _IGNORING_SELF = re.compile(
     r"|(uniform|(log_)?normal|bernoulli|random|exponential|geometric|cauchy)_"
 )
 _MOVING_NO_DATA = re.compile(r"set_|resize_(as_)?|_unsafe_view|record_stream|is_pinned")
+_LEFTOVERS = re.compile(
+    r"philox_(seed|offset)|rng_state|unused|debug_attn_mask|reserve(Space)?|workspace"
+)
+"""In aten's schemas: what a kernel hands to its backward pass, and may not have written in full."""
+_CONVOLVING = re.compile(r"\w*convolution\w*|conv(_transpose)?[123]d")
 _COMPILES_UNDER_MODES = hasattr(_python_dispatch, "set_is_in_mode_without_ignore_compile_internals")
 _modes: list[TorchDispatchMode] = []
 """torch 2.9 frees a mode that only its stack holds when it takes it off, and goes on using it."""
@@ -36,13 +41,17 @@ class OperatorFacts(NamedTuple):
     mutated: frozenset[str]
     unread: frozenset[str]
     """The parameters whose values do not matter."""
+    leftovers: frozenset[int] = frozenset()
+    """The places of the results that may hold what was in memory before."""
+    convolves: bool = False
 
 
 def facts_of(operator: Any) -> OperatorFacts:
     schema = getattr(operator, "_schema", None)
     if schema is None:  # Such as `cond`, whose branches are hidden.
+        nothing: frozenset[str] = frozenset()
         return OperatorFacts(
-            operator.name(), False, False, False, False, True, (), *[frozenset()] * 2
+            operator.name(), False, False, False, False, True, (), nothing, nothing
         )
     space, _, name = schema.name.partition("::")
     arguments = schema.arguments
@@ -50,6 +59,9 @@ def facts_of(operator: Any) -> OperatorFacts:
     unread = {each.name for each in written if each.kwarg_only}
     if _IGNORING_SELF.fullmatch(name):
         unread.add("self")
+    is_aten = space == "aten"
+    unread |= {each.name for each in arguments if is_aten and _LEFTOVERS.fullmatch(each.name)}
+    results = enumerate(schema.returns if is_aten else ())
     lifts = name.startswith("lift_fresh")
     is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
     is_view |= bool(_MOVING_NO_DATA.fullmatch(name))
@@ -63,6 +75,8 @@ def facts_of(operator: Any) -> OperatorFacts:
         parameters=tuple(each.name for each in arguments),
         mutated=frozenset(each.name for each in written),
         unread=frozenset(unread),
+        leftovers=frozenset(place for place, each in results if _LEFTOVERS.fullmatch(each.name)),
+        convolves=is_aten and bool(_CONVOLVING.fullmatch(name)),
     )
 
 
@@ -149,6 +163,11 @@ def _accept_higher_order_operators(mode: Any) -> None:
 
     hide_from_dynamo(dispatch.__code__)
     wrapt.wrap_function_wrapper(torch._ops, "HigherOrderOperator.dispatch", dispatch)
+
+
+def run_backward_in_this_thread() -> None:
+    """A device's own thread has no Python caller or trace function, and numbers its nodes anew."""
+    native._set_multithreading_enabled(False)
 
 
 def running_backward_node() -> int | None:

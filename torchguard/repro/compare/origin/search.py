@@ -99,7 +99,8 @@ class OriginSearch:
                 inputs = (label for label in a.reads if not label.startswith(REST))
                 is_sure = all(are_equal(*pair.inputs(label)) for label in inputs)
                 is_sure &= "race" not in a.signs and "0" in a.writes
-                yield Candidate("operation" if is_sure else "unexplained", a, Link.SEEN)
+                reason = "autotuned" if "autotuned" in a.signs else "operation"
+                yield Candidate(reason if is_sure else "unexplained", a, Link.SEEN)
             elif a.kind != "result":
                 yield Candidate("unexplained", a, Link.SEEN)
 

@@ -8,6 +8,7 @@ from torchguard.repro.compare.origin.candidates import (
     Found,
     Lead,
     Link,
+    are_equal,
     differ,
 )
 from torchguard.repro.compare.watches import GraphEvent
@@ -32,13 +33,26 @@ def in_memory_of(reader: EventPair, ours: Writer, theirs: Writer, digests: Diges
             continue
         if differ(*written) or "race" in a.signs:
             if a.name == b.name and (a.key == b.key or not _has_counterpart(a, b)):
-                yield Lead(EventPair(a, b), Link.SEEN)
+                is_idle = _may_be_leftovers(EventPair(a, b), reader)
+                yield Lead(EventPair(a, b), Link.POSSIBLE if is_idle else Link.SEEN)
             else:
                 yield from other_ways(a, b, reader)
             return
         ours, theirs = (
             e.reads.get(f"{REST}{w[1]}", (None, None))[1] for e, w in ((a, ours), (b, theirs))
         )
+
+
+def _may_be_leftovers(writer: EventPair, reader: EventPair) -> bool:
+    """A kernel's result is equal, what it kept for its backward pass is not, and that has a
+    differing input from elsewhere too. Kernels leave such padding and scratch space unwritten.
+    """
+    if "backward" not in reader.a.signs or "backward" in writer.a.signs:
+        return False
+    return are_equal(writer.a.writes.get("0"), writer.b.writes.get("0")) and any(
+        differ(*reader.inputs(label)) and reader.a.written_by(read[1]) is not writer.a
+        for label, read in reader.a.reads.items()
+    )
 
 
 def _before_copy(operation: GraphEvent, output: Writer) -> Writer:

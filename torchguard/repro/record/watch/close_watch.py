@@ -63,7 +63,7 @@ class CloseWatch:
             self._log.displaced()
         if self._is_close or quantity in ("loss", "outputs"):
             self._generators.poll(None)  # The line that draws may be one that never ends.
-            reads = {name: self._memory.read(tensor) for name, tensor in tensors}
+            reads = {name: self._memory.read_afresh(tensor) for name, tensor in tensors}
             self._log.add("result", quantity, None, reads, {}, {"step": self._step})
 
     def finish(self) -> None:

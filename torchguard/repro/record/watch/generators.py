@@ -19,8 +19,10 @@ from torchguard.repro.record.watch.log import WatchLog
 from torchguard.repro.record.watch.values import generator_state, plain_digest
 from torchguard.repro.record.watch.variables import LastWriters
 from torchguard.torch_state import private
-from torchguard.torch_state.generators import can_be_read, cuda_has_started
+from torchguard.torch_state.device_generators import HiddenGenerator, beyond_cuda, generator_of
+from torchguard.torch_state.generators import can_be_read, looks_chosen
 from torchguard.torch_state.private.dispatch import generator_identity
+from torchguard.torch_state.provenance import PROVENANCE
 
 _DRAWS_TOLD_APART = 50_000
 """After so many calls of `random` and numpy, a line's draws are one event."""
@@ -49,7 +51,7 @@ class GeneratorWatch:
         self._log, self._variables, self._barrier = log, variables, barrier
         self._global: list[GeneratorHistory] = []
         self._private: list[GeneratorHistory] = []
-        self._torch: dict[int, GeneratorHistory] = {}
+        self._torch: dict[object, GeneratorHistory] = {}
         self._seeded_torch: dict[str, int] = {}
         self._calls_left = _DRAWS_TOLD_APART
         self._unplaced: list[tuple[Any, int]] = []
@@ -98,6 +100,12 @@ class GeneratorWatch:
         """A trace function for torch's `manual_seed` and its like. No alias gets past that."""
         if (name := frame.f_code.co_name) not in ("manual_seed", "seed", "set_rng_state"):
             return None
+        # No seed can be read from these, so only their states show what this call does.
+        hidden = [
+            self._hidden_history(each)
+            for each in beyond_cuda().values()
+            if type(each) is HiddenGenerator
+        ]
 
         def returned(frame: FrameType, event: str, argument: object) -> Any:
             if event == "return":
@@ -106,6 +114,8 @@ class GeneratorWatch:
                     self._set(self._cpu, name, None if name == "seed" else seed, frame.f_back)
                     self._cpu.seed = plain_digest(seed)
                     self._seeded_torch[self._cpu.seed] = self._cpu.last or 0
+                    for history in hidden if name != "set_rng_state" else ():
+                        self._set(history, name, None if name == "seed" else seed, frame.f_back)
             return returned
 
         private.hide_from_dynamo(returned.__code__)
@@ -113,10 +123,13 @@ class GeneratorWatch:
 
     def before_operation(self, generator: Any, device: Any) -> GeneratorHistory | None:
         """The generator that an operation may draw from, brought up to date."""
-        name = "a torch.Generator"
-        if generator is None and device.type == "cuda" and cuda_has_started():
-            index = torch.cuda.current_device() if device.index is None else device.index
-            generator, name = torch.cuda.default_generators[index], "the GPU's global generator"
+        name, on_device = "a torch.Generator", None
+        if generator is None:
+            generator = on_device = generator_of(device)
+        if type(generator) is HiddenGenerator:
+            return self._hidden_history(generator)
+        if on_device is not None:
+            name = _global_name(device.type)
         elif generator is None:
             generator = torch.default_generator
         if not can_be_read(generator):
@@ -126,7 +139,10 @@ class GeneratorWatch:
             # A generator's own methods cannot be hooked, and a GPU gets its seed when it starts.
             seed = plain_digest(generator.initial_seed())
             setter = max(self._variables.changer(generator) or 0, self._seeded_torch.get(seed, 0))
-            if seed != history.seed or setter > (history.last or 0):
+            is_first = on_device is not None and not (history.last or setter)
+            if is_first and not _was_seeded(generator, device.type):
+                self._moved(history, "start", None, state=state)
+            elif seed != history.seed or setter > (history.last or 0):
                 reads: dict[str, Read] = {SEED: (seed, None, setter or None)}
                 self._moved(history, "seed", None, reads, state=state)
             elif state in history.by_state:
@@ -139,6 +155,20 @@ class GeneratorWatch:
     def drawn(self, history: GeneratorHistory, state: str | None, operation: int) -> None:
         history.state, history.last = state, operation
         history.by_state[state] = operation
+
+    def _hidden_history(self, generator: HiddenGenerator) -> GeneratorHistory:
+        kind = generator.device.type
+        history = self._torch.setdefault(generator, GeneratorHistory(_global_name(kind), generator))
+        if (state := generator_state(generator)) == history.state:
+            return history
+        if state in history.by_state:
+            self.drawn(history, state, history.by_state[state])
+        elif seeds := PROVENANCE.own_seeds(kind):
+            reads: dict[str, Read] = {SEED: (plain_digest(seeds[-1]), None, None)}
+            self._moved(history, "seed", None, reads, state=state)
+        else:
+            self._moved(history, "draw" if history.last else "start", None, state=state)
+        return history
 
     def _torch_history(self, generator: Any, name: str) -> GeneratorHistory:
         key = generator_identity(generator)
@@ -219,6 +249,15 @@ class GeneratorWatch:
             reads = {STATE: (history.state, history.last, None)}
         number = self._log.add(kind, history.name, site, reads or {}, {STATE: state}, signs)
         self.drawn(history, state, number)
+
+
+def _global_name(kind: str) -> str:
+    return f"the {'GPU' if kind == 'cuda' else f'{kind} device'}'s global generator"
+
+
+def _was_seeded(generator: Any, kind: str) -> bool:
+    """A device gives itself a random seed as it starts. A restored state brings its own."""
+    return bool(PROVENANCE.own_seeds(kind)) or looks_chosen(generator.initial_seed(), kind)
 
 
 def _is_standard_librarys(log: WatchLog, frame: FrameType | None) -> bool:

@@ -249,6 +249,8 @@ class FrameWatch:
                 signs.setdefault(sign, mention.line)
                 read_signs[label] = sign
             if is_data(value := reached.value):
+                if statement.has_call and is_a(value, torch.Tensor):
+                    lines.memory.written_unseen(value)  # So that it is not put down to this line.
                 digest = lines.digest(value, allowance, ordered=mention.needs_order)
                 memory = is_a(value, torch.Tensor) and lines.memory.read(value, digest=False)
                 reads[label] = digest, memory[1] if memory else None, reached.writer
@@ -272,7 +274,10 @@ class FrameWatch:
             if mention is None or not (is_touched or before):
                 continue
             value = variables.look_up(mention.chain, frame, names, self._writers).value
-            if not is_a(value, _IMMUTABLE):
+            if is_a(value, torch.Tensor):
+                if statement.has_call and (after := lines.memory.written_unseen(value)):
+                    writes[label] = after
+            elif not is_a(value, _IMMUTABLE):
                 after = lines.digest(value, allowance, ordered=mention.needs_order)
                 is_known = bool(after and before) and str(after)[0] != Tag.PARTIAL
                 if after != before if is_known else is_touched:

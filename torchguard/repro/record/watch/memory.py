@@ -8,6 +8,10 @@ from torchguard.repro.protocol.watch import Read, Tag, Writer
 from torchguard.torch_state.fingerprints import quick_digest
 from torchguard.torch_state.private.dispatch import storage_of
 
+_REREAD_BYTES = 2**28
+"""How much hashing one storage gets in a step, only to see whether it is as it was."""
+_SMALL_BYTES = 2**22
+
 
 @dataclass(slots=True)
 class _Block:
@@ -19,6 +23,7 @@ class _Block:
     untouched: tuple[Any, str | None] | None = None
     """Until fresh memory is first used: the tensor that it was made as, and what it held."""
     is_volatile: bool = False
+    reread: int = 0
 
 
 class TensorMemory:
@@ -36,6 +41,31 @@ class TensorMemory:
         if digest and (part not in block.digests or block.is_volatile or not storage.resizable()):
             block.digests[part] = tensor_digest(tensor)
         return block.digests.get(part), block.writer, block.choosers.get(part[0])
+
+    def read_afresh(self, tensor: Any) -> Read:
+        """A Triton or C++ kernel writes through a pointer, which leaves no other sign."""
+        if (found := storage_of(tensor)) is None:
+            return self.read(tensor)
+        block, part = self._block(found[0]), found[1]
+        if part in block.digests and not block.is_volatile and found[0].resizable():
+            if block.reread > _REREAD_BYTES:
+                digest, *writers = self.read(tensor)
+                return digest and Tag.PARTIAL + digest[1:], writers[0], writers[1]
+            block.reread += _size(part)
+            del block.digests[part]
+        return self.read(tensor)
+
+    def written_unseen(self, tensor: Any) -> str | None:
+        """A small tensor's new digest, if no operation explains a change since it was last read."""
+        if (found := storage_of(tensor)) is None or _size(part := found[1]) > _SMALL_BYTES:
+            return None
+        block = self._block(found[0])
+        if not (before := block.digests.get(part)) or (now := tensor_digest(tensor)) == before:
+            return None
+        block.digests = {part: now}
+        if block.untouched:
+            block.writer = block.untouched = None
+        return now
 
     def rest_of(self, tensor: Any) -> Writer:
         """Who wrote the memory that a write to `tensor` leaves as it is."""
@@ -61,13 +91,18 @@ class TensorMemory:
 
     def forget_digests(self) -> None:
         for block in list(self._blocks.values()):
-            block.digests = {}
+            block.digests, block.reread = {}, 0
 
     def _block(self, storage: Any) -> _Block:
         key, blocks = id(storage), self._blocks
         if (block := blocks.get(key)) is None:
             block = blocks[key] = _Block(weakref.ref(storage, lambda _: blocks.pop(key, None)))
         return block
+
+
+def _size(part: tuple[Any, ...]) -> int:
+    _, shape, _, dtype, _ = part
+    return int(shape.numel() * dtype.itemsize)
 
 
 def _check_untouched(block: _Block) -> None:

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 from zlib import crc32
@@ -19,6 +19,7 @@ from torchguard.repro.record.watch.values import generator_state, plain_digest
 from torchguard.torch_state.private import dispatch
 from torchguard.torch_state.private.dispatch import OperatorFacts
 from torchguard.torch_state.private.loaders import graph_nodes_made
+from torchguard.torch_state.private.tensors import Unseen
 
 _SCALARS = (bool, int, float, complex, str, torch.dtype)
 _CHOOSING = ("aten.select", "aten.slice", "aten.narrow", "aten.as_strided", "aten.alias")
@@ -45,6 +46,7 @@ class OperationWatch:
         self._nodes_made = 0
 
     def start(self) -> None:
+        dispatch.run_backward_in_this_thread()
         dispatch.on_every_operation(self._handle)
 
     def allow(self, count: int) -> None:
@@ -65,7 +67,7 @@ class OperationWatch:
             result = operator(*args, **kwargs)
             with self._barrier:
                 if facts and before:
-                    self._after(facts, *before, result, sys._getframe(2))
+                    self._after(facts, *before, result, sys._getframe(1).f_back)
                 elif facts and facts.name in _CHOOSING:
                     self._memory.viewed(result, self._log.running.line)
                 self._nodes_made = graph_nodes_made()
@@ -88,7 +90,7 @@ class OperationWatch:
                 if name in facts.unread:
                     plain.append(value.shape)
                 else:
-                    reads[f"{name}{place or ''}"] = self._memory.read(value)
+                    reads[f"{name}{place or ''}"] = self._memory.read_afresh(value)
                 if name in facts.mutated:
                     if rest := self._memory.rest_of(value):
                         reads[f"{REST}{len(targets)}"] = None, rest, None
@@ -109,14 +111,14 @@ class OperationWatch:
         targets: list[Tensor],
         history: GeneratorHistory | None,
         result: Any,
-        caller: FrameType,
+        caller: FrameType | None,
     ) -> None:
         writes: dict[str, str | None] = {}
         if history and (state := generator_state(history.generator)) != history.state:
             reads[STATE], writes[STATE] = (history.state, history.last, None), state
         elif not self.allowance:
             return
-        outputs = dict(enumerate(_outputs(targets, result))) if self.allowance else {}
+        outputs = dict(enumerate(_outputs(facts, targets, result))) if self.allowance else {}
         self.allowance = max(self.allowance - 1, 0)
         writes |= {str(place): tensor_digest(tensor) for place, tensor in outputs.items()}
         if isinstance(result, _SCALARS):
@@ -124,6 +126,8 @@ class OperationWatch:
         signs: dict[Sign, int] = {}
         if facts.communicates:
             signs["race"] = 0
+        if facts.convolves and _is_autotuned(outputs.values()):
+            signs["autotuned"] = 0
         if facts.draws and any(isinstance(each, torch.nn.Parameter) for each in targets):
             signs["weights"] = 0
         kind: EntryKind = "empty" if facts.allocates else "lift" if facts.lifts else "operation"
@@ -137,7 +141,7 @@ class OperationWatch:
         if history and STATE in writes:
             self._generators.drawn(history, writes[STATE], number)
 
-    def _site(self, caller: FrameType, signs: dict[Sign, int]) -> int:
+    def _site(self, caller: FrameType | None, signs: dict[Sign, int]) -> int:
         """An operation of the backward pass is put down to the line of its forward one."""
         if (node := dispatch.running_backward_node()) is not None:
             signs["backward"] = 0
@@ -157,10 +161,19 @@ class OperationWatch:
         return False
 
 
-def _outputs(targets: list[Tensor], result: Any) -> Iterator[Tensor]:
+def _is_autotuned(outputs: Iterable[Tensor]) -> bool:
+    cudnn = torch.backends.cudnn
+    with Unseen():
+        is_on_device = any(not (each.is_cpu or each.is_mps or each.is_xpu) for each in outputs)
+    return bool(is_on_device and cudnn.enabled and cudnn.benchmark)
+
+
+def _outputs(facts: OperatorFacts, targets: list[Tensor], result: Any) -> Iterator[Tensor]:
     yield from targets
     results = result if isinstance(result, tuple | list) else (result,)
     for place, value in enumerate(results):
+        if place in facts.leftovers:
+            continue
         for tensor in value if isinstance(value, list) else (value,):
             is_new = isinstance(tensor, Tensor) and not any(tensor is each for each in targets)
             # A kernel's scratch space holds leftovers.
