@@ -77,6 +77,7 @@ def test_traces_part_where_they_did(version, capsys, monkeypatch):
     then = json.loads(Path("diff.json").read_text())
     first = then["first_difference"]
     del then["notes"], first["message"], first["fix"], first["commands"], first["distance"]
+    first.pop("size", None)  # A word for the distance, which no manual showed.
     assert holds(json.loads(capsys.readouterr().out), then)
 
 

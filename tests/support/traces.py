@@ -3,6 +3,8 @@
 import json
 from itertools import count
 
+from torchguard.repro.protocol.trace import VERSION
+
 _PIDS = count(100)
 
 
@@ -48,7 +50,7 @@ def settings(**changes):
 def write_trace(folder, events, end="exit", *, time=100.0, **changes):
     """Its steps take a second each."""
     pid = next(_PIDS)
-    header = {"event": "trace", "version": 1, "time": time, "host": folder.name, "pid": pid}
+    header = {"event": "trace", "version": VERSION, "time": time, "host": folder.name, "pid": pid}
     header |= {"argv": [f"/{folder.name}/train.py"], "cwd": "/job", "rank": None, "world": None}
     header |= {"steps": None, "detail": None, "vary": [], **changes}
     folder.mkdir(parents=True, exist_ok=True)

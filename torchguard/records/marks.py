@@ -8,6 +8,7 @@ from torchguard.process.unpatched import open, os
 Kind: TypeAlias = Literal[
     "unwritten",  # the record of this name lacks events that could not be written
     "unguarded",  # the guard could not start in this process
+    "untraced",  # a trace could not be written, for the error of this number
     "status",  # the command under `torchguard run` ended with this status
     "unrecorded",  # beside the runs: a program has run since the latest, and left no record
 ]

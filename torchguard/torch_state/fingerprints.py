@@ -6,7 +6,13 @@ from zlib import crc32
 import torch
 
 from torchguard.torch_state.private.tensors import Unseen, is_bare, memory_of
-from torchguard.torch_state.tensor_sums import TensorSum, fingerprints, form_of, readable_parts
+from torchguard.torch_state.tensor_sums import (
+    TensorSum,
+    fingerprints,
+    form_of,
+    in_order,
+    readable_parts,
+)
 
 
 def digest(value: object) -> str:
@@ -28,8 +34,8 @@ def quick_digest(tensor: torch.Tensor) -> int | None:
             if not all(part.is_cpu for part in parts):
                 return found ^ int(fingerprints([TensorSum().add(parts)])[0]["digest"], 16)
             for part in parts:
-                in_order = part.contiguous()
-                found = crc32(memory_of(in_order), found)
+                contiguous = in_order(part)
+                found = crc32(memory_of(contiguous), found)
             return found
     except Exception:
         return None

@@ -1,8 +1,8 @@
-"""Hashes many tensors on their own device, with the same result on every device.
+"""Hashes many tensors on their own device, in any order, with the same result on every device.
 
-The elements of all the tensors stand in one line, which is folded into pages of rows. The digest is
-the wrapping sum of their bits, each times odd weights for its column, row and page. Integer
-sums are exact in any order, so the line may be cut into whatever pieces suit a device.
+A tensor's bytes are cut into rows of 64-bit words. Its hash is the wrapping sum of the words and of
+their upper halves, each times odd weights for its column, row and page. Integer sums are exact in
+any order, so many tensors share one grid, of whatever size suits the device.
 """
 
 import hashlib
@@ -10,10 +10,10 @@ import math
 import struct
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import groupby, islice
-from typing import Any, Literal, NamedTuple
+from itertools import accumulate, islice, repeat
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -21,30 +21,56 @@ from torch import Tensor
 from torchguard.model.fingerprint import Fingerprint
 from torchguard.torch_state.private.tensors import Unseen, dense_parts, is_bare, memory_of
 
-_COLUMNS, _ROWS = 1024, 4096
-_PAGE = _COLUMNS * _ROWS
-_HOST_PIECE = 2**18
-"""Stays in the cache. A device takes a page at a time."""
+_ROW, _PAGE = 1024, 2**14
+"""Bytes in a row, and rows in a page. A device's grid is a page."""
+_HOST_ROWS = 512
+"""A grid that stays in the cache."""
 _SUMS = 8
 _FEWEST_SKETCHED = 64
 """The sums of fewer values would tell too much about them."""
-_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_MOST_UNREAD = 4096
+_MOST_EXPANDED = 2**26
 _SKETCHED = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
-_ZEROS = memoryview(bytes(8 * _COLUMNS))
+_ZEROS = memoryview(bytes(_ROW))
+_MASK = 2**64 - 1
+
+_Span: TypeAlias = tuple[int, int]
+"""Where some rows begin in the tables of weights, and how many they are."""
 
 
 class _Weights(NamedTuple):
     columns: Any
-    wide_columns: Any
-    """For the two words of each 8-byte element. As one word, two changes of sign would cancel."""
+    upper_columns: Any
+    """In a whole word alone, two changes of the sign bit would cancel."""
     rows: Any
     column_signs: Any
     row_signs: Any
 
 
+class _Hash:
+    """Of one tensor."""
+
+    __slots__ = ("form", "name", "total")
+
+    def __init__(self, name: str, form: int) -> None:
+        self.name, self.form, self.total = name, form, 0
+
+
+class _Piece(NamedTuple):
+    """The bytes of a tensor that lie in one grid."""
+
+    owner: _Hash
+    tensor: Tensor
+    start: int
+    end: int
+    span: _Span
+    weight: int
+
+
 class _Scratch(threading.local):
     def __init__(self) -> None:
-        self.memory = memoryview(bytearray(8 * _HOST_PIECE))
+        self.bytes = sys.modules["numpy"].empty(_HOST_ROWS * _ROW, "u1")
+        self.memory = memoryview(self.bytes)
 
 
 @cache
@@ -58,14 +84,14 @@ def _odd_numbers(name: str, count: int) -> list[int]:
 
 
 @cache
-def _page_weight(page: int) -> int:
-    return _odd_numbers(f"page {page}", 1)[0]
+def _page_weight(part: int, page: int) -> int:
+    return _odd_numbers(f"page {part} {page}", 1)[0]
 
 
 @cache
 def _weights(device: torch.device | None) -> _Weights:
     """For numpy if there is no device."""
-    sizes = (_COLUMNS, 2 * _COLUMNS, _ROWS, _COLUMNS, _ROWS)
+    sizes = (_ROW // 8, _ROW // 8, 2 * _PAGE, _ROW // 2, 2 * _PAGE)
     tables = [_odd_numbers(str(index), size) for index, size in enumerate(sizes)]
     signs = [[math.copysign(1, number) for number in table] for table in tables[3:]]
     if device is None:
@@ -77,162 +103,241 @@ def _weights(device: torch.device | None) -> _Weights:
     )
 
 
+@lru_cache(maxsize=256)
+def _host_layout(spans: tuple[_Span, ...]) -> tuple[Any, Any, Any]:
+    """The weights and signs of a grid's rows, and where its pieces begin."""
+    numpy, weights = sys.modules["numpy"], _weights(None)
+    rows, signs = (
+        numpy.concatenate([table[first : first + count] for first, count in spans])
+        for table in (weights.rows, weights.row_signs)
+    )
+    return rows, signs, numpy.array([0, *accumulate(count for _, count in spans[:-1])])
+
+
 @lru_cache(maxsize=4096)
 def form_of(dtype: torch.dtype, shape: tuple[int, ...]) -> bytes:
     return repr((dtype, *shape)).encode()
 
 
+def _number(text: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
+
+
+@lru_cache(maxsize=4096)
+def _form_number(dtype: torch.dtype, shape: tuple[int, ...], earlier: int) -> int:
+    return _number(form_of(dtype, shape) + earlier.to_bytes(8))
+
+
+def _mixed(number: int) -> int:
+    """Without this, a value could move from one tensor to its twin unnoticed."""
+    number &= _MASK
+    number = (number ^ number >> 32) * 0x9E3779B97F4A7C15 & _MASK
+    return (number ^ number >> 29) * 0xD1342543DE82EF95 & _MASK
+
+
 class TensorSum:
-    """`add` never waits for a device, and keeps no tensor. `fingerprints` reads the results."""
+    """`add` keeps no tensor, and seldom waits for a device. `fingerprints` reads the results."""
 
     def __init__(self, sketch: Literal["sums", "mean"] | None = None) -> None:
         self.has_values = False
+        self.has_unreadable = False
         self._sketch = sketch
-        self._forms = hashlib.blake2b(digest_size=8)
-        self._position = self._floats = self._total = 0
+        self._floats = self._forms = 0
         self._sums = [0.0] * (1 if sketch == "mean" else _SUMS)
-        self._unread: dict[torch.device, tuple[Tensor, Tensor]] = {}
+        self._by_name: dict[str, int] = {}
+        self._hashes: list[_Hash] = []
+        self._unread: list[tuple[Tensor, list[tuple[_Hash, int]]]] = []
 
     @property
     def can_be_read(self) -> bool:
         """A transfer would spoil a graph that is being captured."""
-        on_gpu = any(device.type == "cuda" for device in self._unread)
+        on_gpu = any(packed.is_cuda for packed, _ in self._unread)
         return not (on_gpu and torch.cuda.is_current_stream_capturing())
 
-    def add(self, tensors: Iterable[Tensor | None]) -> "TensorSum":
+    def add(
+        self,
+        tensors: Iterable[Tensor | None],
+        names: Iterable[str] | None = None,
+        places: Iterable[int] | None = None,
+    ) -> "TensorSum":
+        """Neither order nor `names` count in the digest. Where order matters, give `places`."""
+        if len(self._hashes) > _MOST_UNREAD and self.can_be_read:
+            _read([self])
         with Unseen():
-            parts: list[Tensor] = []
-            for tensor in tensors:
-                found = None if tensor is None else readable_parts(tensor)
-                if found is None:
-                    self._forms.update(b"none")
-                for part in found or ():
-                    self._forms.update(form_of(part.dtype, part.shape))
-                    parts.append(part)
-            self.has_values |= bool(parts)
-            for (dtype, device), run in groupby(parts, lambda part: (part.dtype, part.device)):
-                if device.type == "cpu" and sys.modules.get("numpy"):
-                    self._add_with_numpy(run, dtype)
-                else:
-                    self._add_with_torch(run)
+            kinds: dict[tuple[torch.dtype, torch.device], list[tuple[_Hash, int, Tensor]]] = {}
+            for tensor, name, place in zip(
+                tensors, names or repeat(""), places or repeat(0), strict=False
+            ):
+                parts = None if tensor is None else readable_parts(tensor)
+                self.has_unreadable |= tensor is not None and parts is None
+                if parts:
+                    self.has_values = True
+                    self._hashes.append(owner := _Hash(name, place))
+                    for index, part in enumerate(parts):
+                        owner.form = _form_number(part.dtype, part.shape, owner.form)
+                        kinds.setdefault((part.dtype, part.device), []).append((owner, index, part))
+            for (dtype, device), members in kinds.items():
+                with_numpy = device.type == "cpu" and sys.modules.get("numpy")
+                add = self._add_with_numpy if with_numpy else self._add_with_torch
+                is_sketched = bool(self._sketch) and dtype in _SKETCHED
+                for grid in _grids(members, _HOST_ROWS if with_numpy else _PAGE):
+                    add(grid, dtype, is_sketched)
+                    if is_sketched:
+                        self._floats += sum(p.end - p.start for p in grid) // dtype.itemsize
         return self
 
-    def _place(self, size: int, dtype: torch.dtype) -> tuple[slice, int, int]:
-        """For the next elements: their rows, their page's weight, and their sketch's sign or 0."""
-        page, start = divmod(self._position, _PAGE)
-        self._position += size
-        rows, weight = slice(start // _COLUMNS, -(-(start + size) // _COLUMNS)), _page_weight(page)
-        if not self._sketch or dtype not in _SKETCHED:
-            return rows, weight, 0
-        self._floats += size
-        return rows, weight, -1 if weight < 0 and self._sketch == "sums" else 1
+    def absorb(self, other: "TensorSum") -> None:
+        """As if its tensors had been added here too."""
+        _read([other])
+        self.has_values |= other.has_values
+        self._floats, self._forms = self._floats + other._floats, self._forms + other._forms
+        self._add_sums(other._sums)
+        for name, number in other._by_name.items():
+            self._by_name[name] = self._by_name.get(name, 0) + number
 
-    def _add_with_torch(self, parts: Iterable[Tensor]) -> None:
-        piece: list[Tensor] = []
-        size = 0
-        for part in parts:
-            flat = part.contiguous().view(-1)
-            while flat.numel() >= (room := _PAGE - self._position % _PAGE - size):
-                self._sum_with_torch([*piece, flat[:room]], size + room)
-                piece, size, flat = [], 0, flat[room:]
-            piece.append(flat)
-            size += flat.numel()
-        if size:
-            self._sum_with_torch(piece, size)
+    def parts(self) -> dict[str, int]:
+        """A hash for each name."""
+        _read([self])
+        return {name: number & _MASK for name, number in self._by_name.items()}
 
-    def _sum_with_torch(self, piece: list[Tensor], size: int) -> None:
-        dtype, device, column = piece[0].dtype, piece[0].device, self._position % _COLUMNS
-        if dtype not in _SKETCHED:  # `cat` lacks some of the rarer types.
-            piece = [part.view(_INTEGERS[dtype.itemsize]) for part in piece]
-        zeros = piece[0].new_zeros(_COLUMNS)
-        grid = torch.cat([zeros[:column], *piece, zeros[: -(column + size) % _COLUMNS]])
-        grid, weights = grid.view(-1, _COLUMNS), _weights(device)
-        rows, weight, sign = self._place(size, dtype)
-        words = grid.view(_INTEGERS[min(dtype.itemsize, 4)])
-        columns = weights.wide_columns if dtype.itemsize == 8 else weights.columns
-        total = ((words * columns).sum(1) * weights.rows[rows]).sum() * weight
-        if not sign:
+    def _add_with_torch(self, pieces: list[_Piece], dtype: torch.dtype, is_sketched: bool) -> None:
+        weights, stretches = _weights(pieces[0].tensor.device), []
+        zeros = pieces[0].tensor.new_zeros(_ROW, dtype=torch.uint8)
+        for piece in pieces:
+            flat = piece.tensor.as_strided((piece.tensor.numel(),), (1,))
+            stretches += flat.view(torch.uint8)[piece.start : piece.end], zeros[: -piece.end % _ROW]
+        grid = torch.cat(stretches).view(-1, _ROW)
+        spans = [slice(first, first + count) for first, count in (p.span for p in pieces)]
+        words = grid.view(torch.int64)
+        rows = (words * weights.columns).sum(1)
+        rows += (((words >> 32) & 0xFFFFFFFF) * weights.upper_columns).sum(1)
+        running = (rows * torch.cat([weights.rows[span] for span in spans])).cumsum(0)
+        ends = [running[end - 1 : end] for end in accumulate(p.span[1] for p in pieces)]
+        if not is_sketched:
             sums = weights.row_signs.new_zeros(len(self._sums))
         elif self._sketch == "mean":
-            sums = grid.float().sum().view(1)
+            sums = grid.view(dtype).float().sum().view(1)
         else:
             # No matrix product: TF32 would blur it, and deterministic mode may refuse it.
-            folded = (grid * weights.row_signs[rows, None]).sum(0) * weights.column_signs
-            sums = folded.view(-1, _SUMS).sum(0).float() * sign
-        if earlier := self._unread.get(device):
-            total, sums = total + earlier[0], sums + earlier[1]
-        self._unread[device] = total, sums
+            signs = torch.cat([weights.row_signs[span] for span in spans])
+            folded = (grid.view(dtype) * signs[:, None]).sum(0)
+            sums = (folded * weights.column_signs[: len(folded)]).view(-1, _SUMS).sum(0).float()
+        packed = torch.cat([*ends, sums.view(torch.int32).long()])
+        self._unread.append((packed, [(piece.owner, piece.weight) for piece in pieces]))
 
-    def _add_with_numpy(self, parts: Iterable[Tensor], dtype: torch.dtype) -> None:
-        """Several times as fast as torch, which would first widen every word."""
-        scratch, width = _scratch().memory, dtype.itemsize
-        # The scratch memory stands for a stretch of the line. These count its bytes.
-        start = end = self._position % _HOST_PIECE * width
-        for part in parts:
-            in_order = part.contiguous()
-            source = memory_of(in_order)
-            while len(source) >= (room := _HOST_PIECE * width - end):
-                scratch[end : end + room], source = source[:room], source[room:]
-                self._sum_with_numpy(scratch, start, end + room, dtype)
-                start = end = 0
-            scratch[end : end + len(source)] = source
-            end += len(source)
-        if end > start:
-            self._sum_with_numpy(scratch, start, end, dtype)
+    def _add_with_numpy(self, pieces: list[_Piece], dtype: torch.dtype, is_sketched: bool) -> None:
+        """Several times as fast as torch, which would write out every product."""
+        numpy, weights, scratch = sys.modules["numpy"], _weights(None), _scratch()
+        memory, size = scratch.memory, 0
+        for _, tensor, start, end, _, _ in pieces:
+            memory[size : size + end - start] = memory_of(tensor)[start:end]
+            size += end - start
+            if padding := -size % _ROW:
+                memory[size : size + padding] = _ZEROS[:padding]
+                size += padding
+        row_weights, row_signs, starts = _host_layout(tuple([piece.span for piece in pieces]))
+        grid = scratch.bytes[:size].reshape(-1, _ROW)
+        if is_sketched:
+            self._sketch_with_numpy(grid, dtype, row_signs)
+        words, unsigned = grid.view("i8"), grid.view("u8")
+        rows = numpy.einsum("ij,j->i", words, weights.columns)
+        unsigned >>= 32
+        rows += numpy.einsum("ij,j->i", words, weights.upper_columns)
+        rows *= row_weights
+        for piece, total in zip(pieces, numpy.add.reduceat(rows, starts).tolist(), strict=True):
+            piece.owner.total += total * piece.weight
 
-    def _sum_with_numpy(self, memory: memoryview, start: int, end: int, dtype: torch.dtype) -> None:
-        numpy, weights, width = sys.modules["numpy"], _weights(None), dtype.itemsize
-        before, after = start % (_COLUMNS * width), -end % (_COLUMNS * width)
-        memory[start - before : start], memory[end : end + after] = _ZEROS[:before], _ZEROS[:after]
-        grid = memory[start - before : end + after]
-        rows, weight, sign = self._place((end - start) // width, dtype)
-        columns = weights.wide_columns if width == 8 else weights.columns
-        words = numpy.frombuffer(grid, f"i{min(width, 4)}").reshape(-1, len(columns))
-        self._total += int(numpy.einsum("ij,j->i", words, columns).dot(weights.rows[rows])) * weight
-        if not sign:
-            return
-        if dtype is not torch.float32:
+    def _sketch_with_numpy(self, grid: Any, dtype: torch.dtype, row_signs: Any) -> None:
+        numpy = sys.modules["numpy"]
+        if dtype is torch.float32:
+            values = grid.view("f4")
+        else:
             floats = torch.frombuffer(grid, dtype=dtype).float()
-            grid = memory_of(floats)
-        values = numpy.frombuffer(grid, "f4").reshape(-1, _COLUMNS)
+            values = numpy.frombuffer(memory_of(floats), "f4").reshape(len(grid), -1)
         if self._sketch == "mean":
             self._add_sums([float(numpy.einsum("ij->", values))])
         else:
-            folded = numpy.einsum("i,ij->j", weights.row_signs[rows], values).reshape(-1, _SUMS)
-            sums = numpy.einsum("ij,ij->j", folded, weights.column_signs.reshape(-1, _SUMS))
-            self._add_sums([sign * value for value in sums.tolist()])
+            folded = numpy.einsum("i,ij->j", row_signs, values).reshape(-1, _SUMS)
+            signs = _weights(None).column_signs[: folded.size].reshape(-1, _SUMS)
+            self._add_sums(numpy.einsum("ij,ij->j", folded, signs).tolist())
 
     def _add_sums(self, sums: Iterable[float]) -> None:
         self._sums = [old + new for old, new in zip(self._sums, sums, strict=True)]
 
     def _fingerprint(self) -> Fingerprint:
-        digest = self._forms.copy()
-        digest.update((self._total % 2**64).to_bytes(8, "little"))
-        found: Fingerprint = {"digest": digest.hexdigest()}
-        if self._floats and all(map(math.isfinite, self._sums)):
-            if self._sketch == "mean":
-                found["sketch"] = [self._sums[0] / self._floats]
-            elif self._floats >= _FEWEST_SKETCHED:
-                found["sketch"] = [float(f"{value:.9g}") for value in self._sums]
+        found: Fingerprint = {
+            "digest": f"{sum(self._by_name.values()) & _MASK:016x}",
+            "form": f"{self._forms & 0xFFFFFFFF:08x}",
+        }
+        if not all(map(math.isfinite, self._sums)):
+            found["finite"] = False
+        elif self._floats and self._sketch == "mean":
+            found["sketch"] = [self._sums[0] / self._floats]
+        elif self._floats >= _FEWEST_SKETCHED:
+            found["sketch"] = [float(f"{value:.9g}") for value in self._sums]
         return found
 
 
-def fingerprints(groups: Sequence[TensorSum]) -> list[Fingerprint]:
+def _grids(members: list[tuple[_Hash, int, Tensor]], height: int) -> Iterator[list[_Piece]]:
+    grid: list[_Piece] = []
+    room = height
+    for owner, index, part in members:
+        tensor = in_order(part)
+        size, row = tensor.nbytes, 0
+        while row * _ROW < size:
+            page, first = divmod(row, _PAGE)
+            count = min(-(-size // _ROW) - row, _PAGE - first, room)
+            # Each form and page starts elsewhere in the tables, so that their sketches are apart.
+            span = first + (owner.form + page * 7919) % _PAGE, count
+            end = min(size, (row + count) * _ROW)
+            grid.append(_Piece(owner, tensor, row * _ROW, end, span, _page_weight(index, page)))
+            row, room = row + count, room - count
+            if not room:
+                yield grid
+                grid, room = [], height
+    if grid:
+        yield grid
+
+
+def _read(groups: Sequence[TensorSum]) -> None:
     """With one transfer to the host for all of them."""
-    unread = [(group, *group._unread.pop(d)) for group in groups for d in list(group._unread)]
-    if unread:
+    if unread := [(group, *entry) for group in groups for entry in group._unread]:
         unread.sort(key=lambda entry: entry[1].is_cpu)
         with Unseen():
-            packed = [torch.cat([t.view(1), s.view(torch.int32).long()]) for _, t, s in unread]
+            packed = [entry[1] for entry in unread]
             away = [part.to(packed[0].device) for part in packed if not part.is_cpu]
             here = [number for part in packed if part.is_cpu for number in part.tolist()]
             numbers = iter((torch.cat(away).tolist() if away else []) + here)
-        for group, _, _ in unread:
-            count = len(group._sums)
-            group._total += next(numbers)
+        for group, _, owners in unread:
+            before, count = 0, len(group._sums)
+            for (owner, weight), running in zip(owners, numbers, strict=False):
+                owner.total += (running - before) * weight
+                before = running
             bits = struct.pack(f"{count}i", *islice(numbers, count))
             group._add_sums(struct.unpack(f"{count}f", bits))
+    for group in groups:
+        by_name = group._by_name
+        for each in group._hashes:
+            group._forms += each.form
+            by_name[each.name] = by_name.get(each.name, 0) + _mixed(each.total + each.form)
+        group._unread, group._hashes = [], []
+
+
+def fingerprints(groups: Sequence[TensorSum]) -> list[Fingerprint]:
+    _read(groups)
     return [group._fingerprint() for group in groups]
+
+
+def in_order(part: Tensor) -> Tensor:
+    """A contiguous copy, if it needs one. What a large tensor only repeats is left out."""
+    if part.is_contiguous():
+        return part
+    if part.nbytes > _MOST_EXPANDED:
+        steps = part.stride()
+        part = part.as_strided(
+            [n if s else 1 for n, s in zip(part.shape, steps, strict=True)], steps
+        )
+    return part.contiguous()
 
 
 def readable_parts(tensor: Tensor) -> list[Tensor] | None:

@@ -55,7 +55,7 @@ def test_the_latest_traced_run_of_a_folder_and_its_status(tmp_path, diff):
     write_trace(tmp_path / "b/new", steps(3), time=300)
     write_trace(tmp_path / "b/old", steps(3, "y"), time=200)
     (tmp_path / "b/untraced").mkdir()
-    assert diff("a", "b") == (0, "Same for 3 optimizer steps.\n")
+    assert diff("a", "b") == (0, "Same for 3 optimizer steps.\nBoth runs went to their end.\n")
     assert diff("a", "b/old")[0] == 1
     marks.leave("b/new", "status", 7)
     assert diff("a", "b") == (2, "Unknown: run B ended with status 7.\n")
@@ -65,13 +65,13 @@ def test_the_latest_traced_run_of_a_folder_and_its_status(tmp_path, diff):
 
 def test_nonsense_is_named(tmp_path, diff):
     file = write_trace(tmp_path / "a", steps(1))
-    write_trace(tmp_path / "newer", steps(1), version=2)
+    write_trace(tmp_path / "newer", steps(1), version=3)
     (tmp_path / "empty").mkdir()
     for b, said in (
         ("missing", "no folder missing"),
         ("empty", "no trace is in empty"),
         (str(file), "is a file"),
-        ("newer", "trace format 2"),
+        ("newer", "trace format 3"),
         ("a/.", "the same run"),
     ):
         status, output = diff("a", b)

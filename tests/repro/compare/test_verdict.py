@@ -136,7 +136,8 @@ def test_a_shorter_run_that_is_meant_to_be(runs):
 
 def test_a_launcher_may_be_ended_with_its_training(runs):
     job = one(calls(1), end=None, time=1) + ranks(steps(3), steps(3, "y"), end="limit", steps=3)
-    assert render(runs(job, job), "text") == "Same for 3 optimizer steps on 2 ranks.\n"
+    text = "Same for 3 optimizer steps on 2 ranks.\nThe comparison stopped at the limit"
+    assert render(runs(job, job), "text").startswith(text)
 
 
 def test_a_resume_is_joined_either_way_round(runs):
@@ -235,10 +236,14 @@ def test_the_guilty_rank_comes_first_and_the_watch_is_asked(runs, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "kind", "said"),
     [
-        ({"gradients": imprint("y", 1 + 3e-6)}, "operation", "relative 3e-06, as rounding"),
-        ({"loss": imprint("y", 1.001), "gradients": imprint("y", -1)}, "operation", "unrelated"),
-        ({"loss": imprint("y", 1.001)}, "operation", "at /job/train.py:9. Its"),
-        ({"loss": {"digest": "y"}}, "operation", "one run has NaN"),
+        ({"gradients": imprint("y", 1 + 3e-6)}, "operation", "by a relative 3.0e-06."),
+        (
+            {"loss": imprint("y", 1.001), "gradients": imprint("y", -1)},
+            "operation",
+            "gradients (by a relative 2.0e+00)",
+        ),
+        ({"loss": imprint("y", 1.001)}, "operation", "1 in run A and 1.001 in run B"),
+        ({"loss": {"digest": "y"}}, "operation", "NaN or infinity in one run"),
         ({"loss": imprint("y"), "batch": imprint("y")}, "data", "Its batch differs"),
         ({"loss": imprint("y"), "generators": {"torch": "y"}}, "generator", "generator of torch"),
     ],
@@ -253,9 +258,16 @@ def test_an_unused_generator_is_not_blamed(runs):
     assert runs(a, changed(b, 2, loss=imprint("y"))).first.kind == "operation"
 
 
-def test_an_earlier_call_explains(runs):
-    result = runs(calls(2) + steps(2), calls(1) + calls(2, "y")[1:] + steps(2, "y"))
-    assert "module call 2 differ before it" in render(result, "text")
+def test_traces_of_two_formats_are_not_compared(runs):
+    for history in "xy":
+        result = runs(one(steps(2), version=1), steps(2, history))
+        assert result.verdict == "unknown" and "formats 1 and 2" in result.reason
+    assert "format 1" in runs(*[one(steps(2), version=1)] * 2).not_compared[0]
+
+
+def test_a_curve_is_bounded_and_holds_the_first_difference(runs):
+    curve = runs(steps(2500), steps(1001) + steps(2500, "y")[1001:]).tracks[0].curve
+    assert len(curve) < 1030 and {1, 1002, 2500} <= {point.step for point in curve}
 
 
 def test_nan_in_both_runs_is_noted(runs):

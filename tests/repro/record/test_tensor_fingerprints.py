@@ -122,6 +122,14 @@ def test_the_digest_stays_as_stored_traces_have_it():
     assert summed(torch.arange(5000.0)) == "ed531dd100384f20"
 
 
+def test_the_order_of_tensors_does_not_count_and_their_places_do():
+    x, y, zeros = normal(8, 9), normal(8, 9, seed=1), torch.zeros(8, 9)
+    assert fingerprint(x, y, x[0])["digest"] == fingerprint(x[0], y, x)["digest"]
+    assert fingerprint(x.triu(), x.tril(-1))["digest"] != fingerprint(x, zeros)["digest"]
+    a, b = fingerprints([TensorSum().add(each, places=(0, 1)) for each in ([x, y], [y, x])])
+    assert a["digest"] != b["digest"]
+
+
 def test_a_sketch_tells_rounding_from_unrelated_values():
     x = normal(300, 300)
 

@@ -12,6 +12,8 @@ from itertools import pairwise
 import pytest
 
 from torchguard.guard import TRACE_VARIABLE
+from torchguard.repro.compare.sides import stored_run
+from torchguard.repro.compare.unknowns import own_faults
 from torchguard.repro.protocol.trace import Plan
 
 PRELUDE = """\
@@ -100,9 +102,9 @@ def test_training_of_every_style(forked):
     assert untraced.stderr.endswith("[]\n") and traces(untraced.root) == []
     outcome, [events] = traced(forked, body)
     assert outcome.stdout == untraced.stdout
-    # The first pass forward is written as a call too, in case the optimizer is never used.
-    calls, steps = steps_of(events)[:2], steps_of(events)[2:]
-    assert [(call["unit"], call["number"]) for call in calls] == [("call", 1), ("call", 2)]
+    # A pass before the first step is written too, in case no optimizer is ever used.
+    call, *steps = steps_of(events)
+    assert (call["unit"], call["number"]) == ("call", 1)
     assert [step["number"] for step in steps] == [1, 2, 3, 4, 5, 6, 7]
     assert [step["optimizer"] for step in steps] == [0, 0, 0, 1, 2, 3, 4]
     assert [step["number"] for step in steps if "initial" in step] == [1, 4, 5, 6, 7]
@@ -141,15 +143,14 @@ def test_calls_are_steps_without_an_optimizer(forked):
         model = Model(nn.Linear(8, 8), nn.Tanh())
         for batch, shift in zip(torch.utils.data.DataLoader(Rows(), num_workers=1), (0, 0, 1)):
             model(batch, module=shift)
-        nn.Linear(2, 2, device="meta")(torch.ones(2, device="meta"))
         nn.Identity()("no tensor")
-        thread = threading.Thread(target=nn.ReLU(), args=(batch,))
+        thread = threading.Thread(target=nn.Linear(8, 8), args=(batch,))
         thread.start(), thread.join()
     """
     _, [events] = traced(forked, body)
     steps = steps_of(events)
-    assert [(step["unit"], step["number"]) for step in steps] == [("call", n) for n in (1, 2, 3, 4)]
-    assert "outputs" not in steps[3]
+    assert [(step["unit"], step["number"]) for step in steps] == [("call", n) for n in (1, 2, 3)]
+    assert {"event": "unseen", "what": "threads"} in events
     assert steps[0]["outputs"] == steps[1]["outputs"] != steps[2]["outputs"]
     assert steps[0]["batch"] == steps[2]["batch"]
 
@@ -167,6 +168,7 @@ def test_ranks_have_their_own_traces_and_shards(forked):
             mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
             shard = nn.Parameter(DTensor.from_local(torch.full((3,), 1.0 + rank), mesh, [Shard(0)]))
             shard.grad = torch.ones_like(shard)
+            model(torch.ones(8))
             torch.optim.SGD([shard]).step()
             dist.barrier()
             sys.exit(3 * rank)
@@ -180,7 +182,7 @@ def test_ranks_have_their_own_traces_and_shards(forked):
         {name for name in QUANTITIES if one.get(name) != other.get(name)}
         for one, other in zip(steps_of(a), steps_of(b), strict=True)
     ]
-    assert differing == [set(), {"outputs"}, {"batch", "loss"}, {"initial", "parameters"}]
+    assert differing == [set(), {"outputs", "batch", "loss"}, {"initial", "parameters"}]
     assert (a[-1]["reason"], b[-1]["reason"]) == ("exit", "crash")
 
 
@@ -214,11 +216,11 @@ def test_compiled_code_keeps_its_graphs_and_its_steps_are_counted(forked):
     outcome, [events] = traced(forked, body)
     assert outcome.stdout == untraced.stdout
     steps = steps_of(events)
-    assert [step["unit"] for step in steps] == ["call"] * 4 + ["optimizer"] * 3
-    assert [step["loss"]["sketch"][0] for step in steps[4:]] == [
+    assert [step["unit"] for step in steps] == ["call"] * 2 + ["optimizer"] * 3
+    assert [step["loss"]["sketch"][0] for step in steps[2:]] == [
         float(loss) for loss in outcome.stdout.split()[:3]
     ]
-    digests = [steps[4]["initial"], *(step["parameters"] for step in steps[4:])]
+    digests = [steps[2]["initial"], *(step["parameters"] for step in steps[2:])]
     assert len({fingerprint["digest"] for fingerprint in digests}) == 4
 
 
@@ -231,7 +233,7 @@ SAVES_AT_THE_END = """
     signal.signal(signal.SIGINT, save)
     model = nn.Linear(8, 8)
     try:
-        for _ in range(5):
+        while True:
             print(model(torch.ones(8)).shape)
     finally:
         save()
@@ -241,7 +243,7 @@ SAVES_AT_THE_END = """
 def test_without_a_supervisor_the_limit_ends_the_process(forked):
     outcome, [events] = traced(forked, SAVES_AT_THE_END, steps=3)
     assert len(steps_of(events)) == 3 and events[-1] == {"event": "end", "reason": "limit"}
-    assert len(outcome.stdout.splitlines()) == 2
+    assert len(outcome.stdout.splitlines()) == 300  # In case training would follow.
     assert not (outcome.root / "checkpoint").exists()
 
 
@@ -251,7 +253,7 @@ def test_transforms_alone_do_not_reach_the_limit(forked):
             module(torch.ones(8))
     """
     _, [events] = traced(forked, body, steps=2)
-    assert len(steps_of(events)) == 6 and events[-1]["reason"] == "limit"
+    assert [step["unit"] for step in steps_of(events)] == ["transform"] * 2 + ["call"] * 2
 
 
 def test_an_evaluation_before_the_optimizer_does_not_reach_the_limit(forked):
@@ -264,13 +266,13 @@ def test_an_evaluation_before_the_optimizer_does_not_reach_the_limit(forked):
             optimizer.step()
     """
     _, [events] = traced(forked, body, steps=2)
-    assert [step["unit"] for step in steps_of(events)] == ["call"] * 5 + ["optimizer"] * 2
+    assert [step["unit"] for step in steps_of(events)] == ["call"] * 2 + ["optimizer"] * 2
 
 
 def test_calls_do_not_stop_a_process_whose_optimizer_is_awaited(forked):
-    body = "for _ in range(3): nn.Linear(8, 8)(torch.ones(8))"
+    body = "model = nn.Linear(8, 8)\nfor _ in range(200): model(torch.ones(8))"
     _, [events] = traced(forked, body, steps=1, unit="optimizer")
-    assert len(steps_of(events)) == 3 and events[-1]["reason"] == "exit"
+    assert len(steps_of(events)) == 1 and events[-1]["reason"] == "exit"
 
 
 def test_at_the_limit_a_process_waits_and_runs_no_handler(project):
@@ -300,11 +302,14 @@ def test_a_trace_that_cannot_be_written_ends_and_the_program_goes_on(forked):
     body = """
         import resource, signal
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        for limit in (resource.RLIM_INFINITY, 600, resource.RLIM_INFINITY):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
-            nn.ReLU()(torch.ones(1))
+        module, free = nn.ReLU(), resource.RLIM_INFINITY
+        for limit in (free, free, 600, free):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, free))
+            module(torch.ones(1))
         print("done")
     """
     outcome, [events] = traced(forked, body)
     assert outcome.stdout == "done\n" and outcome.stderr.count("cannot write the trace") == 1
     assert [event["event"] for event in events] == ["trace", "settings", "step"]
+    side = stored_run(str(outcome.root / ".torchguard"))
+    assert "could not be written: File too large" in next(own_faults("A", side, [])).reason

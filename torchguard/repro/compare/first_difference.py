@@ -1,8 +1,6 @@
 """Describes the first step that differs from the traces alone: which tensors, and by how much."""
 
-from itertools import takewhile
-
-from torchguard.repro.compare.result import FirstDifference
+from torchguard.repro.compare.result import DifferingResult, FirstDifference
 from torchguard.repro.compare.settings import state_differences
 from torchguard.repro.compare.steps import (
     ProcessPair,
@@ -12,12 +10,12 @@ from torchguard.repro.compare.steps import (
     differs,
     distance,
     drawn_from,
+    have_one_form,
 )
 from torchguard.repro.protocol.origins import Kind
 
-ROUNDING = 1e-2
-"""About the precision of bfloat16."""
-_LOSS_ROUNDING = 1e-5
+_PLACES = {"evaluation": "returned_at", "saved": "saved_at"}
+_NAMED = 3
 
 
 def describe(pair: ProcessPair, row: Row) -> FirstDifference:
@@ -26,44 +24,56 @@ def describe(pair: ProcessPair, row: Row) -> FirstDifference:
     clues: dict[Kind, str] = {}
     if quantities[0] == "initial":
         clues["weights"] = ""
-    if names := differing_generators(row, drawn_from(pair.rows)):
-        clues["generator"] = f"The global generator of {' and of '.join(names)} differs after it."
-    if differs(x, y, "batch"):
+    elif differs(x, y, "held") and have_one_form(x, y, "held") and not pair.resumed:
+        names = _result(row, "held").names
+        which = f": {listed(names)}" if names else ""
+        clues["weights"] = f"The model's weights differ when it is first called{which}."
+    if generators := differing_generators(row, drawn_from(pair.rows)):
+        listing = " and of ".join(generators)
+        clues["generator"] = f"The global generator of {listing} differs after it."
+    is_of_batch = quantities[0] in ("initial", "outputs", "loss", "metrics", "gradients")
+    if is_of_batch and differs(x, y, "batch"):
         clues["data"] = "Its batch differs."
     if any(found.what != "seed" for found in state_differences(row)):
         clues["setting"] = ""
-    sentences = [*clues.values(), _earlier_call(pair, row)]
-    if "data" not in clues and "batch" in x.fingerprints and "batch" in y.fingerprints:
-        sentences.append("Its batch is equal.")
+    sentences = [*clues.values()]
+    if is_of_batch and x.digest("batch") and x.digest("batch") == y.digest("batch"):
+        sentences.append(_what_is_equal(row, quantities))
     kind: Kind = next(iter(clues)) if clues else "operation"
+    key = _PLACES.get(quantities[0], "at")
     return FirstDifference(
         x.number,
         y.number,
         pair.a.unit,
         pair.a.rank,
-        quantities[0],
-        _size(row),
-        x.place or y.place,
+        tuple(_result(row, name) for name in quantities),
+        x.place_of(key) or y.place_of(key) or x.place or y.place,
         kind,
         tuple(filter(None, sentences)),
+        (x.loss, y.loss),
+        x.is_after_last,
     )
 
 
-def _size(row: Row) -> float | None:
-    sizes = {name: size for name in differing(*row) if (size := distance(*row, name))}
-    # The losses of unrelated batches are often close. Their gradients are not.
-    # Nor does any one update, however wrong, move the parameters far.
-    is_misleading = sizes.keys() in ({"loss"}, {"parameters"})
-    if is_misleading and _LOSS_ROUNDING < max(sizes.values()) <= ROUNDING:
-        return None
-    return max(sizes.values(), default=None)
+def listed(names: tuple[str, ...]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
 
 
-def _earlier_call(pair: ProcessPair, row: Row) -> str:
-    if pair.a.unit == "call" or pair.resumed or row[0].number > 1:
-        return ""
-    calls = zip(pair.a.steps("call"), pair.b.steps("call"), strict=False)
-    for x, y in takewhile(lambda call: call[0].time <= row[0].time, calls):
-        if differing(x, y):
-            return f"The outputs of module call {x.number} differ before it."
-    return ""
+def _result(row: Row, name: str) -> DifferingResult:
+    one, other = (step.fingerprints[name].parts if step.digest(name) else {} for step in row)
+    # A name that only one run has was perhaps changed, and its tensor not.
+    shared = [key for key in one if key in other] if one and other else [*one, *other]
+    is_known = bool(one and other) or not all(step.digest(name) for step in row)
+    names = tuple(key for key in shared if is_known and one.get(key) != other.get(key))
+    return DifferingResult(
+        name, distance(*row, name), have_one_form(*row, name), names, len(shared)
+    )
+
+
+def _what_is_equal(row: Row, quantities: list[str]) -> str:
+    """Labels seldom pass through the model, so nothing is said of the batch as a whole."""
+    x, y = row
+    if "loss" in quantities and x.digest("outputs") and x.digest("outputs") == y.digest("outputs"):
+        return "The model's inputs and outputs are equal: look at the labels, and at the loss."
+    return "The tensors that the model is given are equal."

@@ -1,7 +1,7 @@
 """The result of comparing two runs, as data for every output format."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torchguard.model.findings import Finding, Place
 from torchguard.repro.compare.traces import TracedStep
@@ -69,6 +69,29 @@ class DifferingProcesses:
     step_b: int
 
 
+class DifferingResult(NamedTuple):
+    """One kind of result that differs in a step."""
+
+    quantity: Quantity
+    size: float | None
+    """The relative distance, if it was measured. Infinite where one side alone is not finite."""
+    has_one_form: bool
+    names: tuple[str, ...] = ()
+    """The modules, parameters or buffers that differ, where the traces name them."""
+    among: int = 0
+    """How many they name."""
+
+
+class CurvePoint(NamedTuple):
+    """One step, for a plot. A loss may be NaN."""
+
+    step: int
+    loss_a: float | None
+    loss_b: float | None
+    distance: float | None
+    """Between the parameters, or the outputs of a pass: 0 if equal, None if not measured."""
+
+
 @dataclass(frozen=True)
 class FirstDifference:
     """The first step at which two processes differ."""
@@ -78,15 +101,35 @@ class FirstDifference:
     """Not `step_a` where one run resumed."""
     unit: Unit
     rank: int | None
-    quantity: Quantity
-    size: float | None
-    """The largest relative distance in that step. Infinite where one side alone is not finite."""
+    results: tuple[DifferingResult, ...]
+    """In the order in which a step computes them."""
     place: Place | None
     """The line of the step."""
     kind: Kind
     """What the coarse evidence points to."""
     clues: tuple[str, ...] = ()
     """That evidence, in sentences."""
+    losses: tuple[float | None, float | None] = (None, None)
+    is_after_last: bool = False
+    """It lies in what followed the last step, and has the number of the next."""
+
+    @property
+    def quantity(self) -> Quantity:
+        return self.results[0].quantity
+
+    @property
+    def size(self) -> float | None:
+        return self.results[0].size
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        """Those whose outputs, parameters or buffers differ."""
+        found = (
+            name if result.quantity in ("outputs", "evaluation") else name.rpartition(".")[0]
+            for result in self.results
+            for name in result.names
+        )
+        return tuple(filter(None, dict.fromkeys(found)))
 
     @property
     def step(self) -> int:
@@ -101,6 +144,8 @@ class ProcessSteps:
     name: str
     rows: tuple[tuple[TracedStep, TracedStep], ...]
     first_difference: FirstDifference | None
+    curve: tuple[CurvePoint, ...] = ()
+    """About a thousand steps at most, evenly spread, with the last and the first that differs."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +161,9 @@ class Comparison:
     """Why the verdict is unknown."""
     advice: str = ""
     notes: tuple[str, ...] = ()
+    ending: Literal["limit", "end"] | None = None
+    """Whether the comparison stopped at the limit, or both runs went to their end."""
+    not_compared: tuple[str, ...] = ()
     first: FirstDifference | None = None
     cause: Cause | None = None
     differences: tuple[Difference, ...] = ()

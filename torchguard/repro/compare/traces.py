@@ -31,16 +31,22 @@ _EVENTS: EventTypes[trace.TraceEvent] = EventTypes(trace.TraceEvent)
 class StepFingerprint(NamedTuple):
     digest: str
     sketch: tuple[float, ...]
+    form: str | None
+    is_finite: bool
+    parts: dict[str, str]
 
 
 class TracedStep:
-    def __init__(self, event: trace.Step, state: EndState | None) -> None:
+    def __init__(self, event: trace.StepResults, state: EndState | None) -> None:
         self.event = event
-        """Has every key that `trace.Step` declares and the file holds."""
+        """Has every key that `trace.StepResults` declares and the file holds."""
         self.state = state
+        self.is_after_last = event.get("event") == "last"
+        self.is_cut = False
+        """The process ended in it, and may have dropped weights before they were read."""
         self.unit, self.number, self.time = event["unit"], event["number"], event["time"]
         self.optimizer = event.get("optimizer", 0)
-        self.place = Place(**event["at"]) if "at" in event else None
+        self.place = self.place_of("at")
         self.generators = event.get("generators", {})
         self.resumed, self.loaded = event.get("resumed", False), event.get("loaded", False)
         self.fingerprints = {
@@ -51,6 +57,16 @@ class TracedStep:
 
     def digest(self, name: str) -> str | None:
         return self.fingerprints[name].digest if name in self.fingerprints else None
+
+    def place_of(self, key: str) -> Place | None:
+        at = cast(trace.At | None, self.event.get(key))
+        return Place(**at) if at else None
+
+    @property
+    def loss(self) -> float | None:
+        """The mean of what its backward passes began from."""
+        found = self.fingerprints.get("loss")
+        return found and (math.nan if not found.is_finite else next(iter(found.sketch), None))
 
 
 class ProcessTrace:
@@ -71,6 +87,12 @@ class ProcessTrace:
         self.passes = 0
         """Backward passes that no optimizer's step followed, at least."""
         self.damage: Place | None = None
+        self.version = trace.VERSION
+        self.fault = ""
+        self.unseen: set[str] = set()
+        self.went_beyond = False
+        """It made more passes than the limit."""
+        self.after_last: TracedStep | None = None
         self.last_time = -math.inf
         self.initials: dict[int, str | None] = {}
         """For each optimizer."""
@@ -79,9 +101,9 @@ class ProcessTrace:
             counts[step.unit], self.last_time = step.number, step.time
             if step.unit == "optimizer":
                 self.initials.setdefault(step.optimizer, step.digest("initial"))
-        self.unit: trace.Unit = "optimizer" if "optimizer" in counts else "call"
+        self.unit: trace.Unit = next((unit for unit in trace.UNITS if unit in counts), "call")
         self.count = counts.get(self.unit, 0)
-        self.never_stepped = self.passes if self.unit == "call" else 0
+        self.never_stepped = self.passes if self.unit != "optimizer" else 0
         """The backward passes of a process that set out to train, and never did."""
 
     @property
@@ -94,6 +116,20 @@ class ProcessTrace:
         return (step for step in self._read() if step.unit == (unit or self.unit))
 
     def _read(self) -> Iterator[TracedStep]:
+        held: TracedStep | None = None
+        for step in self._records():
+            if step.is_after_last:
+                step.is_cut, self.after_last = True, step
+            elif step.event.get("event") != "rest":
+                yield from [held] if held else ()
+                held = step
+            elif held and (held.unit, held.number) == (step.unit, step.number):
+                held = TracedStep(held.event | step.event, held.state)
+        if held:
+            held.is_cut = self.ending != "limit"
+            yield held
+
+    def _records(self) -> Iterator[TracedStep]:
         number, state, has_header = 0, None, False
         counts: dict[str, int] = {}
         try:
@@ -105,7 +141,11 @@ class ProcessTrace:
                     refuse_newer(value, self.path, "trace", trace.VERSION)
                 if (event := _EVENTS.validate(value)) is None:
                     continue
-                if event["event"] == "step":
+                if self.fault and event["event"] != "end":
+                    continue
+                if event["event"] == "rest" or event["event"] == "last":
+                    yield TracedStep(event, state)
+                elif event["event"] == "step":
                     step = TracedStep(event, state)
                     counts[step.unit] = due = counts.get(step.unit, 0) + 1
                     if step.number != due:
@@ -115,6 +155,12 @@ class ProcessTrace:
                     yield step
                 elif event["event"] == "no-step":
                     self.passes = event["passes"]
+                elif event["event"] == "beyond":
+                    self.went_beyond = True
+                elif event["event"] == "unseen":
+                    self.unseen.add(event["what"])
+                elif event["event"] == "fault":
+                    self.fault = event["message"]
                 elif event["event"] == "trace":
                     self._header(event)
                     has_header = True
@@ -133,7 +179,7 @@ class ProcessTrace:
         self.host, self.pid, self.start = header["host"], header["pid"], header["time"]
         self.argv, self.vary = tuple(header["argv"]), tuple(header["vary"])
         self.rank, self.world = header["rank"], header["world"]
-        self.limit, self.detail = header["steps"], header["detail"]
+        self.limit, self.detail, self.version = header["steps"], header["detail"], header["version"]
 
 
 def read_traces(run: str) -> list[ProcessTrace]:
@@ -170,6 +216,10 @@ def _started(path: str) -> float:
 
 
 def _fingerprint(name: str, stored: Fingerprint) -> StepFingerprint:
-    # A loss lacks its sketch only where it is not finite.
-    sketch = stored.get("sketch", [math.nan] if name == "loss" else [])
-    return StepFingerprint(stored["digest"], tuple(sketch))
+    sketch = tuple(stored.get("sketch", ()))
+    # In format 1, a loss lacks its sketch where it is not finite.
+    is_finite = stored.get("finite", name != "loss" or bool(sketch) or "form" in stored)
+    is_finite &= all(map(math.isfinite, sketch))
+    return StepFingerprint(
+        stored["digest"], sketch, stored.get("form"), is_finite, stored.get("parts", {})
+    )

@@ -1,6 +1,9 @@
 """Reasons for the verdict `unknown` although no step differs, and notes for the result."""
 
+import os
+import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,12 +14,13 @@ from torchguard.repro.compare.pairing import arguments, turns
 from torchguard.repro.compare.result import ComparedRun
 from torchguard.repro.compare.steps import ProcessPair
 from torchguard.repro.compare.traces import ProcessTrace
+from torchguard.repro.compare.wording import RESULTS
 
 NAMED_RANKS = 1024
-NO_STEP_ADVICE = (
-    "GradScaler skips each step whose gradients are not finite, and an update that does not go"
-    " through a torch optimizer's step() is not seen."
-)
+NO_STEP_ADVICE = "GradScaler skips each step whose gradients are not finite."
+_MADE_AT_WILL = ("evaluation", "outputs", "samples", "metrics")
+"""One command makes them alike each time. It may save by the clock."""
+_NO_ROOM = 2**16
 
 
 class WhyUnknown(NamedTuple):
@@ -24,8 +28,26 @@ class WhyUnknown(NamedTuple):
     advice: str = ""
 
 
+def own_faults(run: str, side: ComparedRun, files: list[ProcessTrace]) -> Iterator[WhyUnknown]:
+    """Where torchguard could not do its part. `run` is its name."""
+    causes = [os.strerror(int(n)) for n in marks.subjects(side.folder, "untraced") if n.isdecimal()]
+    if not causes and (not files or any(file.damage or not file.ending for file in files)):
+        with suppress(OSError):  # Not even the mark may have fitted.
+            causes = ["the disk is full"] * (shutil.disk_usage(side.folder).free < _NO_ROOM)
+    for cause in causes:
+        advice = "Make room, or set TORCHGUARD_DIR to a folder on another disk."
+        yield WhyUnknown(f"the trace of run {run} could not be written: {cause}", advice)
+    for file in files:
+        if file.fault:
+            yield WhyUnknown(
+                f"in run {run}, torchguard failed to record {file.name}: {file.fault}",
+                "Unless memory ran out, this is a bug in torchguard: please report it.",
+            )
+
+
 def run_unknowns(run: str, side: ComparedRun, files: list[ProcessTrace]) -> Iterator[WhyUnknown]:
     """The most telling first. `run` is its name."""
+    yield from own_faults(run, side, files)
     for file in files:
         if file.ending == "crash":
             after = f" after step {file.count}" if file.count else ""
@@ -46,11 +68,16 @@ def run_unknowns(run: str, side: ComparedRun, files: list[ProcessTrace]) -> Iter
         yield WhyUnknown(f"in run {run}, {without_step(passes)}", NO_STEP_ADVICE)
     stepping = [file for file in files if file.count]
     if not stepping:
-        yield WhyUnknown(f"run {run} has no step: no optimizer stepped, and no module was called")
+        calls = (
+            "modules were called only in other threads"
+            if any("threads" in file.unseen for file in files)
+            else "no module returned values"
+        )
+        yield WhyUnknown(f"run {run} has no step: no optimizer stepped, and {calls}")
     was_stopped = any(file.ending == "limit" for file in files)
     for file in stepping:
         # A launcher that has called a module is ended along with the training that it waits for.
-        is_launcher = was_stopped and file.unit == "call" and file.rank is None
+        is_launcher = was_stopped and file.unit != "optimizer" and file.rank is None
         is_complete = file.ending in ("limit", "exit", "crash") or file.count == file.limit
         if not (is_complete or is_launcher or file.damage):
             yield WhyUnknown(
@@ -72,7 +99,13 @@ def without_step(passes: int) -> str:
 
 
 def pair_unknowns(pair: ProcessPair, is_one_command: bool) -> Iterator[WhyUnknown]:
-    if pair.resumed and not pair.common:
+    if pair.a.version != pair.b.version:
+        yield WhyUnknown(
+            f"the traces are in formats {pair.a.version} and {pair.b.version}, whose fingerprints"
+            " cannot be compared",
+            "Record both runs with one release of torchguard.",
+        )
+    elif pair.resumed and not pair.common:
         resumed, other, full = ("B", "A", pair.a) if pair.resumed == "b" else ("A", "B", pair.b)
         if pair.is_joined:
             reason = f"run {resumed} resumes after step {full.count}, where run {other} ends"
@@ -94,6 +127,21 @@ def pair_unknowns(pair: ProcessPair, is_one_command: bool) -> Iterator[WhyUnknow
             f" {b:,} in run B",
             "Look for a limit on time, or for other data.",
         )
+    elif is_one_command and arguments(pair.a) == arguments(pair.b) and not pair.resumed:
+        for name, number in pair.unmatched.items():
+            if name in _MADE_AT_WILL:
+                yield WhyUnknown(
+                    f"the command is the same, but at step {number} the runs do not make the same"
+                    f" kind of {RESULTS[name]}",
+                    "Look for something that is done by the clock, or by chance.",
+                )
+    if (step := pair.unseen_draws) and not pair.first_difference:
+        place = step.place_of("left_at")
+        yield WhyUnknown(
+            f"the model's outputs leave torch{f' at {place}' if place else ''}, and the runs then"
+            " draw other numbers from numpy or random: what is sampled there cannot be compared",
+            "Seed that generator.",
+        )
 
 
 def pair_notes(pair: ProcessPair) -> Iterator[str]:
@@ -104,7 +152,11 @@ def pair_notes(pair: ProcessPair) -> Iterator[str]:
     if pair.common and not pair.first_difference and (run := _ends_early(pair)):
         yield f"Run {run} ends sooner, so only the steps that both have are compared."
     if pair.first_nan:
-        yield f"Both runs hold NaN or infinity at step {pair.first_nan}, which hides differences."
+        number, name = pair.first_nan
+        yield (
+            f"Both runs hold NaN or infinity at step {number}, in their {RESULTS[name]}, which"
+            " hides differences."
+        )
 
 
 def _ends_early(pair: ProcessPair) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from torchguard.records.grouping import grouped
 from torchguard.report.counts import counted
+from torchguard.repro.compare import extent
 from torchguard.repro.compare.first_difference import describe
 from torchguard.repro.compare.origin import LinesLost, find_cause
 from torchguard.repro.compare.pairing import pair_processes, turns
@@ -19,7 +20,7 @@ from torchguard.repro.compare.settings import differences
 from torchguard.repro.compare.steps import ProcessPair
 from torchguard.repro.compare.traces import QUANTITIES, ProcessTrace, read_traces
 from torchguard.repro.compare.unknowns import WhyUnknown, pair_notes, pair_unknowns, run_unknowns
-from torchguard.repro.protocol.trace import Unit
+from torchguard.repro.protocol.trace import UNITS
 
 NOTED_UNKNOWNS = 5
 LINES_LOST = (
@@ -49,7 +50,7 @@ def compare(a: ComparedRun, b: ComparedRun) -> Comparison:
     }
     turn = turns(stepping)
     culprits = _culprits(first_differences, turn)
-    unit: Unit = "call" if {pair.a.unit for pair in pairs} == {"call"} else "optimizer"
+    unit = min((pair.a.unit for pair in pairs), key=UNITS.index, default=UNITS[0])
     # Programs that run in turn add up. Processes that run side by side do not.
     programs = grouped((pair for pair in pairs if pair.a.unit == unit), lambda pair: turn[pair.a])
     result = Comparison(
@@ -60,9 +61,13 @@ def compare(a: ComparedRun, b: ComparedRun) -> Comparison:
         unit=unit,
         ranks=len({pair.a.rank or 0 for pair in pairs}),
         notes=tuple(dict.fromkeys(note for pair in pairs for note in pair_notes(pair))),
+        ending=extent.ending(pairs),
+        not_compared=extent.not_compared(pairs, ours + theirs),
         differences=differences(a, b, culprits + pairs),
         tracks=tuple(
-            ProcessSteps(pair.a.name, tuple(pair.rows), first_differences.get(pair))
+            ProcessSteps(
+                pair.a.name, tuple(pair.rows), first_differences.get(pair), tuple(pair.curve)
+            )
             for pair in pairs
         ),
         resumed=next((pair.resumed for pair in pairs if pair.resumed), None),
@@ -82,7 +87,7 @@ def compare(a: ComparedRun, b: ComparedRun) -> Comparison:
 
 def with_cause(comparison: Comparison, watched: Comparison) -> Comparison:
     """The verdict of the first two runs, with what two closely watched runs add to it."""
-    comparison = replace(comparison, was_watched=True)
+    comparison = replace(comparison, was_watched=True, first=_named(comparison, watched))
     if watched.cause:
         return replace(comparison, cause=watched.cause)
     if LINES_LOST in watched.notes:
@@ -94,6 +99,21 @@ def with_cause(comparison: Comparison, watched: Comparison) -> Comparison:
     else:
         note = "The difference recurred, but the close watch did not see where it began."
     return replace(comparison, notes=(*comparison.notes, note))
+
+
+def _named(comparison: Comparison, watched: Comparison) -> FirstDifference | None:
+    """Late in a run, only a closely watched step has a digest for each parameter."""
+    first, again = comparison.first, watched.first
+    if not (first and again) or (first.step, first.rank) != (again.step, again.rank):
+        return first
+    known = {result.quantity: result for result in again.results}
+    results = [
+        result._replace(names=other.names, among=other.among)
+        if not result.among and (other := known.get(result.quantity))
+        else result
+        for result in first.results
+    ]
+    return replace(first, results=tuple(results))
 
 
 def _identities(files: list[ProcessTrace]) -> set[tuple[str, int, float]]:

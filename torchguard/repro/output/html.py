@@ -31,7 +31,7 @@ def render(comparison: Comparison, *, colour: bool) -> str:
     # The process that parts first leads.
     tracks = sorted(
         (track for track in comparison.tracks if track.rows),
-        key=lambda track: track.first_difference is not comparison.first,
+        key=lambda track: not _is_first(track, comparison),
     )
     tables = [_table(track, n < OPEN_TRACKS) for n, track in enumerate(tracks[:SHOWN_TRACKS])]
     return web_page(
@@ -43,6 +43,11 @@ def render(comparison: Comparison, *, colour: bool) -> str:
         words=words,
         DIGITS=DIGITS,
     )
+
+
+def _is_first(track: ProcessSteps, comparison: Comparison) -> bool:
+    ours, first = track.first_difference, comparison.first
+    return bool(ours and first and (ours.step, ours.rank) == (first.step, first.rank))
 
 
 def _table(track: ProcessSteps, is_open: bool) -> _Table:

@@ -18,6 +18,8 @@ def render(comparison: Comparison, *, colour: bool) -> str:
         "steps": comparison.steps,
         "unit": comparison.unit,
         "ranks": comparison.ranks,
+        "ending": comparison.ending,
+        "not_compared": comparison.not_compared,
         "first_difference": first and _first_difference(comparison, first),
         "differences": [
             {"what": d.what, "a": d.a, "b": d.b, "places": [p.to_json() for p in d.places]}
@@ -52,10 +54,20 @@ def _first_difference(comparison: Comparison, first: FirstDifference) -> dict[st
         "step_b": first.step_b,
         "unit": first.unit,
         "quantity": first.quantity,
-        "size": words.scale(first.size),
-        "distance": None if first.size == math.inf else first.size,
+        "distance": _finite(first.size),
+        "after_last_step": first.is_after_last,
+        "losses": {"a": _finite(first.losses[0]), "b": _finite(first.losses[1])},
+        "modules": first.modules,
+        "results": [
+            {"quantity": r.quantity, "distance": _finite(r.size), "names": r.names}
+            for r in first.results
+        ],
         "commands": commands,
     }
+
+
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
 
 
 def _side(side: ComparedRun, comparison: Comparison) -> dict[str, Any]:

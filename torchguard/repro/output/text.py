@@ -18,6 +18,7 @@ def _lines(comparison: Comparison) -> Iterator[Text]:
     text, tone = words.headline(comparison)
     reason = f": {comparison.reason.removesuffix('.')}" if comparison.reason else ""
     yield styled((text, _TONES[tone]), f"{reason}.")
+    yield from map(styled, words.extent(comparison))
     if comparison.cause:
         yield from _cause(comparison.cause)
     if comparison.first:

@@ -6,48 +6,86 @@ import shlex
 from torchguard.model.findings import display_path
 from torchguard.report.counts import counted
 from torchguard.report.formats.wording import Headline
-from torchguard.repro.compare.first_difference import ROUNDING
-from torchguard.repro.compare.result import ComparedRun, Comparison, FirstDifference
+from torchguard.repro.compare.first_difference import listed
+from torchguard.repro.compare.result import (
+    ComparedRun,
+    Comparison,
+    DifferingResult,
+    FirstDifference,
+)
+from torchguard.repro.compare.wording import RESULTS
 
 OUTPUT_LINES = 15
 UNCERTAIN = "The origin is not certain. This is the likeliest line, or the earliest that differs."
-_QUANTITIES = {
-    "initial": "The initial parameters differ",
-    "outputs": "The outputs differ",
-    "loss": "The loss differs",
-    "gradients": "The gradients differ",
-    "parameters": "The updated parameters differ",
+_ENDINGS = {
+    "limit": "The comparison stopped at the limit: raise --steps to go further.",
+    "end": "Both runs went to their end.",
 }
 
 
 def headline(comparison: Comparison) -> Headline:
     if first := comparison.first:
         rank = f", on rank {first.rank}" if comparison.ranks > 1 and first.rank is not None else ""
-        return Headline(f"Different from step {first.step}{rank}", "found")
+        when = (
+            f"after the last step, {first.step - 1}"
+            if first.is_after_last
+            else f"from step {first.step}"
+        )
+        return Headline(f"Different {when}{rank}", "found")
     if comparison.verdict != "same":
         return Headline("Unknown", "unsure")
-    noun = "optimizer step" if comparison.unit == "optimizer" else "module call"
+    steps = counted(
+        comparison.steps, "optimizer step" if comparison.unit == "optimizer" else "forward pass"
+    )
     ranks = f" on {counted(comparison.ranks, 'rank')}" if comparison.ranks > 1 else ""
-    return Headline(f"Same for {counted(comparison.steps, noun)}{ranks}", "clean")
+    return Headline(f"Same for {steps}{ranks}", "clean")
 
 
-def scale(size: float | None) -> str | None:
-    if size is None:
-        return None
-    return "rounding" if size <= ROUNDING else "unrelated" if size < math.inf else "not finite"
+def extent(comparison: Comparison) -> list[str]:
+    """How far `same` holds."""
+    if comparison.verdict != "same":
+        return []
+    ending = [_ENDINGS[comparison.ending]] if comparison.ending else []
+    return [*ending, *(f"Not compared: {what}." for what in comparison.not_compared)]
 
 
 def evidence(first: FirstDifference) -> str:
     """What differs in the step, by how much, and what else does."""
-    sizes = {
-        "rounding": f", by a relative {first.size or 0:.0e}, as rounding could",
-        "unrelated": ": unrelated values",
-        "not finite": ": one run has NaN or infinity",
-    }
-    size = sizes.get(scale(first.size) or "", "")
-    step = "step" if first.unit == "optimizer" else "module call"
+    leading, *others = first.results
     where = f" at {first.place}" if first.place else ""
-    return " ".join([f"{_QUANTITIES[first.quantity]} in the {step}{where}{size}.", *first.clues])
+    if where and leading.quantity not in ("evaluation", "saved"):
+        where = f" in the {'step' if first.unit == 'optimizer' else 'forward pass'}{where}"
+    size = f", {words}" if (words := _size(leading)) else ""
+    sentences = [f"The {RESULTS[leading.quantity]} differ{where}{size}."]
+    if others:
+        also = (f"the {RESULTS[r.quantity]}{f' ({_size(r)})' if _size(r) else ''}" for r in others)
+        sentences.append(f"So do {', '.join(also)}.")
+    a, b = first.losses
+    if a is not None and b is not None:
+        shown = (f"{loss:.9g}" if math.isfinite(loss) else "not finite" for loss in (a, b))
+        sentences.append("The loss is {} in run A and {} in run B.".format(*shown))
+    # To name the only model that is called would say nothing.
+    if named := next(
+        (
+            r
+            for r in first.results
+            if r.names and (r.among > 1 or r.quantity not in ("outputs", "evaluation"))
+        ),
+        None,
+    ):
+        sentences.append(
+            f"Of the {RESULTS[named.quantity]}, {len(named.names):,} of {named.among:,} differ:"
+            f" {listed(named.names)}."
+        )
+    return " ".join([*sentences, *first.clues])
+
+
+def _size(result: DifferingResult) -> str:
+    if not result.has_one_form:
+        return "in shape, type or number"
+    if result.size == math.inf:
+        return "with NaN or infinity in one run"
+    return f"by a relative {result.size:.1e}" if result.size else ""
 
 
 def next_commands(comparison: Comparison) -> list[str]:

@@ -12,11 +12,17 @@ from torchguard.model.fingerprint import Fingerprint
 from torchguard.model.record import Extensible, State
 from torchguard.process.unpatched import json, os
 
-VERSION = 1
+VERSION = 2
+"""In format 1 digests are computed otherwise, and each optimizer's step is a step."""
 SUFFIX = ".trace"
 
-Unit: TypeAlias = Literal["optimizer", "call"]
-"""What a step is. Calls count only in a process in which no optimizer steps."""
+Unit: TypeAlias = Literal["optimizer", "call", "transform"]
+"""What a step is: an update, a pass through the model, or one through modules without weights.
+
+Each counts only in a process that has none of those before it.
+"""
+UNITS: tuple[Unit, ...] = get_args(Unit)
+UnseenResult: TypeAlias = Literal["outputs", "samples", "tensors", "threads"]
 Quantity: TypeAlias = str
 """One of `QUANTITIES`."""
 Decisive: TypeAlias = Annotated[Fingerprint, "decides the verdict"]
@@ -27,12 +33,12 @@ class Plan:
     """Reaches every process of the command through the environment."""
 
     steps: int | None = None
-    """Where a process stops, and waits to be ended. Calls go on until one reaches a model."""
+    """Where a process stops, and waits to be ended. Passes go on a while, in case it trains."""
     detail: int | None = None
     """The step under the close watch."""
     vary: tuple[str, ...] = ()
     unit: Unit | None = None
-    """What an earlier run has shown the steps to be. The other unit never stops a process."""
+    """What an earlier run has shown the steps to be. Another unit never stops a process."""
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
@@ -77,16 +83,15 @@ class Settings(TypedDict):
     state: State
 
 
-class Step(TypedDict):
+class StepResults(TypedDict):
     """The `Decisive` keys stand in the order in which a step computes them."""
 
-    event: Literal["step"]
     unit: Extensible[Unit]
     number: int
-    """From 1, for each unit. The steps of all of a process's optimizers count together."""
+    """From 1, for each unit."""
     time: float
     optimizer: NotRequired[int]
-    """From 0, in the order of their first steps."""
+    """The first to step in it. From 0, in the order of their first steps."""
     at: NotRequired[At]
     """A compiled step is noticed only later. It lacks this, `optimizer` and `gradients`."""
     initial: NotRequired[Decisive]
@@ -95,23 +100,79 @@ class Step(TypedDict):
     """Beside `initial`: the optimizer already had state."""
     loaded: NotRequired[bool]
     """Beside `initial`: some `load_state_dict` had been called."""
+    evaluation: NotRequired[Decisive]
+    """What models returned since the last optimizer step, without gradients or in `eval()`."""
+    returned_at: NotRequired[At]
     outputs: NotRequired[Decisive]
+    """What they returned otherwise. In a pass, all that they returned."""
+    samples: NotRequired[Decisive]
     loss: NotRequired[Decisive]
     """What the backward passes since the last step began from."""
+    metrics: NotRequired[Decisive]
     gradients: NotRequired[Decisive]
     parameters: NotRequired[Decisive]
     """After the step."""
+    buffers: NotRequired[Decisive]
+    """Those that have changed in it."""
+    weights: NotRequired[Decisive]
+    """The parameters that have changed in it, though no optimizer has them."""
+    saved: NotRequired[Decisive]
+    saved_at: NotRequired[At]
     batch: NotRequired[Fingerprint]
-    """The arguments of the outermost calls of modules since the last step."""
+    """The arguments of the calls that gave `outputs`."""
+    held: NotRequired[Fingerprint]
+    """The parameters and buffers of the models that are first called in it."""
     generators: NotRequired[dict[str, str]]
     """A digest of the state of each global generator after the step."""
+    draws: NotRequired[int]
+    """Stands for the states of generators that were drawn from once outputs had left torch."""
+    left_at: NotRequired[At]
+
+
+class Step(StepResults):
+    """Written at its first update, since the process may never get to its end."""
+
+    event: Literal["step"]
+
+
+class RestOfStep(StepResults):
+    """The keys that were added to the step before it, or have changed, by its end."""
+
+    event: Literal["rest"]
+
+
+class AfterLastStep(StepResults):
+    """What followed the last step, with the number of the next."""
+
+    event: Literal["last"]
 
 
 class NoStep(TypedDict):
-    """An optimizer exists, and has not stepped for so many backward passes."""
+    """An optimizer exists, and the weights have not been updated for so many backward passes."""
 
     event: Literal["no-step"]
     passes: int
+
+
+class BeyondLimit(TypedDict):
+    """The passes have gone on to this number, in case training follows."""
+
+    event: Literal["beyond"]
+    passes: int
+
+
+class UnseenResults(TypedDict):
+    """The first time that a kind of result could not be read."""
+
+    event: Literal["unseen"]
+    what: Extensible[UnseenResult]
+
+
+class TracerFault(TypedDict):
+    """torchguard has failed. The steps after this line prove nothing."""
+
+    event: Literal["fault"]
+    message: str
 
 
 class TraceEnd(TypedDict):
@@ -123,7 +184,18 @@ class TraceEnd(TypedDict):
     message: NotRequired[str]
 
 
-TraceEvent: TypeAlias = Header | Settings | Step | NoStep | TraceEnd
+TraceEvent: TypeAlias = (
+    Header
+    | Settings
+    | Step
+    | RestOfStep
+    | AfterLastStep
+    | NoStep
+    | BeyondLimit
+    | UnseenResults
+    | TracerFault
+    | TraceEnd
+)
 
 FINGERPRINTED = tuple(key for key, kind in get_type_hints(Step).items() if kind is Fingerprint)
 QUANTITIES: tuple[Quantity, ...] = tuple(

@@ -3,50 +3,51 @@
 import threading
 from collections.abc import Callable
 from functools import update_wrapper
-from typing import Any
+from typing import Any, Protocol
 
 from torch.nn import Module
 
-from torchguard.guard.faults import FaultBarrier
-from torchguard.guard.hooks.training import TrainingHooks
-from torchguard.torch_state.private import hide_from_dynamo, is_compiling
+from torchguard.torch_state.private import calls, hide_from_dynamo, is_compiling
+
+After = Callable[[object], None]
 
 
-class _Calling(threading.local):
-    active = False
+class CallListener(Protocol):
+    is_inside_model: bool
+    """While it is set, calls are passed on at once."""
+
+    def call_begins(self, module: Module, arguments: object) -> After | None:
+        """It never raises. What it returns is given the outputs, or NOT_RETURNED."""
 
 
-def hook_module_calls(
-    barrier: FaultBarrier,
-    training: TrainingHooks,
-    before: Callable[[Module, object], None],
-    after: Callable[[object], None],
-) -> None:
+NOT_RETURNED = object()
+
+
+def hook_module_calls(listener: CallListener) -> None:
     """Not a global forward hook, which breaks compiled graphs and leaves the fast paths."""
-    original, calling = Module.__call__, _Calling()
-
-    def counts() -> bool:
-        # The calls of other threads come in any order. Those in a backward pass are repeats.
-        is_main = threading.get_ident() == threading.main_thread().ident
-        return is_main and not training.is_in_backward
-
-    def tell(method: Callable[..., None], *arguments: object) -> None:
-        with barrier:
-            method(*arguments)
+    original = Module.__call__
+    is_torchs_own = vars(Module).get(calls.CALL) is original
 
     def call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or calling.active or not counts():
+        if is_compiling():
             return original(module, *args, **kwargs)
+        # This frame takes the place of torch's, so that modules nest as deep as without it.
+        forward = calls.beneath_call(module) if is_torchs_own else original.__get__(module)
+        if listener.is_inside_model or not (after := listener.call_begins(module, (args, kwargs))):
+            return forward(*args, **kwargs)
+        outputs = NOT_RETURNED
         try:
-            calling.active = True
-            tell(before, module, (args, kwargs))
-            outputs = original(module, *args, **kwargs)
-            tell(after, outputs)
-            return outputs
+            outputs = forward(*args, **kwargs)
         finally:
-            calling.active = False
+            after(outputs)
+        return outputs
 
-    hide_from_dynamo(counts.__code__)
-    hide_from_dynamo(tell.__code__)
+    hide_from_dynamo(calls.beneath_call.__code__)
     hide_from_dynamo(call.__code__, with_callees=False)
     Module.__call__ = update_wrapper(call, original)  # type: ignore[method-assign]
+    if is_torchs_own:
+        setattr(Module, calls.CALL, call)
+
+
+def is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident

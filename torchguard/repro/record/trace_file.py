@@ -6,6 +6,7 @@ from torchguard.guard.faults import tell_user
 from torchguard.guard.recording.recorder import Recorder
 from torchguard.process import line_files
 from torchguard.process.unpatched import open, os, time
+from torchguard.records import marks
 from torchguard.repro.protocol import trace
 from torchguard.torch_state import ranks
 
@@ -18,7 +19,11 @@ class TraceFile:
         self._header: trace.Header | None = None
         self._path = ""
 
-    def append(self, *events: trace.Settings | trace.Step | trace.NoStep | trace.TraceEnd) -> None:
+    @property
+    def was_begun(self) -> bool:
+        return self._header is not None
+
+    def append(self, *events: trace.TraceEvent) -> None:
         if not self.is_whole:
             return
         try:
@@ -63,4 +68,5 @@ class TraceFile:
 
     def _give_up(self, error: OSError) -> None:
         self.is_whole = False
+        marks.leave(self._recorder.run_folder, "untraced", error.errno or 0)
         tell_user(f"cannot write the trace {self._path}: {error.strerror}. It ends here")

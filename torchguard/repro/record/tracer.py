@@ -1,58 +1,47 @@
-"""Turns what the hooks see into the steps of a trace."""
+"""Keeps fingerprints of a program's results, step by step, in a trace."""
 
-import dis
-import math
-import re
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections import Counter
+from collections.abc import Sequence
 from itertools import count
-from types import CodeType, FrameType
-from typing import Any, ParamSpec, Protocol
+from types import FrameType
+from typing import Any, Protocol
 
-from torch import Tensor, is_grad_enabled
+from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
 from torchguard.guard.attribution.frames import CodeKind, kind_of_code, program_frames
 from torchguard.guard.attribution.notebook_cells import path_of
-from torchguard.guard.children.hooks import is_importing_main, on_exit_status
 from torchguard.guard.crashes import uncaught_error
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.guard.hooks.training import TrainingHooks
 from torchguard.guard.policy import Policy
 from torchguard.guard.recording.recorder import Recorder
-from torchguard.guard.training_listener import TrainingListener
 from torchguard.process.unpatched import time
-from torchguard.repro.protocol.trace import At, Plan, Quantity, Step, TraceEnd, Unit
-from torchguard.repro.record import stopping
-from torchguard.repro.record.module_calls import hook_module_calls
-from torchguard.repro.record.nested_tensors import parameters_of, tensors_in
+from torchguard.repro.protocol.trace import At, Plan, Quantity, TraceEnd, Unit, UnseenResult
+from torchguard.repro.record.module_calls import is_main_thread
+from torchguard.repro.record.modules import LiveModules
+from torchguard.repro.record.nested_tensors import parameters_of, results_in, tensors_in
+from torchguard.repro.record.outside_draws import OutsideDraws
+from torchguard.repro.record.samples import OutputFollower
 from torchguard.repro.record.settings import SettingsWatch, generator_digests
+from torchguard.repro.record.steps import StepCounter, StepListener
 from torchguard.repro.record.trace_file import TraceFile
 from torchguard.repro.record.watch.close_watch import CloseWatch
+from torchguard.repro.record.weights import WeightWatch, on_save
+from torchguard.torch_state.private import native
 from torchguard.torch_state.private.tensors import gradients_of
 from torchguard.torch_state.ranks import loader_worker
 from torchguard.torch_state.tensor_sums import TensorSum, fingerprints
 
-_TRAINING = re.compile(r"optim|(?<!pre)train|^(fit|learn|adamw?|sgd)$", re.IGNORECASE)
-_NOUNS: dict[Quantity, str] = {
-    "initial": "parameter",
-    "outputs": "output",
-    "loss": "loss",
-    "gradients": "gradient",
-    "parameters": "parameter",
-}
-_P = ParamSpec("_P")
 _MANY_PASSES = 64
-_MOST_PREPARATION = 100
-"""How many times the limit the calls may go on for, while none has reached a model."""
-
-
-def _outside_loader_workers(method: Callable[_P, None]) -> Callable[_P, None]:
-    """What a worker computes is part of the batch."""
-    return lambda *args, **kwargs: method(*args, **kwargs) if loader_worker() is None else None
+_NAMED_STEPS = 20
+"""So many have a digest for each name, as has a closely watched one. A trace stays small."""
+_SKETCHES: dict[str, Any] = {"loss": "mean", "batch": None, "samples": None, "metrics": None}
+_OF_THE_UPDATE = ("gradients", "weights", "buffers")
+"""What a pass holds that is no part of the first optimizer step, should one follow."""
 
 
 class StepObserver(Protocol):
@@ -60,7 +49,7 @@ class StepObserver(Protocol):
         """This step is next. The count starts again if an optimizer is made after some calls."""
 
     def result(self, quantity: Quantity, tensors: Sequence[tuple[str, Tensor]]) -> None:
-        """These are being fingerprinted."""
+        """These are being fingerprinted. Each has a name of its own, whatever their order."""
 
     def finish(self) -> None:
         """The process has reached its limit, or is exiting."""
@@ -69,238 +58,341 @@ class StepObserver(Protocol):
 def install(policy: Policy, patcher: Patcher, hooks: TrainingHooks) -> None:
     plan = Plan.from_environment()
     assert plan
-    tracer = Tracer(policy.recorder, plan, hooks)
-    hooks.add(tracer)
-    hook_module_calls(patcher.surviving_faults, hooks, tracer.before_call, tracer.after_call)
+    steps = StepCounter(policy.recorder, plan, hooks)
+    tracer = Tracer(policy.recorder, plan, steps, LiveModules(patcher))
     patcher.surround("torch.nn.Module.load_state_dict", after=tracer.weights_loaded)
+    on_save(patcher, tracer.saving)
     if plan.detail:
         tracer.observers.append(CloseWatch(policy.recorder, plan.detail))
-    policy.recorder.after_fork(tracer.begin_process)
-    policy.recorder.at_exit(tracer.close)
-    on_exit_status(patcher.surviving_faults, tracer.close)
-    tracer.announce()
+    steps.start(tracer)
 
 
-class Tracer(TrainingListener):
-    """The hooks call it behind the fault barrier."""
-
-    def __init__(self, recorder: Recorder, plan: Plan, hooks: TrainingHooks) -> None:
+class Tracer(StepListener):
+    def __init__(
+        self, recorder: Recorder, plan: Plan, steps: StepCounter, modules: LiveModules
+    ) -> None:
         self.observers: list[StepObserver] = []
-        self._recorder, self._plan, self._hooks = recorder, plan, hooks
-        self._lease = stopping.LeaseWatch()
-        self._unit: Unit = "call"
+        self._recorder, self._plan, self._steps, self._modules = recorder, plan, steps, modules
         self._settings = SettingsWatch(recorder)
-        self._optimizers: weakref.WeakValueDictionary[int, Optimizer]
-        self._optimizers = weakref.WeakValueDictionary()
-        self._serials = count()
-        self._is_resumed = self._has_loaded = False
-        self.begin_process()
+        self._follower = OutputFollower(
+            recorder.surviving_faults, self._derived, self._left_torch, self.failed
+        )
+        self._has_loaded = self._is_resumed = False
 
-    def begin_process(self) -> None:
+    def process_begins(self) -> None:
         self._file = TraceFile(self._recorder, self._plan)
-        self._done = self._calls = self._passes = 0
-        """Steps, the calls that were written as steps, and backward passes since the last step."""
-        self._has_called_model = False
-        self._is_in_use = self._has_ended = self._hooks.has_new_compiled_step = False
+        self._weights, self._draws = WeightWatch(self._modules), OutsideDraws()
         self._sums: dict[str, TensorSum] = {}
-        self._indices: dict[int, int] = {}
-        """By the ids of the optimizers that have stepped."""
+        self._unwritten: set[str] = set()
+        self._facts: dict[str, Any] = {}
+        """The step's other keys."""
+        self._earlier: dict[str, TensorSum] = {}
+        """Of the passes so far, which belong to the first optimizer step if one follows."""
+        self._optimizers: weakref.WeakKeyDictionary[Optimizer, tuple[int, int]]
+        self._optimizers = weakref.WeakKeyDictionary()
+        """The index of each, and the number of its first step."""
         self._next_index = count()
+        self._initial: TensorSum | None = None
         self._untrained: TensorSum | None = None
         """The parameters at the first backward pass, in case the first step is compiled."""
-        self._called: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+        self._models: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+        self._inputs: set[int] = set()
+        self._unseen: set[str] = set()
+        self._unit: Unit = "transform"
+        self._number = 1
+        self._noted_at = 0.0
+        self._has_failed = self._has_backward = self._awaits_step = False
+        self._follower.pause()
         self._settings.forget()
 
-    def announce(self) -> None:
-        self._tell("step_begins", self._done + 1)
-
-    @_outside_loader_workers
-    def optimizer_made(self, optimizer: Optimizer) -> None:
-        self._is_in_use |= not is_importing_main()
-        self._indices.pop(id(optimizer), None)
-        self._optimizers[next(self._serials)] = optimizer
-        if self._unit == "call" and self._plan.unit != "call":
-            self._unit = "optimizer"
-            if self._done:
-                self._done = 0
-                self._settings.forget()
-                self.announce()
+    @property
+    def is_on_record(self) -> bool:  # type: ignore[override]
+        return self._file.is_whole
 
     def weights_loaded(self, *call: object, **options: object) -> None:
         self._has_loaded = True
 
-    @_outside_loader_workers
+    def step_begins(self, number: int) -> None:
+        self._number = number
+        self._tell("step_begins", number)
+
     def before_call(self, module: Module, arguments: object) -> None:
-        self._settle_compiled_step()
-        self._lease.leave_if_abandoned()
-        self._is_in_use |= not is_importing_main()
-        if self._unit == "call" and not self._has_called_model:
-            self._has_called_model = next(Module.parameters(module), None) is not None
-        if self.observers and self._unit == "call" and id(module) not in self._called:
-            self._called[id(module)] = module
-            self._show("initial", list(Module.parameters(module)))
-        if self._unit == "call" or is_grad_enabled():  # An evaluation is no part of the step.
-            self._sums.setdefault("batch", TensorSum()).add(tensors_in(arguments))
+        self._pause()
+        name = self._modules.name_of(module)
+        if self._models.get(id(module)) is not module and not self._has_failed:
+            self._models[id(module)] = module
+            if held := self._weights.first_sight(module):
+                self._take_weights("held", held, shown_as="initial")
+        found = tensors_in(arguments)
+        self._inputs = {id(each.tensor) for each in found}
+        if self._steps.is_training_call or self._steps.unit != "optimizer":
+            key = "batch" if self._steps.is_training_call else "inputs"
+            self._take(
+                key, [f.tensor for f in found], [name] * len(found), [f.place for f in found]
+            )
 
-    @_outside_loader_workers
-    def after_call(self, outputs: object) -> None:
-        if self._unit == "call":
-            tensors = list(tensors_in(outputs))
-            self._finish_step(self._take("outputs", tensors).has_values or not tensors)
-        elif not (self._done or self._passes or self._plan.unit or is_importing_main()):
-            self._write_spare_call(outputs)
+    def after_call(self, module: Module, outputs: object) -> None:
+        name, found = self._modules.name_of(module), results_in(outputs)
+        # What is only handed through is part of the batch, as its time stamp is.
+        found = [each for each in found if id(each.tensor) not in self._inputs] or found
+        if not found:
+            self._note_unseen("outputs")
+        tensors = [each.tensor for each in found]
+        self._show("outputs", tensors, [f"the output{f.path} of {name}" for f in found])
+        quantity = "outputs" if self._steps.is_training_call else "evaluation"
+        self._take(quantity, tensors, [name] * len(found), [each.place for each in found])
+        if quantity == "evaluation" or self._steps.unit != "optimizer":
+            self._facts["returned_at"] = self._facts.get("returned_at") or _users_line()
+        # In training, whatever is made of the outputs shows in the loss.
+        if quantity == "evaluation" or not self._has_backward:
+            if any(each.is_foreign for each in found):
+                self._left_torch()
+            if not self._follower.follow(tensors):
+                self._note_unseen("samples")
 
-    def _write_spare_call(self, returned: object) -> None:
-        """Compared only if the optimizer is never used, as in a trainer that only evaluates."""
-        if self._has_ended or self._calls >= (self._plan.steps or math.inf):
-            return
-        outputs = TensorSum("sums").add(tensors_in(returned))
-        if outputs.has_values and outputs.can_be_read:
-            self._calls += 1
-            self._write_step("call", self._calls, {"outputs": outputs}, None, _users_line())
+    def before_backward(self, roots: list[Tensor]) -> None:
+        self._pause()
+        steps = self._steps
+        if steps.unit != "optimizer" and steps.has_optimizer and self._untrained is None:
+            self._untrained = TensorSum("sums").add(steps.all_parameters())
+        self._has_backward = True
+        self._show("loss", roots, ["the loss"] * len(roots))
+        self._take("loss", roots)
+        is_due = steps.unit != "optimizer" or steps.passes >= _MANY_PASSES
+        if steps.has_optimizer and is_due and steps.passes.bit_count() == 1:
+            self._awaits_step = True
+            self._file.append({"event": "no-step", "passes": steps.passes})
 
-    @_outside_loader_workers
-    def before_backward(self, roots: object) -> None:
-        self._settle_compiled_step()
-        if not self._done and self._optimizers and self._untrained is None:
-            self._untrained = TensorSum("sums").add(self._all_parameters())
-        self._take("loss", list(tensors_in(roots)))
-        if self._unit == "optimizer" and not (self._has_ended or is_importing_main()):
-            self._passes += 1
-            if self._passes.bit_count() == 1 and (not self._done or self._passes >= _MANY_PASSES):
-                self._file.append({"event": "no-step", "passes": self._passes})
+    def after_backward(self, leaves: list[Tensor]) -> None:
+        # With an optimizer they are read at its step, or else show in the weights.
+        if leaves and not self._steps.has_optimizer:
+            self._weights.follow(leaves)
+            self._take_weights("gradients", leaves)
 
-    @_outside_loader_workers
-    def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
-        self._settle_compiled_step()
-        self._lease.leave_if_abandoned()
+    def before_update(self, optimizer: Optimizer, has_closure: bool) -> None:
+        self._pause()
         parameters = parameters_of(optimizer)
-        if id(optimizer) not in self._indices:
-            self._indices[id(optimizer)] = next(self._next_index)
-            self._take("initial", parameters)
+        if optimizer not in self._optimizers:
+            self._optimizers[optimizer] = next(self._next_index), 0
+        if self._optimizers[optimizer][1] in (0, self._number) and not self._has_failed:
+            names = self._names(parameters)
+            self._show("initial", parameters, names)
+            # Held back, since a closure may yet end the step before.
+            self._initial = (self._initial or TensorSum("sums")).add(parameters, names)
             self._is_resumed = any(optimizer.state.values())
         # Where it can be, they are read first: some optimizers overwrite them.
         if not has_closure:
-            self._take("gradients", gradients_of(parameters))
+            self._take_weights("gradients", parameters)
 
-    @_outside_loader_workers
-    def after_step(self, optimizer: Optimizer, has_closure: bool) -> None:
-        parameters = parameters_of(optimizer)
+    def after_update(self, optimizer: Optimizer, has_closure: bool) -> None:
+        self._pause()
+        parameters, (index, first) = parameters_of(optimizer), self._optimizers[optimizer]
+        self._optimizers[optimizer] = index, first or self._steps.done
         if has_closure:
-            self._take("gradients", gradients_of(parameters))
-        is_real = self._take("parameters", parameters).has_values
-        self._finish_step(is_real, self._indices.get(id(optimizer)))
+            self._take_weights("gradients", parameters)
+        if "optimizer" not in self._facts:
+            self._facts |= {"optimizer": index, "at": _users_line()}
+        if self._initial:
+            self._sum("initial").absorb(self._initial)
+            self._facts.setdefault("resumed", self._is_resumed)
+            self._facts["loaded"], self._initial = self._has_loaded, None
+        self._updated(parameters)
 
-    def close(self, status: int = 0) -> None:
-        self._settle_compiled_step(may_stop=False)
-        error = uncaught_error()
-        # An error's own words may quote the data.
-        message = f"exit status {status}" if error is None else type(error).__name__
-        crash: TraceEnd = {"event": "end", "reason": "crash", "message": message}
-        self._end(crash if status or error is not None else {"event": "end", "reason": "exit"})
+    def after_compiled_update(self, parameters: list[Tensor]) -> None:
+        self._pause()
+        if self._untrained:
+            self._sum("initial").absorb(self._untrained)
+            self._facts |= {"resumed": False, "loaded": self._has_loaded}
+        self._updated(parameters)
 
-    def _settle_compiled_step(self, *, may_stop: bool = True) -> None:
-        """By now its gradients may be gone, and any of the optimizers may have made it."""
-        if self._hooks.has_new_compiled_step:
-            self._hooks.has_new_compiled_step = False
-            if self._untrained and not self._done:
-                self._sums["initial"] = self._untrained
-            is_real = self._take("parameters", self._all_parameters()).has_values
-            self._finish_step(is_real, may_stop=may_stop, is_late=True)
+    def step_taken(self, number: int) -> None:
+        self._write("step", number)
 
-    def _all_parameters(self) -> list[Tensor]:
-        return [
-            p for optimizer in list(self._optimizers.values()) for p in parameters_of(optimizer)
-        ]
+    def step_ends(self, unit: Unit, number: int) -> None:
+        self._pause()
+        if unit == "optimizer":
+            self._take_changes()
+            if self._unwritten:
+                self._write("rest", number)
+        else:
+            self._end_pass(number)
+        self._sums, self._unwritten, self._facts = {}, set(), {}
 
-    def _take(self, quantity: Quantity, tensors: Sequence[Tensor | None]) -> TensorSum:
-        self._show(quantity, tensors)
-        if quantity not in self._sums:
-            self._sums[quantity] = TensorSum("mean" if quantity == "loss" else "sums")
-        return self._sums[quantity].add(tensors)
+    def call_missed(self) -> None:
+        self._note_unseen("threads")
 
-    def _show(self, quantity: Quantity, tensors: Sequence[Tensor | None]) -> None:
-        if self.observers:
-            named = [(f"{_NOUNS[quantity]} {i}", t) for i, t in enumerate(tensors) if t is not None]
-            self._tell("result", quantity, named)
+    def saving(self, saved: object) -> None:
+        if is_main_thread() and loader_worker() is None and not self._steps.has_ended:
+            try:
+                if weights := self._weights.weights_in(saved):
+                    self._show("saved", weights, _by_shape(weights))
+                    self._take("saved", weights)
+                    self._facts["saved_at"] = _users_line()
+            except Exception as error:
+                self.failed(error)
+                raise
 
-    def _finish_step(
-        self,
-        is_real: bool,
-        optimizer: int | None = None,
-        *,
-        may_stop: bool = True,
-        is_late: bool = False,
-    ) -> None:
-        """Steps that are captured in a graph, or made on meta tensors, are not real."""
-        sums = {name: group for name, group in self._sums.items() if group.has_values}
-        self._sums = {}
-        is_real = is_real and not is_importing_main()
-        if self._has_ended or not is_real or not all(group.can_be_read for group in sums.values()):
-            return
-        self._done, self._passes = self._done + 1, 0
-        self._calls += self._unit == "call"
+    def failed(self, error: Exception) -> None:
+        if not self._has_failed:
+            self._has_failed = True
+            self._file.append({"event": "fault", "message": _describe(error)})
+
+    def process_ends(self, status: int | None) -> None:
         try:
-            at = None if is_late else _users_line()
-            self._write_step(self._unit, self._done, sums, optimizer, at)
-        finally:
-            if may_stop and self._is_at_limit():
-                self._stop()
-        self.announce()
+            self._pause()
+            if self._steps.done and not self._is_past_limit(self._steps.done):
+                self._take_changes()
+                self._take_weights("parameters", self._weights.optimized())
+                if self._unwritten:
+                    self._write("last", self._steps.done + 1)
+        except Exception as error:
+            self.failed(error)
+        self._tell("finish")
+        end: TraceEnd = {"event": "end", "reason": "limit" if status is None else "exit"}
+        if status is not None and ((raised := uncaught_error()) is not None or status):
+            # An error's own words may quote the data.
+            message = f"exit status {status}" if raised is None else type(raised).__name__
+            end = {"event": "end", "reason": "crash", "message": message}
+        if self._file.was_begun or self._models or self._steps.made_optimizer:
+            self._file.append(end)
 
-    def _is_at_limit(self) -> bool:
-        limit = self._plan.steps
-        if limit is None or (self._plan.unit == "optimizer" and self._unit == "call"):
-            return False
-        # A batch's transforms are modules too. To stop among them would compare no model at all.
-        # Nor would it compare any training to stop in an evaluation that comes first.
-        if self._done < limit or self._unit == "optimizer":
-            return self._done >= limit
-        is_preparing = not self._has_called_model or _will_train()
-        return not is_preparing or self._done >= limit * _MOST_PREPARATION
+    def _pause(self) -> None:
+        """The program has moved on from the last outputs."""
+        self._follower.pause()
+        if self._draws.is_open and (states := self._draws.close()):
+            states += self._facts.get("draws", 0)
+            self._facts["draws"] = states % 2**32
+            self._unwritten.add("draws")
+        if self._unit != (unit := self._steps.unit):
+            if self._unit == "transform" and self._models:  # They only made the batch.
+                self._sums, self._unwritten, self._facts, self._earlier = {}, set(), {}, {}
+            self._unit = unit
+            self._settings.forget()
 
-    def _write_step(
+    def _left_torch(self) -> None:
+        if not self._draws.is_open:
+            self._draws.open(_users_frame())
+            self._facts.setdefault("left_at", _users_line())
+
+    def _derived(self, quantity: Quantity, tensors: list[Tensor]) -> None:
+        self._show(quantity, tensors, [f"the {quantity[:-1]}"] * len(tensors))
+        self._take(quantity, tensors)
+
+    def _updated(self, parameters: list[Tensor]) -> None:
+        for name, group in self._earlier.items():
+            self._sum(name).absorb(group)
+        self._earlier, self._untrained = {}, None
+        self._weights.leave_to_optimizer(parameters)
+        self._take_weights("parameters", parameters)
+
+    def _end_pass(self, number: int) -> None:
+        if self._awaits_step and not self._steps.passes:
+            self._awaits_step = False
+            self._file.append({"event": "no-step", "passes": 0})
+        for name, group in self._sums.items():
+            if name not in _OF_THE_UPDATE and self._unit == "call":
+                self._earlier.setdefault(name, _new_sum(name)).absorb(group)
+        if not self._is_past_limit(number):
+            if "loss" in self._sums:
+                self._take_changes()
+            for part, whole in (("evaluation", "outputs"), ("inputs", "batch")):
+                if part in self._sums:
+                    self._sum(whole).absorb(self._sums.pop(part))
+            self._facts["at"] = self._facts.pop("returned_at", None) or _users_line()
+            self._write("step", number)
+        elif time.monotonic() - self._noted_at > 1:
+            self._noted_at = time.monotonic()
+            self._file.append({"event": "beyond", "passes": number})
+
+    def _is_past_limit(self, number: int) -> bool:
+        return self._unit != "optimizer" and number > (self._plan.steps or number)
+
+    def _take_changes(self) -> None:
+        if not self._has_failed:
+            for quantity, tensors in zip(
+                ("weights", "buffers"), self._weights.changed(), strict=True
+            ):
+                self._take_weights(quantity, tensors)
+
+    def _take_weights(self, quantity: str, weights: list[Tensor], shown_as: str = "") -> None:
+        if weights:
+            names = self._names(weights, always=quantity == "held")
+            tensors = gradients_of(weights) if quantity == "gradients" else weights
+            self._show(shown_as or quantity, tensors, names)
+            self._take(quantity, tensors, names)
+
+    def _names(self, weights: list[Tensor], *, always: bool = False) -> list[str] | None:
+        is_needed = always or self._keeps_names or self.observers
+        return self._modules.names_of(weights) if is_needed else None
+
+    @property
+    def _keeps_names(self) -> bool:
+        return (
+            self._number <= _NAMED_STEPS
+            or self._number == self._plan.detail
+            or self._steps.has_ended
+        )
+
+    def _sum(self, name: str) -> TensorSum:
+        self._unwritten.add(name)
+        if name not in self._sums:
+            self._sums[name] = _new_sum(name)
+        return self._sums[name]
+
+    def _take(
         self,
-        unit: Unit,
-        number: int,
-        sums: dict[str, TensorSum],
-        optimizer: int | None,
-        at: At | None,
+        name: str,
+        tensors: Sequence[Tensor | None],
+        names: list[str] | None = None,
+        places: list[int] | None = None,
     ) -> None:
-        self._is_in_use = True
-        step: Step = {
-            "event": "step",
-            "unit": unit,
-            "number": number,
-            "time": time.time(),
-            "generators": generator_digests(),
+        if tensors and not self._has_failed:
+            group = self._sum(name).add(tensors, names, places)
+            if (
+                group.has_unreadable
+                and group.has_values
+                and name not in ("batch", "inputs", "held")
+            ):
+                self._note_unseen("tensors")
+
+    def _show(
+        self, quantity: Quantity, tensors: Sequence[Tensor | None], names: list[str] | None
+    ) -> None:
+        if self.observers and names:
+            seen, named = Counter[str](), []
+            for name, tensor in zip(names, tensors, strict=True):
+                seen[name] += 1
+                if tensor is not None:
+                    named.append((name if seen[name] == 1 else f"{name} #{seen[name]}", tensor))
+            self._tell("result", quantity, sorted(named, key=lambda entry: entry[0]))
+
+    def _note_unseen(self, what: UnseenResult) -> None:
+        if what not in self._unseen:
+            self._unseen.add(what)
+            self._file.append({"event": "unseen", "what": what})
+
+    def _write(self, event: str, number: int) -> None:
+        """Those keys that have changed since the step was last written."""
+        sums = {
+            name: group
+            for name, group in self._sums.items()
+            if name in self._unwritten
+            and name != "inputs"
+            and group.has_values
+            and group.can_be_read
         }
-        if optimizer is not None:
-            step["optimizer"] = optimizer
-        if "initial" in sums:
-            step["resumed"], step["loaded"] = self._is_resumed, self._has_loaded
-        if at:
-            step["at"] = at
-        step.update(zip(sums, fingerprints(list(sums.values())), strict=True))  # type: ignore[typeddict-item]
-        if unit == "call" or number == 1:
+        self._unwritten = set()
+        step: Any = {"event": event, "unit": self._unit, "number": number, "time": time.time()}
+        if event != "rest":
+            step["generators"] = generator_digests()
+        step |= {key: value for key, value in self._facts.items() if value is not None}
+        for (name, group), found in zip(sums.items(), fingerprints([*sums.values()]), strict=True):
+            if self._keeps_names and name != "batch" and "" not in (parts := group.parts()):
+                found["parts"] = {key: f"{value >> 40:06x}" for key, value in parts.items()}
+            step[name] = found
+        if self._unit != "optimizer" or number == 1:
             self._file.learn_rank()
-        self._file.append(*self._settings.news(number), step)
-
-    def _stop(self) -> None:
-        try:
-            # First all that the supervisor's kill would cut off.
-            stopping.flush_output()
-            self._end({"event": "end", "reason": "limit"})
-            stopping.flush_output()
-        finally:
-            stopping.wait_to_be_killed(self._lease, is_on_record=self._file.is_whole)
-
-    def _end(self, end: TraceEnd) -> None:
-        if not self._has_ended:
-            self._has_ended = True
-            self._tell("finish")
-            if self._is_in_use:
-                self._file.append(end)
+        self._file.append(*(self._settings.news(number) if event == "step" else ()), step)
 
     def _tell(self, method: str, *arguments: Any) -> None:
         for observer in self.observers:
@@ -308,22 +400,29 @@ class Tracer(TrainingListener):
                 getattr(observer, method)(*arguments)
 
 
-def _users_frames() -> Iterator[FrameType]:
+def _new_sum(name: str) -> TensorSum:
+    return TensorSum(_SKETCHES.get(name, "sums"))
+
+
+def _by_shape(tensors: list[Tensor]) -> list[str]:
+    with native.DisableTorchFunction():
+        return [f"a saved tensor of shape {list(tensor.shape)}" for tensor in tensors]
+
+
+def _describe(error: Exception) -> str:
+    """Without its own words, which may quote the data."""
+    traceback = error.__traceback__
+    while traceback and traceback.tb_next:
+        traceback = traceback.tb_next
+    where = f" in {traceback.tb_frame.f_code.co_qualname}" if traceback else ""
+    return f"{type(error).__name__}{where}"
+
+
+def _users_frame() -> FrameType | None:
     frames = program_frames(sys._getframe())
-    return (frame for frame in frames if kind_of_code(frame.f_code.co_filename) is CodeKind.USER)
+    return next((f for f in frames if kind_of_code(f.f_code.co_filename) is CodeKind.USER), None)
 
 
 def _users_line() -> At | None:
-    frame = next(_users_frames(), None)
+    frame = _users_frame()
     return frame and {"path": path_of(frame.f_code.co_filename), "line": frame.f_lineno}
-
-
-def _will_train() -> bool:
-    return any(_goes_on_to_train(frame.f_code, frame.f_lasti) for frame in _users_frames())
-
-
-@cache
-def _goes_on_to_train(code: CodeType, offset: int) -> bool:
-    """By the names in the rest of a running function. A wrong yes only costs time."""
-    later = (each for each in dis.get_instructions(code) if each.offset > offset)
-    return any(_TRAINING.search(each.argval) for each in later if each.opcode in dis.hasname)

@@ -2,7 +2,13 @@
 
 from torchguard.records.runs import changed
 from torchguard.report.counts import counted
-from torchguard.repro.compare.unknowns import NO_STEP_ADVICE, WhyUnknown, run_unknowns, without_step
+from torchguard.repro.compare.unknowns import (
+    NO_STEP_ADVICE,
+    WhyUnknown,
+    own_faults,
+    run_unknowns,
+    without_step,
+)
 from torchguard.repro.run.runner import FinishedRun
 
 _UNGUARDED = (
@@ -12,16 +18,20 @@ _UNGUARDED = (
 
 
 def cut_short(name: str, run: FinishedRun) -> WhyUnknown | None:
-    """If torchguard ended it before its limit."""
+    """If torchguard ended it before its limit, or could not record it."""
     if run.refusal:
         advice = "To let the command write it for good, name it in --keep."
         return WhyUnknown(f"run {name} was ended before a write, since {run.refusal}", advice)
+    if why := next(own_faults(name, run.side, run.traces), None):
+        return why
     if run.timeout is None:
         return None
     reason = f"run {name} was stopped after {run.timeout:,} s without a step"
     advice = "If it needs longer, raise --timeout."
     if passes := max((file.passes for file in run.traces), default=0):
         return WhyUnknown(f"{reason}: {without_step(passes)}", f"{NO_STEP_ADVICE} {advice}")
+    if any(file.went_beyond and file.unit != "optimizer" for file in run.traces):
+        return WhyUnknown(f"{reason}: the model was being called, but no optimizer stepped", advice)
     if done := max((file.count for file in run.traces), default=0):
         return WhyUnknown(
             f"{reason}, having taken {counted(done, 'step')}",

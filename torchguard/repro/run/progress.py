@@ -20,6 +20,7 @@ _GRACE_IN_STEPS = 5
 _CALM_LOOKS = 3
 _MOST_WORK = 100
 """Beyond so many times the limit, further steps no longer count as progress."""
+_MOST_BEYOND = 60
 _BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 
@@ -32,6 +33,8 @@ class ProcessProgress:
     """The latest number of each unit."""
     began: dict[str, float] = field(default_factory=dict)
     """The time of each unit's first step."""
+    beyond: int = 0
+    """The signs of life, one a second, of passes that go on beyond the limit."""
     end: str | None = None
     longest_step: float = 0.0
     _latest: float = math.inf
@@ -40,7 +43,7 @@ class ProcessProgress:
 
     @property
     def done(self) -> int:
-        return self.steps.get("optimizer") or self.steps.get("call", 0)
+        return next((self.steps[unit] for unit in trace.UNITS if unit in self.steps), 0)
 
     def read(self, path: str) -> None:
         with suppress(OSError), open(path, "rb") as file:
@@ -61,6 +64,8 @@ class ProcessProgress:
             self.header = event
         elif event["event"] == "end":
             self.end = event["reason"]
+        elif event["event"] == "beyond":
+            self.beyond += 1
         elif event["event"] == "step":
             self.steps[event["unit"]] = int(event["number"])
             self.began.setdefault(event["unit"], event["time"])
@@ -93,7 +98,7 @@ class ProgressReader:
     @property
     def began(self) -> float:
         """The time of the first step."""
-        for unit in ("optimizer", "call"):
+        for unit in trace.UNITS:
             if times := [p.began[unit] for p in self.processes if unit in p.began]:
                 return min(times)
         return math.inf
@@ -113,21 +118,30 @@ class ProgressReader:
             * self._limit
             * max((p.header["world"] or 1 for p in self.processes), default=1)
         )
-        calls = sum(min(p.steps.get("call", 0), _MOST_WORK * self._limit) for p in self.processes)
+        calls = sum(
+            p.steps.get("call", 0) + p.steps.get("transform", 0) + min(p.beyond, _MOST_BEYOND)
+            for p in self.processes
+        )
         steps = sum(p.steps.get("optimizer", 0) for p in self.processes)
         if (work := min(calls, most) + min(steps, most)) > self._work:
             self._work, self.stepped_at = work, time.monotonic()
 
     def has_stalled(self, timeout: float) -> bool:
         """Once a process is at the limit, `is_finished` decides instead."""
-        is_at_limit = any(process.end == "limit" for process in self.processes)
-        return not is_at_limit and time.monotonic() - self.stepped_at > timeout
+        return not self._is_at_limit() and time.monotonic() - self.stepped_at > timeout
+
+    def _is_at_limit(self) -> bool:
+        """After its last step, a process may hang or work on and never come to stop itself."""
+        return any(
+            p.end == "limit" or (p.end is None and p.steps.get("optimizer") == self._limit)
+            for p in self.processes
+        )
 
     def is_finished(self, members: Callable[[], Mapping[psutil.Process, str]]) -> bool:
         """Whether nothing more is to be had. `members` gives the state of each living process."""
         processes = self.processes
         waiting = {p.header["pid"] for p in processes if p.end == "limit"}
-        if not waiting:
+        if not self._is_at_limit():
             return False
         living = {process.pid: state for process, state in members().items()}
         # One that is still importing torch has no trace yet, and may have no rank that is missed.
@@ -137,7 +151,7 @@ class ProgressReader:
         lags = any(each["pid"] in living or each["host"] != host_name() for each in unfinished)
         world = max(p.header["world"] or 1 for p in processes)
         lacks_ranks = len({p.header["rank"] for p in processes}) < world
-        if not (lags or lacks_ranks) and self._calm_looks >= _CALM_LOOKS:
+        if waiting and not (lags or lacks_ranks) and self._calm_looks >= _CALM_LOOKS:
             return True
         # The others may wait in a collective for one that has stopped, or never step at all.
         grace = max(LEAST_GRACE, *(_GRACE_IN_STEPS * p.longest_step for p in processes))

@@ -11,8 +11,9 @@ from torchguard.repro.compare.origin.search import OriginSearch
 from torchguard.repro.compare.origin.wording import NOT_CHOSEN, describe
 from torchguard.repro.compare.result import Cause, Difference, DifferingProcesses
 from torchguard.repro.compare.watches import WatchedProcess, read_watches
+from torchguard.repro.protocol.trace import QUANTITIES
 
-_RESULTS = ("loss", "outputs", "initial", "gradients", "parameters")
+_RESULTS = ("loss", "outputs", *(q for q in QUANTITIES if q not in ("loss", "outputs")))
 
 
 class LinesLost(Exception):
