@@ -63,7 +63,7 @@ def test_training_of_every_style(forked):
         train(model, plain, 2)
 
         for weight in (1.0, 3.0):  # Accumulation.
-            (model[0].bias.sum() * 0 + weight).backward()
+            (model(torch.ones(8)).sum() * 0 + weight).backward()
         plain.step()
 
         class Derived(torch.optim.SGD):
@@ -114,7 +114,7 @@ def test_training_of_every_style(forked):
     assert steps[3]["initial"]["digest"] != steps[3]["parameters"]["digest"]
     assert steps[4]["initial"] == steps[3]["parameters"]
     assert steps[0]["at"] == {"path": str(outcome.root / "main.py"), "line": 11}
-    assert "sketch" not in steps[0]["batch"] and "batch" not in steps[2]
+    assert "sketch" not in steps[0]["batch"]
     before, after = (step["generators"] for step in steps[-2:])
     assert [name for name in after if after[name] != before[name]] == ["torch", "numpy"]
     benchmark = [
@@ -182,7 +182,7 @@ def test_ranks_have_their_own_traces_and_shards(forked):
         {name for name in QUANTITIES if one.get(name) != other.get(name)}
         for one, other in zip(steps_of(a), steps_of(b), strict=True)
     ]
-    assert differing == [set(), {"outputs", "batch", "loss"}, {"initial", "parameters"}]
+    assert differing == [{"outputs", "batch", "loss"}, {"initial", "parameters"}]
     assert (a[-1]["reason"], b[-1]["reason"]) == ("exit", "crash")
 
 

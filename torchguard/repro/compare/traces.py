@@ -130,7 +130,7 @@ class ProcessTrace:
             yield held
 
     def _records(self) -> Iterator[TracedStep]:
-        number, state, has_header = 0, None, False
+        number, state, has_header, has_failed = 0, None, False, False
         counts: dict[str, int] = {}
         try:
             for number, line in numbered_lines(self.path):  # noqa: B007
@@ -141,7 +141,7 @@ class ProcessTrace:
                     refuse_newer(value, self.path, "trace", trace.VERSION)
                 if (event := _EVENTS.validate(value)) is None:
                     continue
-                if self.fault and event["event"] != "end":
+                if has_failed and event["event"] != "end":
                     continue
                 if event["event"] == "rest" or event["event"] == "last":
                     yield TracedStep(event, state)
@@ -160,7 +160,7 @@ class ProcessTrace:
                 elif event["event"] == "unseen":
                     self.unseen.add(event["what"])
                 elif event["event"] == "fault":
-                    self.fault = event["message"]
+                    self.fault, has_failed = event["message"], True
                 elif event["event"] == "trace":
                     self._header(event)
                     has_header = True

@@ -144,7 +144,7 @@ class Tracer(StepListener):
         if quantity == "evaluation" or self._steps.unit != "optimizer":
             self._facts["returned_at"] = self._facts.get("returned_at") or _users_line()
         # In training, whatever is made of the outputs shows in the loss.
-        if quantity == "evaluation" or not self._has_backward:
+        if quantity == "evaluation" or not (self._has_backward or self._steps.has_optimizer):
             if any(each.is_foreign for each in found):
                 self._left_torch()
             if not self._follower.follow(tensors):

@@ -39,7 +39,10 @@ class WeightWatch:
 
     def follow(self, leaves: list[Tensor]) -> None:
         """Weights need not belong to a module."""
-        self._bare.update({id(leaf): leaf for leaf in leaves})
+        held = {id(t) for module in self._modules.all() for _, t, _ in calls.state_of(module)}
+        new = [leaf for leaf in leaves if id(leaf) not in held and id(leaf) not in self._bare]
+        self._bare.update({id(leaf): leaf for leaf in new})
+        self._read([(id(leaf), leaf, leaf, False) for leaf in new])
 
     def first_sight(self, model: Module) -> list[Tensor]:
         """Those of its tensors that had not been read yet."""
