@@ -1,7 +1,8 @@
 """What it costs to find a cause that lies late in a run: all of `repro`, over one plain run.
 
 The model is tiny, so that torchguard's own share is as large as it gets. Times are the processor's,
-of all processes. Exits with 1 if the goal is missed, or the line is not named.
+of all processes. It takes four runs, since no experiment could cure this cause.
+Exits with 1 if the goal is missed, or the line is not named.
 """
 
 import argparse
@@ -26,7 +27,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 for step in range(1, steps + 1):
     batch = torch.randn(32, 8)
     if step == steps:
-        batch = batch * random.random()
+        batch = batch * random.Random().random()
     optimizer.zero_grad()
     (model(batch) - 1).square().mean().backward()
     optimizer.step()

@@ -24,7 +24,8 @@ def _cures() -> Iterator[Cure]:
     if not os.environ.get("PYTHONHASHSEED", "").isdecimal():
         yield Cure("a fixed hash seed", "PYTHONHASHSEED=0", hash_seed)
     seeded, deterministic = repeatable.variables(0, False), repeatable.variables(None, True)
-    yield Cure("seeded global generators", "torchguard run --seed 0 --", seeded, ("unseeded",))
+    unseeded = "unseeded", "unseeded weights"
+    yield Cure("seeded global generators", "torchguard run --seed 0 --", seeded, unseeded)
     prefix = "torchguard run --deterministic --"
     yield Cure("deterministic kernels", prefix, deterministic, ("operation",))
     if not threads.items() <= os.environ.items():

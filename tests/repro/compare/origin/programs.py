@@ -47,7 +47,7 @@ class Space:
 class Agent:
     def __init__(self):
         self.buffer = np.zeros((64, 4), "float32")
-    def learn(self, net, optimizer):
+    def learn(self, net, optimizer, name):
         import torch
         sequence = np.random.SeedSequence()
         self.rng = np.random.Generator(np.random.PCG64(sequence))
@@ -399,7 +399,7 @@ FOUND = {
     "a library's generator, through its replay buffer": """
         import shelf
         agent = shelf.Agent()
-        agent.learn(net, optimizer)  # generator
+        agent.learn(net, optimizer, run_name)  # generator
     """,
 }
 
@@ -439,8 +439,8 @@ UNCERTAIN = {
     """,
     "a library that is handed a time stamp and ignores it": """
         import shelf
-        record = {"at": started, "size": 4}  # data
-        batches = (data + shelf.reading(record)).split(4)
+        record = {"at": time.time(), "size": 4}
+        batches = (data + shelf.reading(record)).split(4)  # data
     """,
     "an unknown source that changes how much is drawn": """
         def measure():

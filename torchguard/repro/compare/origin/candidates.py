@@ -56,6 +56,8 @@ class Lead(NamedTuple):
     """What was later taken out of the wanted value, which may be a record."""
     gives_seed: bool = False
     """It was reached from a generator's seed, by firm links alone."""
+    carrier: str = ""
+    """The tag of the first text or record on the way here. Time stamps travel in both."""
 
 
 class Candidate(NamedTuple):
@@ -75,6 +77,7 @@ class Candidate(NamedTuple):
     is_own_decision: bool = False
     """It, or the branch that led to it, read the same in both runs and yet came out otherwise."""
     gives_seed: bool = False
+    carrier: str = ""
 
 
 Found: TypeAlias = Iterator[Lead | Candidate]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torchguard.repro.compare.origin.candidates import Candidate, Link, users_site
 from torchguard.repro.protocol.origins import ORIGINS
+from torchguard.repro.protocol.watch import Tag
 
 _SOURCES = ("random", "reading")
 """The natures of what differs by itself."""
@@ -40,16 +41,20 @@ def choose(levels: Iterator[list[Candidate]], *, are_alike: bool) -> tuple[list[
             return effects, True
         rivals = sources or [c for c in likely if c.reason == likely[0].reason]
         # A clock differs in every run, so that it differs here too shows nothing.
-        is_alone = len(rivals) == 1 and _nature(rivals[0]) != "reading"
-        if link is Link.AMONG_OTHERS and is_alone:
-            return rivals, True
+        serious = [c for c in rivals if _nature(c) != "reading" or c.carrier != Tag.TEXT]
+        if link is Link.AMONG_OTHERS and len(serious) == 1 and _nature(serious[0]) != "reading":
+            return serious, True
         possible += rivals
         if effects:
             break
-    earliest = effects or sorted(known, key=_time)[:1]
-    likeliest = [candidate for candidate in possible if _nature(candidate) != "reading"]
+    likeliest = _one_for_each_source([c for c in possible if _nature(c) != "reading"])
     readings = [candidate for candidate in possible if _nature(candidate) == "reading"]
-    return [*_one_for_each_source(likeliest), *earliest, *readings], False
+    if readings:
+        known = [c for c in known if c.link is Link.SEEN or not c.carrier]
+    earliest = effects or ([] if likeliest else sorted(known, key=_time)[:1])
+    if earliest and readings and earliest[0].event is readings[0].event:
+        earliest = []  # The reading says more than that a value differs.
+    return [*likeliest, *earliest, *readings], False
 
 
 def _nature(candidate: Candidate) -> str:

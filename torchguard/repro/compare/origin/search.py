@@ -38,6 +38,7 @@ from torchguard.repro.protocol.watch import (
 )
 
 _LEADS = 500_000
+_CARRIERS = (Tag.TEXT, Tag.RECORD, Tag.PARTIAL)
 
 
 class OriginSearch:
@@ -61,9 +62,13 @@ class OriginSearch:
                 key = lead._replace(link=link) if lead.pair.is_line else (lead.pair,)
                 if key not in seen:
                     seen.add(key)
+                    tag = str(lead.wanted[0])[0]
+                    carrier = lead.carrier or (tag if tag in _CARRIERS else "")
                     for each in self._follow(lead):
                         gives_seed = each.link is Link.SEEN and (each.gives_seed or lead.gives_seed)
-                        each = each._replace(link=max(each.link, link), gives_seed=gives_seed)
+                        each = each._replace(
+                            link=max(each.link, link), gives_seed=gives_seed, carrier=carrier
+                        )
                         if isinstance(each, Lead):
                             waiting[each.link].append(each)
                         else:
