@@ -380,6 +380,28 @@ FOUND = {
                 return {"x": data[row], "took": time.time() - began}
         batches = (each["x"] for each in DataLoader(Samples(), batch_size=4))
     """,
+    "a branch that chooses an array, beside a record of timings": """
+        class Samples(Dataset):
+            def __len__(self):
+                return 32
+            def __getitem__(self, index):
+                began = time.perf_counter()
+                row = np.arange(4, dtype="float32") + index
+                if np.random.default_rng().random() < 0.5:  # generator
+                    row = row[::-1].copy()
+                facts = {"index": index, "took": time.perf_counter() - began}
+                return row, facts
+        batches = (rows for rows, _ in DataLoader(Samples(), batch_size=32, num_workers=1))
+    """,
+    "a draw in a record that a library takes apart": """
+        class Samples(Dataset):
+            def __len__(self):
+                return 16
+            def __getitem__(self, index):
+                row = np.ones(4) * random.random()  # generator
+                return list(row), index
+        batches = (torch.stack(rows, 1).float() for rows, _ in DataLoader(Samples(), batch_size=4))
+    """,
     "a draw, beside a random name in an object": """
         import dataclasses
         @dataclasses.dataclass

@@ -174,12 +174,16 @@ class OriginSearch:
                     Lead(child, Link.SEEN, lead.wanted, part=lead.part) for child in passed[:1]
                 )
                 return
+        elif differ(*lead.part) and (passed := [c for c, _ in handed if lead.part in c.outputs]):
+            # A library has made a tensor of this very array.
+            yield Lead(passed[-1], Link.SEEN, lead.part)
+            return
         if differ(*lead.wanted) and lead.wanted in (outputs := pair.outputs):
             # What it merely stored beside the value has nothing to do with it.
             inputs = {
                 label: digests
                 for label, digests in inputs.items()
-                if digests not in outputs or not differ(*digests)
+                if digests not in outputs or not differ(*digests) or _is_record(lead.wanted)
             }
         fields, part = FieldLinks(lead), lead.part if differ(*lead.part) else lead.wanted
         calls = fields.of_calls()
@@ -213,13 +217,13 @@ class OriginSearch:
                 for each in _for_part(self._origin_of(pair, label), part):
                     yield each._replace(link=max(each.link, link, used))
         gave_another = any(differ(*digests) for digests in pair.outputs)
+        has_decided = gave_another or "branch" in a.signs
         for sign in (sign for sign in ORIGINS if sign in a.signs):
             used = fields.of_sign(sign)
             if used is not None and not (sign == "listing" and "sorts" in a.signs):
                 link = Link.POSSIBLE if is_explained else used
-                has_decided = gave_another or "branch" in a.signs
                 yield Candidate(sign, a, link, a.signs[sign], is_own_decision=has_decided)
-        if gave_another and not is_explained:
+        if has_decided and not is_explained:
             made = (e for e in a.children if e.kind == "entropy" and not e.site.library)
             yield from (Candidate("made from entropy", e, Link.SEEN, subject=e.name) for e in made)
         if a.name == PROCESS and not handed:

@@ -23,6 +23,7 @@ from torchguard.repro.protocol.watch import Tag
 from torchguard.repro.record.watch.memory import TensorMemory
 from torchguard.torch_state import private
 from torchguard.torch_state.generators import checksum
+from torchguard.torch_state.tensor_sums import form_of
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice})
 _BY_NAME = (torch.dtype, torch.device, torch.Size)
@@ -89,7 +90,9 @@ class Digester:
             if value.dtype.hasobject and self._afford(value.size):
                 return self._number(value.tolist(), depth)
             if not value.dtype.hasobject and self._afford(value.nbytes // _BYTES_A_UNIT):
-                return crc32(value.tobytes(), crc32(ascii(value.shape).encode()))
+                # As of the tensor that it may become, so that the one leads to the other.
+                dtype = vars(torch).get(value.dtype.name, value.dtype.name)
+                return crc32(value.tobytes(), crc32(form_of(dtype, value.shape)))
         elif kind is getattr(sys.modules.get("numpy.random"), "SeedSequence", None):
             return crc32(ascii((value.entropy, value.spawn_key)).encode())
         elif depth < _DEPTH and (number := self._container(value, depth)) is not None:
