@@ -201,7 +201,7 @@ class TensorSum:
         return {name: number & _MASK for name, number in self._by_name.items()}
 
     def _add_with_torch(self, pieces: list[_Piece], dtype: torch.dtype, is_sketched: bool) -> None:
-        weights, stretches = _weights(pieces[0].tensor.device), []
+        weights, stretches = _weights(pieces[0].tensor.device), list[Tensor]()
         zeros = pieces[0].tensor.new_zeros(_ROW, dtype=torch.uint8)
         for piece in pieces:
             flat = piece.tensor.as_strided((piece.tensor.numel(),), (1,))

@@ -117,8 +117,8 @@ def test_a_cause_is_named_and_a_doubtful_one_is_called_so(tmp_path, monkeypatch)
     wanted = {"kind": "generator", "path": "data.py", "line": 41, "certain": True}
     assert wanted.items() <= json.loads(render(result, "json"))["first_difference"].items()
     for name in ("text", "html"):
-        assert "only the earliest" not in render(result, name)
-        assert "only the earliest" in render(with_a_cause(result, "a", is_certain=False), name)
+        assert "is not certain" not in render(result, name)
+        assert "is not certain" in render(with_a_cause(result, "a", is_certain=False), name)
 
 
 def test_users_text_stays_text(tmp_path):

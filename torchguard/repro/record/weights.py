@@ -13,7 +13,7 @@ from torch.nn import Module
 from torchguard.guard.hooks.patcher import Patcher
 from torchguard.repro.record.modules import LiveModules, tree_of
 from torchguard.repro.record.nested_tensors import members_of
-from torchguard.torch_state.private import calls, hide_from_dynamo, native
+from torchguard.torch_state.private import calls, native
 from torchguard.torch_state.tensor_sums import TensorSum
 
 _DEEPEST = 6
@@ -134,7 +134,6 @@ def on_save(patcher: Patcher, notice: Callable[[object], None]) -> None:
                 notice(tensors)
             return original(tensors, *args, **kwargs)
 
-        hide_from_dynamo(save_file.__code__)
         module.save_file = save_file
 
     def attach_if_known(module: Any) -> None:
