@@ -190,8 +190,10 @@ class TensorSum:
         """As if its tensors had been added here too."""
         _read([other])
         self.has_values |= other.has_values
-        self._floats, self._forms = self._floats + other._floats, self._forms + other._forms
-        self._add_sums(other._sums)
+        self._forms += other._forms
+        if self._sketch:
+            self._floats += other._floats
+            self._add_sums(other._sums)
         for name, number in other._by_name.items():
             self._by_name[name] = self._by_name.get(name, 0) + number
 

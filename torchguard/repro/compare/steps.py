@@ -176,6 +176,8 @@ def distance(x: TracedStep, y: TracedStep, name: str) -> float | None:
     if not have_one_form(x, y, name):
         return None
     one, other = x.fingerprints[name], y.fingerprints[name]
+    if not all(each.sketch or not each.is_finite for each in (one, other)):
+        return None
     if one.is_finite != other.is_finite:
         return math.inf
     if not one.is_finite or len(one.sketch) != len(other.sketch):

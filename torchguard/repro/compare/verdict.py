@@ -102,13 +102,13 @@ def with_cause(comparison: Comparison, watched: Comparison) -> Comparison:
 
 
 def _named(comparison: Comparison, watched: Comparison) -> FirstDifference | None:
-    """Late in a run, only a closely watched step has a digest for each parameter."""
+    """Late in a run, only a closely watched step has names and sizes for every result."""
     first, again = comparison.first, watched.first
     if not (first and again) or (first.step, first.rank) != (again.step, again.rank):
         return first
     known = {result.quantity: result for result in again.results}
     results = [
-        result._replace(names=other.names, among=other.among)
+        result._replace(names=other.names, among=other.among, size=result.size or other.size)
         if not result.among and (other := known.get(result.quantity))
         else result
         for result in first.results

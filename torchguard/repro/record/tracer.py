@@ -40,6 +40,8 @@ _MANY_PASSES = 64
 _NAMED_STEPS = 20
 """So many have a digest for each name, as has a closely watched one. A trace stays small."""
 _SKETCHES: dict[str, Any] = {"loss": "mean", "batch": None, "samples": None, "metrics": None}
+_ALWAYS_SIZED = ("loss", "initial", "parameters", "evaluation")
+"""In training, the others have a sketch only where they have names: it takes time."""
 _OF_THE_UPDATE = ("gradients", "weights", "buffers")
 """What a pass holds that is no part of the first optimizer step, should one follow."""
 
@@ -336,7 +338,8 @@ class Tracer(StepListener):
     def _sum(self, name: str) -> TensorSum:
         self._unwritten.add(name)
         if name not in self._sums:
-            self._sums[name] = _new_sum(name)
+            is_sized = self._keeps_names or self._unit != "optimizer" or name in _ALWAYS_SIZED
+            self._sums[name] = _new_sum(name) if is_sized else TensorSum()
         return self._sums[name]
 
     def _take(
