@@ -27,7 +27,7 @@ def _cures() -> Iterator[Cure]:
     unseeded = "unseeded", "unseeded weights"
     yield Cure("seeded global generators", "torchguard run --seed 0 --", seeded, unseeded)
     prefix = "torchguard run --deterministic --"
-    yield Cure("deterministic kernels", prefix, deterministic, ("operation",))
+    yield Cure("deterministic kernels", prefix, deterministic, ("operation", "autotuned"))
     if not threads.items() <= os.environ.items():
         yield Cure("one thread", "OMP_NUM_THREADS=1 MKL_NUM_THREADS=1", threads)
 

@@ -342,6 +342,19 @@ def in_order(part: Tensor) -> Tensor:
     return part.contiguous()
 
 
+@cache
+def _wraps_around(device: torch.device) -> bool:
+    """Whether 64-bit products and sums overflow there as on the CPU. Few devices promise it."""
+    if device.type in ("cpu", "cuda"):
+        return True
+    numbers = torch.tensor(_odd_numbers("probe", 1024), device="cpu")
+    try:
+        here, there = (int((n.int() * n).sum()) for n in (numbers, numbers.to(device)))
+    except (RuntimeError, TypeError):
+        return False
+    return here == there
+
+
 def readable_parts(tensor: Tensor) -> list[Tensor] | None:
     """As `dense_parts`, but it never raises, and leaves a graph that is being captured alone."""
     try:
@@ -349,6 +362,7 @@ def readable_parts(tensor: Tensor) -> list[Tensor] | None:
             return [tensor]
         if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
             return None
-        return dense_parts(tensor)
+        parts = dense_parts(tensor)
+        return parts and [part if _wraps_around(part.device) else part.cpu() for part in parts]
     except Exception:  # A subclass may refuse anything.
         return None

@@ -1,6 +1,7 @@
 """unseeded-generator."""
 
 import textwrap
+from importlib.metadata import version
 
 import pytest
 
@@ -228,5 +229,6 @@ def test_the_hooks_go_away(forked, work):
     forked(program(main)).check()
 
 
+@pytest.mark.skipif(version("numpy").startswith("1."), reason="numpy 1 imports them itself")
 def test_the_guard_does_not_import_numpys_generators(forked):
     forked(enforced('import sys; assert "numpy.random" not in sys.modules')).check()

@@ -78,6 +78,8 @@ class GeneratorWatch:
 
     def poll(self, site: int | None, *, reseeds: bool = False) -> None:
         """Put down to `site` what no hook saw."""
+        if site is not None:
+            self._notice_device_seed(site)
         while self._unplaced:
             sequence, number = self._unplaced.pop()
             for generator in fed_by(sequence)[:_PRIVATE_GENERATORS]:
@@ -156,6 +158,16 @@ class GeneratorWatch:
         history.state, history.last = state, operation
         history.by_state[state] = operation
 
+    def _notice_device_seed(self, site: int) -> None:
+        """One for a type of device alone, which the guard saw. It may take effect much later."""
+        for (devices, _), seed in list(PROVENANCE.seedings.items())[-1:]:
+            kind, digest = devices.partition(":")[0], plain_digest(seed)
+            if kind not in ("all", "cpu") and digest not in self._seeded_torch:
+                reads: dict[str, Read] = {SEED: (digest, None, None)}
+                self._seeded_torch[digest] = self._log.add(
+                    "seed", _global_name(kind), site, reads, {}
+                )
+
     def _hidden_history(self, generator: HiddenGenerator) -> GeneratorHistory:
         kind = generator.device.type
         history = self._torch.setdefault(generator, GeneratorHistory(_global_name(kind), generator))
@@ -164,7 +176,8 @@ class GeneratorWatch:
         if state in history.by_state:
             self.drawn(history, state, history.by_state[state])
         elif seeds := PROVENANCE.own_seeds(kind):
-            reads: dict[str, Read] = {SEED: (plain_digest(seeds[-1]), None, None)}
+            seed = plain_digest(seeds[-1])
+            reads: dict[str, Read] = {SEED: (seed, None, self._seeded_torch.get(seed))}
             self._moved(history, "seed", None, reads, state=state)
         else:
             self._moved(history, "draw" if history.last else "start", None, state=state)
