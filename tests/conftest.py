@@ -8,7 +8,11 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.support.guarded_runs", "tests.support.comparisons"]
+pytest_plugins = [
+    "tests.support.guarded_runs",
+    "tests.support.comparisons",
+    "tests.support.second_device",
+]
 
 # A shell's background job ignores Ctrl-C, and so would every program that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -50,10 +50,10 @@ def test_a_bare_checkout_collects_the_gpu_tests_and_reports_a_run(bare, project)
 def check(tmp_path, monkeypatch):
     """With made-up parts, and a survey that names `devices`."""
 
-    def run(*stages, devices=({"name": "made-up"},), rehearse=False):
+    def run(*stages, devices=({"name": "made-up"},) * 2, rehearse=False):
         answer = json.dumps({"versions": {"torch": "2"}, "devices": devices})
         monkeypatch.setattr(gpu_check, "SURVEY", f"print('SURVEY', {answer!r})")
-        monkeypatch.setattr(gpu_check, "stages", lambda device: stages)
+        monkeypatch.setattr(gpu_check, "stages", lambda gpus: stages)
         status = gpu_check.check(tmp_path / "results.json", rehearse=rehearse, patience=1)
         return status, json.loads((tmp_path / "results.json").read_text())
 
@@ -66,6 +66,8 @@ FINE = (60, [Part("fine", ("-c", "pass"))])
 def test_only_a_gpu_can_pass(check):
     status, results = check(FINE)
     assert (status, results["verdict"], results["gpu_used"]) == (0, "passed on made-up", True)
+    status, results = check(FINE, devices=[{"name": "made-up"}])
+    assert status == 0 and "two ranks were not tried" in results["verdict"]
     status, results = check(FINE, devices=(), rehearse=True)
     assert (status, results["gpu_used"], len(results["parts"])) == (2, False, 2)
     assert results["verdict"].startswith("no GPU")
@@ -77,7 +79,7 @@ def test_each_way_of_not_passing_is_written_down_and_the_rest_go_on(check, proje
     parts = [
         Part("skipped tests", ("-m", "pytest", str(project.root))),
         Part("failed", ("-c", "1 / 0"), is_benchmark=True),
-        Part("missed its goal", ("-c", "raise SystemExit(1)"), is_benchmark=True),
+        Part("passed", ("-c", "raise SystemExit(1)"), is_benchmark=True),
     ]
     hanging = Part("timed out", ("-c", "import time; time.sleep(600)"))
     status, results = check((0.1, [hanging]), (60, parts))
@@ -89,8 +91,10 @@ def test_each_way_of_not_passing_is_written_down_and_the_rest_go_on(check, proje
 
 
 def test_the_limits_come_to_less_than_ten_minutes_and_cover_every_gpu_test():
-    stages = gpu_check.stages("cuda")
+    stages = gpu_check.stages(2)
     limits = [gpu_check.SURVEY_SECONDS, *(limit for limit, _ in stages)]
     assert sum(limits) + len(limits) * 2 * gpu_check.GRACE_SECONDS < 600
     names = {ROOT / part.name for _, parts in stages for part in parts}
     assert names > set((ROOT / "tests/gpu").rglob("test_*.py"))
+    with_one = {ROOT / part.name for _, parts in gpu_check.stages(1) for part in parts}
+    assert names - with_one == {ROOT / "tests/gpu/test_ranks.py"}

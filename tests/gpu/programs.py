@@ -1,4 +1,4 @@
-"""What the programs of the device tests begin with."""
+"""What the programs of the device tests begin with, and how their results are checked."""
 
 import textwrap
 
@@ -27,3 +27,12 @@ def in_fork(function):
 
 def program(body):
     return enforced(HELPERS + "\n" + textwrap.dedent(body).lstrip("\n"))
+
+
+def marked(result, kind):
+    """The first difference, which must be certain, and at the line that ends in `# cause`."""
+    assert result["verdict"] == "different", result
+    first = result["first_difference"]
+    found = first["path"], first["line"], first["kind"], first["certain"]
+    assert found == ("main.py", result["marked"], kind, True), (result["marked"], first)
+    return first

@@ -1,7 +1,5 @@
 """`repro` and the tracer, on real kernels."""
 
-import json
-import shlex
 import sys
 
 import pytest
@@ -9,58 +7,24 @@ import pytest
 from torchguard.guard import TRACE_VARIABLE
 from torchguard.repro.protocol.trace import Plan
 
-TRAINING = """\
-import sys, torch
-torch.manual_seed(0)
-torch.use_deterministic_algorithms("deterministic" in sys.argv)
-torch.backends.cuda.matmul.allow_tf32 = "tf32" in sys.argv
-model = torch.nn.Linear(256, 256).cuda()
-optimizer = torch.optim.SGD(model.parameters(), lr=1e-5)
-for step in range(4):
-    rows = model(torch.randn(8192, 256, device="cuda"))
-    groups = torch.randint(4, (8192,), device="cuda")
-    sums = torch.zeros(4, 256, device="cuda").index_add(0, groups, rows)
-    optimizer.zero_grad()
-    (sums / 2048).square().sum().backward()
+TRAINING = """
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True)
+    torch.backends.cuda.matmul.allow_tf32 = "coarse" in sys.argv
+    model = torch.nn.Linear(256, 256).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    model(torch.randn(512, 256, device="cuda")).square().mean().backward()
     optimizer.step()
 """
-ATOMIC_ADDS = next(n for n, line in enumerate(TRAINING.splitlines(), 1) if "index_add" in line)
-
-
-@pytest.fixture
-def repro(project, device_environment):
-    def run(*arguments, against=()):
-        command = [sys.executable, "main.py"]
-        options = ["--against", shlex.join([*command, *against])] if against else []
-        done = project.write({"main.py": TRAINING}).run(
-            *(sys.executable, "-m", "torchguard", "repro", "--steps", "3", "--format", "json"),
-            *(*options, "--", *command, *arguments),
-            env={**device_environment, "CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
-        )
-        assert done.returncode in (0, 1), done.stdout + done.stderr
-        return json.loads(done.stdout)
-
-    return run
-
-
-def test_a_nondeterministic_kernel_is_named(repro):
-    result = repro()
-    assert result["verdict"] == "different"
-    first = result["first_difference"]
-    assert (first["step"], first["kind"], first["line"]) == (1, "operation", ATOMIC_ADDS)
-
-
-def test_a_deterministic_run_is_the_same(repro):
-    result = repro("deterministic")
-    assert (result["verdict"], result["steps"]) == ("same", 3)
 
 
 def test_tf32_on_against_off_is_a_setting(repro, machine):
     if machine.generations[0] < 8:
         pytest.skip("this device has no TF32")
-    result = repro("deterministic", against=("deterministic", "tf32"))
+    result = repro(TRAINING, against=(..., "coarse"))
     assert (result["verdict"], result["first_difference"]["kind"]) == ("different", "setting")
-    assert any("tf32" in json.dumps(difference) for difference in result["differences"])
+    values = {each["what"]: (each["a"], each["b"]) for each in result["differences"]}
+    assert values["cuda_matmul_allow_tf32"] == (False, True), values
 
 
 def test_a_step_takes_one_transfer_and_a_capture_takes_none(project, device_environment):

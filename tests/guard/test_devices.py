@@ -11,7 +11,7 @@ from tests.gpu.programs import program
 from tests.gpu.test_kernels import *  # noqa: F403
 from tests.gpu.test_processes import *  # noqa: F403
 from tests.gpu.test_streams import *  # noqa: F403
-from tests.support.programs import enforced
+from tests.support.programs import WARN, enforced
 from torchguard.guard import TRACE_VARIABLE
 from torchguard.repro.protocol.trace import Plan
 
@@ -202,3 +202,59 @@ def test_the_tracer_and_the_close_watch_follow_a_gpu_and_leave_a_capture_alone(o
     assert captured is None and len({first, last, None}) == 3
     [watch] = outcome.root.glob(".torchguard/*/*.watch")
     assert "aten.rand" in watch.read_text()
+
+
+@pytest.mark.parametrize(
+    ("seeding", "kind"),
+    [
+        ("pass", "start"),
+        ("torch.default_generator.manual_seed(1)", "start"),
+        ("torch.manual_seed(1)", "seed"),
+        ("torch.cuda.manual_seed(2**50)", "seed"),
+        ("torch.cuda.init(); torch.cuda.seed()", "seed"),
+    ],
+)
+def test_the_close_watch_takes_cudas_start_for_no_seed(on_device, seeding, kind):
+    main = program(f"""
+        from unittest import mock
+        from torchguard.repro.record.watch.generators import GeneratorWatch
+
+        {seeding}
+        torch.cuda.init()
+        log, variables = mock.Mock(), mock.Mock(changer=lambda generator: None)
+        GeneratorWatch(log, variables, None).before_operation(None, torch.device("cuda"))
+        print(*log.add.call_args.args[:2])
+    """)
+    outcome = on_device(main, WARN)
+    assert outcome.stdout == f"{kind} the GPU's global generator\n", outcome.stderr
+
+
+def test_the_generators_of_other_devices_are_read_once_they_have_started(forked):
+    main = enforced("""
+        from unittest import mock
+        from torchguard.torch_state.generators import checksums
+
+        apple, intel = torch.Generator(), torch.Generator()
+        vars(torch.mps).update(device_count=lambda: 1, _get_default_mps_generator=lambda: apple)
+        torch.xpu.default_generators = (intel,)
+        assert "xpu:0" not in checksums()
+        with mock.patch("torch.xpu.is_initialized", return_value=True):
+            for name, generator in ("mps:0", apple), ("xpu:0", intel):
+                before = checksums()
+                torch.rand(1, generator=generator)
+                assert [key for key, now in checksums().items() if now != before[key]] == [name]
+    """)
+    forked(main).check()
+
+
+def test_under_mig_saving_the_state_leaves_the_driver_asleep(on_device):
+    main = program("""
+        from stand_in_cuda import driver
+
+        torch.cuda._device_count_nvml = lambda: -1  # As for any name that begins with "MIG-".
+        torchguard.seed(1)
+        saved = torchguard.rng_state()
+        torchguard.load_rng_state(saved)
+        assert saved["streams"]["devices"] == {"cuda": [1]} and not driver.awake
+    """)
+    on_device(main, {"CUDA_VISIBLE_DEVICES": "MIG-0123"}).check()
