@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -42,7 +43,7 @@ class OperationWatch:
         """How many more to record in full. Beyond that only draws are, and without their values."""
         self._log, self._memory, self._generators, self._barrier = log, memory, generators, barrier
         self._facts: dict[Any, OperatorFacts] = {}
-        self._forward_sites: dict[int, int] = {}
+        self._forward_sites: ChainMap[int, int] = ChainMap()
         self._nodes_made = 0
 
     def start(self) -> None:
@@ -50,7 +51,8 @@ class OperationWatch:
         dispatch.on_every_operation(self._handle)
 
     def allow(self, count: int) -> None:
-        self.allowance, self._forward_sites = count, {}
+        # Where no module is called, a step is seen to begin only after its forward pass.
+        self.allowance, self._forward_sites = count, ChainMap({}, self._forward_sites.maps[0])
         self._memory.forget_digests()
 
     def _handle(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
