@@ -47,6 +47,8 @@ _OF_THE_UPDATE = ("gradients", "weights", "buffers")
 
 
 class StepObserver(Protocol):
+    is_asleep: bool
+
     def step_begins(self, number: int) -> None:
         """This step is next. The count starts again if an optimizer is made after some calls."""
 
@@ -103,7 +105,7 @@ class Tracer(StepListener):
         self._unit: Unit = "transform"
         self._number = 1
         self._noted_at = 0.0
-        self._has_failed = self._has_backward = self._awaits_step = False
+        self._has_failed = self._has_backward = self._awaits_step = self._skims = False
         self._follower.pause()
         self._settings.forget()
 
@@ -117,9 +119,14 @@ class Tracer(StepListener):
     def step_begins(self, number: int) -> None:
         self._number = number
         self._tell("step_begins", number)
+        # Earlier runs have given the verdict. These only have to reach the step that is watched.
+        is_asleep = any(observer.is_asleep for observer in self.observers)
+        self._skims = is_asleep and self._plan.unit == "optimizer"
 
     def before_call(self, module: Module, arguments: object) -> None:
         self._pause()
+        if self._skims:
+            return
         name = self._modules.name_of(module)
         if self._models.get(id(module)) is not module and not self._has_failed:
             self._models[id(module)] = module
@@ -134,6 +141,8 @@ class Tracer(StepListener):
             )
 
     def after_call(self, module: Module, outputs: object) -> None:
+        if self._skims:
+            return
         name, found = self._modules.name_of(module), results_in(outputs)
         # What is only handed through is part of the batch, as its time stamp is.
         found = [each for each in found if id(each.tensor) not in self._inputs] or found
@@ -310,21 +319,21 @@ class Tracer(StepListener):
         return self._unit != "optimizer" and number > (self._plan.steps or number)
 
     def _take_changes(self) -> None:
-        if not self._has_failed:
+        if not (self._has_failed or self._skims):
             for quantity, tensors in zip(
                 ("weights", "buffers"), self._weights.changed(), strict=True
             ):
                 self._take_weights(quantity, tensors)
 
     def _take_weights(self, quantity: str, weights: list[Tensor], shown_as: str = "") -> None:
-        if weights:
+        if weights and not (self._skims and quantity != "parameters"):
             names = self._names(weights, always=quantity == "held")
             tensors = gradients_of(weights) if quantity == "gradients" else weights
             self._show(shown_as or quantity, tensors, names)
             self._take(quantity, tensors, names)
 
     def _names(self, weights: list[Tensor], *, always: bool = False) -> list[str] | None:
-        is_needed = always or self._keeps_names or self.observers
+        is_needed = always or self._keeps_names or (self.observers and not self._skims)
         return self._modules.names_of(weights) if is_needed else None
 
     @property

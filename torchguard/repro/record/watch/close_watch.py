@@ -32,7 +32,7 @@ class CloseWatch:
         barrier, variables = recorder.surviving_faults, LastWriters()
         self._chosen = step
         self._step = 0
-        self._is_displaced = self._is_asleep = False
+        self._is_displaced = self.is_asleep = False
         self._log = log = WatchLog(recorder.run_folder, recorder.start["host"])
         self._memory = memory = TensorMemory()
         self._generators = generators = GeneratorWatch(log, variables, barrier)
@@ -56,7 +56,7 @@ class CloseWatch:
             self._look(closely=is_near or (is_early and self._log.count < _CHEAP_EVENTS))
 
     def result(self, quantity: Quantity, tensors: Sequence[tuple[str, Tensor]]) -> None:
-        if self._is_asleep:
+        if self.is_asleep:
             return
         if not self._is_displaced and self._lines.was_displaced():
             self._is_displaced = True
@@ -70,9 +70,9 @@ class CloseWatch:
         self._sleep()
 
     def _sleep(self) -> None:
-        if not self._is_asleep:
+        if not self.is_asleep:
             self._look(closely=False)
-            self._is_asleep = True
+            self.is_asleep = True
             self._lines.sleep()
             self._generators.tell_draws_apart(False)
             set_intercepting(False)
@@ -82,8 +82,8 @@ class CloseWatch:
         self._lines.allow(**(_CLOSE if closely else _DISTANT))
         self._operations.allow(_OPERATIONS if closely else 0)
         set_intercepting(True)
-        if self._is_asleep:
-            self._is_asleep = False
+        if self.is_asleep:
+            self.is_asleep = False
             self._generators.tell_draws_apart(True)
             self._lines.wake()
 
