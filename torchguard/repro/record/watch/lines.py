@@ -316,4 +316,4 @@ class FrameWatch:
 def _settings_of(optimizer: Any) -> str:
     groups = vars(optimizer).get("param_groups", ())
     numbers = [each for group in groups for each in group.values() if type(each) in (float, tuple)]
-    return plain_digest(ascii(numbers))
+    return plain_digest(ascii(numbers).encode())  # As text it would pass for a run's name.
