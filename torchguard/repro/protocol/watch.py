@@ -59,7 +59,7 @@ class RunningModule(NamedTuple):
     """The innermost `nn.Module` at a site. A row of "module", the site's number, and this."""
 
     name: str
-    """Within the outermost one that is running."""
+    """As the trace names it. Empty for a whole model."""
     kind: str
     is_training: bool
     has_gradients: bool

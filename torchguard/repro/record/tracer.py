@@ -63,11 +63,12 @@ def install(policy: Policy, patcher: Patcher, hooks: TrainingHooks) -> None:
     plan = Plan.from_environment()
     assert plan
     steps = StepCounter(policy.recorder, plan, hooks)
-    tracer = Tracer(policy.recorder, plan, steps, LiveModules(patcher))
+    modules = LiveModules(patcher)
+    tracer = Tracer(policy.recorder, plan, steps, modules)
     patcher.surround("torch.nn.Module.load_state_dict", after=tracer.weights_loaded)
     on_save(patcher, tracer.saving)
     if plan.detail:
-        tracer.observers.append(CloseWatch(policy.recorder, plan.detail))
+        tracer.observers.append(CloseWatch(policy.recorder, plan.detail, modules))
     steps.start(tracer)
 
 

@@ -125,6 +125,11 @@ UNSEEDED = {
         "in module 0.1 (Dropout), this draws",
         "torch.manual_seed",
     ),
+    "a wrapped model": (
+        MODEL + "net = nn.DataParallel(net)\ncriterion = lambda x: net(x).sum()  # generator",
+        "in module 0.1 (Dropout), this draws",
+        "torch.manual_seed",
+    ),
     "a partial load": (
         "head = nn.Linear(1, 1)  # weights\nnet = nn.Sequential(net, head)\n"
         "net.load_state_dict({'0.bias': torch.zeros(1)}, strict=False)",

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from torchguard.guard.recording.recorder import Recorder
 from torchguard.repro.protocol.trace import Quantity
+from torchguard.repro.record.modules import LiveModules
 from torchguard.repro.record.watch.generators import GeneratorWatch
 from torchguard.repro.record.watch.lines import LineWatch
 from torchguard.repro.record.watch.listings import watch_listings
@@ -28,12 +29,12 @@ _DISTANT = {"runs": 4, "work": 2000}
 
 
 class CloseWatch:
-    def __init__(self, recorder: Recorder, step: int) -> None:
+    def __init__(self, recorder: Recorder, step: int, modules: LiveModules) -> None:
         barrier, variables = recorder.surviving_faults, LastWriters()
         self._chosen = step
         self._step = 0
         self._is_displaced = self.is_asleep = False
-        self._log = log = WatchLog(recorder.run_folder, recorder.start["host"])
+        self._log = log = WatchLog(recorder.run_folder, recorder.start["host"], modules)
         self._memory = memory = TensorMemory()
         self._generators = generators = GeneratorWatch(log, variables, barrier)
         self._lines = LineWatch(log, memory, variables, generators, barrier)

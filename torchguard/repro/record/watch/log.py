@@ -4,6 +4,8 @@ import threading
 from itertools import count
 from types import CodeType, FrameType
 
+import torch
+
 from torchguard.guard.attribution.call_sites import site_of
 from torchguard.guard.attribution.frames import CodeKind, kind_of_code
 from torchguard.guard.attribution.notebook_cells import path_of
@@ -13,7 +15,8 @@ from torchguard.process import line_files
 from torchguard.process.unpatched import os
 from torchguard.repro.protocol import watch
 from torchguard.repro.protocol.watch import EntryKind, Read, Sign
-from torchguard.repro.record.watch.modules import ModuleNames
+from torchguard.repro.record.modules import LiveModules
+from torchguard.torch_state.private.modules import CALL_CODE
 
 _LIBRARIES = (CodeKind.INSTALLED, CodeKind.TORCH)
 _FRAMES_KEPT = 12
@@ -28,7 +31,7 @@ class _Running(threading.local):
 class WatchLog:
     """Each row goes to the disk at once, since the process will be killed."""
 
-    def __init__(self, folder: str, host: str) -> None:
+    def __init__(self, folder: str, host: str, modules: LiveModules) -> None:
         self.count = 0
         self.running = _Running(None)
         self.origins: dict[str, CodeKind] = {}
@@ -36,7 +39,7 @@ class WatchLog:
         self._numbers = count(1)
         self._sites: dict[tuple[object, ...], int] = {}
         self._codes: list[CodeType] = []
-        self._modules = ModuleNames()
+        self._modules = modules
         self._path = ""
         self._descriptor = -1
         self._inode: tuple[float, ...] = ()
@@ -104,7 +107,7 @@ class WatchLog:
     def site(self, frame: FrameType | None, line: int | None = None) -> int:
         """The user's innermost line at or above `frame`, with the libraries' frames below it."""
         below: list[FrameType] = []
-        module = self._modules.running(frame)
+        module = self._running_module(frame)
         while frame is not None:
             origin = self.origins.get(frame.f_code.co_filename) or self.origin(frame)
             if origin is CodeKind.USER:
@@ -120,6 +123,18 @@ class WatchLog:
             if module:
                 self._write(("module", self._sites[key], module))
         return self._sites[key]
+
+    def _running_module(self, frame: FrameType | None) -> watch.RunningModule | None:
+        """The innermost one at or above `frame`."""
+        while frame is not None and frame.f_code is not CALL_CODE:
+            frame = frame.f_back
+        if frame is None:
+            return None
+        module = frame.f_locals["self"]
+        name, kind = self._modules.name_of(module), type(module).__name__
+        is_training = vars(module).get("training") is True
+        name = "" if name.partition("#")[0] == kind else name
+        return watch.RunningModule(name, kind, is_training, torch.is_grad_enabled())
 
     def _describe(self, frame: FrameType | None, line: int | None, below: list[FrameType]) -> int:
         below = sorted(below, key=lambda each: self.origin(each) is CodeKind.TORCH)[:_FRAMES_KEPT]
