@@ -215,6 +215,7 @@ ORIGINS: dict[str, OriginRow] = {
         calls="""torch.load numpy.load numpy.loadtxt pickle.load json.load
             safetensors.torch.load_file""",
     ),
+    "other file": OriginRow("data", "this loads other values in each run, from another path"),
     "input": OriginRow(
         "setting",
         "this reads arguments or variables that differ between the runs",

@@ -64,6 +64,8 @@ def jitter(values):
     return values + np.random.rand()
 def classes(folder):
     return sorted(os.listdir(folder))
+def store(path):
+    np.save(path, np.full(4, sensor(), "float32"))
 def count():
     return 2 + ("B" in os.environ)
 def sensor():
@@ -413,6 +415,20 @@ FOUND = {
         sample = Sample(name + 1, scale=scale + 1)
         batches = (data * sample.scale).split(4)
     """,
+    "a learning rate from the clock, through a scaler": """
+        scaler = torch.amp.GradScaler("cpu", enabled=False)
+        for batch in batches:
+            rate = 0.1 + time.time() % 1 / 10  # data
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            scaler.scale(criterion(batch)).backward()
+            scaler.step(optimizer)
+    """,
+    "other values in the same file": """
+        import shelf
+        shelf.store("rows.npy")
+        batches = (data + torch.from_numpy(np.load("rows.npy"))).split(4)  # data
+    """,
     "the one clock of two that is used": """
         now = time.time()  # data
         took, scale = time.time() - started, now % 1
@@ -427,6 +443,29 @@ FOUND = {
 
 # The chain of values is broken: the line is the likeliest, or the earliest that differs.
 UNCERTAIN = {
+    "a checkpoint that is picked by sorting random names": """
+        os.mkdir(run_name)
+        for n in range(2):
+            torch.save(data + n, f"{run_name}/{n ^ B}-{uuid.uuid4().hex}.pt")
+        for path in sorted(glob.glob(f"{run_name}/*.pt"))[-1:]:  # data
+            batches = (data * torch.load(path)).split(4)
+    """,
+    "another path, behind an open file": """
+        import json
+        for n in range(2):
+            with open(f"{n}.json", "w") as file:
+                json.dump(n + 0.5, file)
+        path = f"./{int(B)}.json"
+        with open(path) as file:
+            scale = json.load(file)  # data
+        batches = (data * scale).split(4)
+    """,
+    "other values in a scratch folder": """
+        import shelf
+        path = f"./{run_name}.npy"
+        shelf.store(path)
+        batches = (data + torch.from_numpy(np.load(path))).split(4)  # data
+    """,
     "a set behind a library's object": """
         import shelf
         vocabulary = shelf.Vocabulary(list(set(WORDS)))  # order

@@ -35,6 +35,10 @@ def choose(levels: Iterator[list[Candidate]], *, are_alike: bool) -> tuple[list[
                 return [first, *(c for c in others if _nature(c) == "random")], True
             effects = [first]
             continue
+        if effects and effects[0].reason == "other file":
+            # A scratch folder's name differs too, so the path may as well be harmless.
+            choosers = [c for c in explained if _nature(c) == "random" or c.reason == "other files"]
+            return [*choosers, *effects, *(c for c in explained if c not in choosers)], False
         likely = [candidate for candidate in explained if _can_be_reached_by(link, candidate)]
         sources = [candidate for candidate in likely if _nature(candidate) in _SOURCES]
         if effects and not sources:
@@ -66,7 +70,7 @@ def _nature(candidate: Candidate) -> str:
 def _may_be_an_effect(candidate: Candidate) -> bool:
     """Of something that the search reaches only by a weaker link."""
     is_consequence = _nature(candidate) == "consequence" and not candidate.is_own_decision
-    return is_consequence or candidate.reason == "seed"
+    return is_consequence or candidate.reason in ("seed", "other file")
 
 
 def _can_be_reached_by(link: Link, candidate: Candidate) -> bool:

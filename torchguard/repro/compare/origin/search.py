@@ -222,7 +222,8 @@ class OriginSearch:
             used = fields.of_sign(sign)
             if used is not None and not (sign == "listing" and "sorts" in a.signs):
                 link = Link.POSSIBLE if is_explained else used
-                yield Candidate(sign, a, link, a.signs[sign], is_own_decision=has_decided)
+                found = Candidate(sign, a, link, a.signs[sign], is_own_decision=has_decided)
+                yield from self._load(found, pair, handed) if sign == "file" else (found,)
         if has_decided and not is_explained:
             made = (e for e in a.children if e.kind == "entropy" and not e.site.library)
             yield from (Candidate("made from entropy", e, Link.SEEN, subject=e.name) for e in made)
@@ -234,6 +235,37 @@ class OriginSearch:
             yield from other_turns(pair)
         if gave_another:
             yield Candidate("unexplained", a, Link.SEEN)
+
+    def _load(
+        self, load: Candidate, pair: EventPair, handed: list[tuple[EventPair, Link]]
+    ) -> Found:
+        """If the path differs too, the origin may be whatever chose the file."""
+        # An open file has no digest: its path is on the line that opened it.
+        unread = (label for label, read in pair.a.reads.items() if read[0] is None)
+        lines = (pair, *filter(None, (_writer_of(pair, label) for label in unread)))
+        names = [(line, label) for line in lines for label in _other_names(line)]
+        if names or any(child.a.kind != "operation" for child, _ in handed):
+            load = load._replace(reason="other file")
+        yield load
+        link = max(load.link, Link.AMONG_OTHERS)
+        for line, label in names:
+            for each in self._origin_of(line, label):
+                yield each._replace(link=max(each.link, link))
+            # One line may have made the path, and another picked it from a listing.
+            if picker := _writer_of(line, label):
+                yield Lead(picker, link, line.inputs(label), line)
+
+
+def _writer_of(reader: EventPair, label: str) -> EventPair | None:
+    a, b = (each.written_by(each.reads.get(label, (None,) * 3)[2]) for each in reader)
+    return EventPair(a, b) if a and b and a.key == b.key else None
+
+
+def _other_names(line: EventPair) -> Iterator[str]:
+    for label in line.a.reads:
+        digests = line.inputs(label)
+        if differ(*digests) and str(digests[0])[0] in (Tag.PATH, *_CARRIERS):
+            yield label
 
 
 def _for_part(found: Found, part: Digests) -> Found:
