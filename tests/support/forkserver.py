@@ -20,6 +20,7 @@ import socket
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
@@ -73,7 +74,8 @@ def mind(child, connection):
 
     def kill_when_left():
         connection.recv(1)
-        os.kill(child, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
 
     threading.Thread(target=kill_when_left).start()
     try:

@@ -15,6 +15,7 @@ COMMANDS = {
     "check": "find mistakes in source code, without running it",
     "run": "run a command under the guard, and report at the end",
     "repro": "run a command twice, and name the line that makes the runs differ",
+    "parity": "say whether a change to a program is only rounding, and if not, where",
     "report": "show what the guard found in the latest run",
     "diff": "compare two traced runs, and say where they part",
     "explain": "describe a rule, or list them all",

@@ -1,15 +1,13 @@
 """The ``torchguard repro`` command: runs a program twice to see if its results are the same."""
 
 import argparse
-import os
-import shlex
 from dataclasses import replace
 
 from torchguard.cli.baselines import program_config
 from torchguard.cli.diff import add_comparison_arguments, publish_comparison
 from torchguard.cli.output import complain
 from torchguard.cli.progress import progress_bar
-from torchguard.cli.signals import end_like
+from torchguard.cli.trial_runs import add_trial_arguments, command_words, ended_by
 from torchguard.cli.user_command import given_command, step_number
 from torchguard.model.errors import ToolError, unknown
 from torchguard.report.counts import counted
@@ -17,7 +15,7 @@ from torchguard.repro.compare import result
 from torchguard.repro.compare.result import ComparedRun
 from torchguard.repro.investigation import RunPair, investigate
 from torchguard.repro.run.limit import Interrupted
-from torchguard.repro.run.runner import TIMEOUT, Runner
+from torchguard.repro.run.runner import Runner
 from torchguard.repro.run.starting import check_startable
 
 VARIATIONS = ("hash-seed", "listing", "threads")
@@ -33,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--steps", metavar="N", type=step_number, default=20, help="stop after N (default: 20)"
     )
     parser.add_argument(
-        "--against", metavar='"COMMAND"', type=_words, help="another command for the second run"
+        "--against",
+        metavar='"COMMAND"',
+        type=command_words,
+        help="another command for the second run",
     )
     parser.add_argument(
         "--vary",
@@ -43,40 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help=f"change in the second run what another machine would: {', '.join(VARIATIONS)}",
     )
-    parser.add_argument(
-        "--keep",
-        metavar="PATH",
-        type=_kept_path,
-        action="append",
-        default=[],
-        help="do not undo what is written there, such as a download; may be repeated",
-    )
-    parser.add_argument(
-        "--timeout",
-        metavar="SECONDS",
-        type=step_number,
-        default=TIMEOUT,
-        help=f"give up after so long without a step (default: {TIMEOUT})",
-    )
+    add_trial_arguments(parser)
     add_comparison_arguments(parser)
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run")
-
-
-def _words(text: str) -> list[str]:
-    try:
-        words = shlex.split(text.replace("\\", "\\\\") if os.sep == "\\" else text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"cannot split {text!r}: {error}") from None
-    if not words:
-        raise argparse.ArgumentTypeError('name a command, as in "python train.py --resume"')
-    name, is_assignment, _ = words[0].partition("=")
-    return ["env", *words] if is_assignment and name.isidentifier() else words
-
-
-def _kept_path(text: str) -> str:
-    if not text:  # An unset variable would else name the whole working folder.
-        raise argparse.ArgumentTypeError("name a file or a folder")
-    return os.path.realpath(os.path.expanduser(text))
 
 
 def _variations(text: str) -> list[str]:
@@ -107,6 +77,5 @@ def run(options: argparse.Namespace) -> int:
         a, b = (ComparedRun("", tuple(each)) for each in commands)
         comparison = result.unknown(str(error), a, b)
     except Interrupted as interruption:
-        complain("interrupted; the command has been stopped, and its changes to files undone")
-        return end_like(-interruption.number)
+        return ended_by(interruption)
     return publish_comparison(comparison, options)

@@ -83,9 +83,9 @@ def _install_hooks(policy: Policy) -> None:
     recorder.at_exit(writes.close)
 
     if TRACE_VARIABLE in os.environ:
-        from torchguard.repro.record import tracer
+        from torchguard.repro.record import installation
 
-        tracer.install(policy, patcher, training)
+        installation.install(recorder, patcher, training)
 
     absent = [switch.spelling for switch in SWITCHES.values() if not access.exists(switch)]
     recorder.write(

@@ -7,7 +7,7 @@ from torchguard.report.formats.styled import Text, joined, source_lines, styled
 from torchguard.repro.compare.result import Cause, Comparison
 from torchguard.repro.output import words
 
-_TONES = {"found": "bold red", "unsure": "bold yellow", "clean": "bold green"}
+TONES = {"found": "bold red", "unsure": "bold yellow", "clean": "bold green"}
 
 
 def render(comparison: Comparison, *, colour: bool) -> str:
@@ -17,7 +17,7 @@ def render(comparison: Comparison, *, colour: bool) -> str:
 def _lines(comparison: Comparison) -> Iterator[Text]:
     text, tone = words.headline(comparison)
     reason = f": {comparison.reason.removesuffix('.')}" if comparison.reason else ""
-    yield styled((text, _TONES[tone]), f"{reason}.")
+    yield styled((text, TONES[tone]), f"{reason}.")
     yield from map(styled, words.extent(comparison))
     if comparison.cause:
         yield from _cause(comparison.cause)

@@ -23,6 +23,8 @@ Each counts only in a process that has none of those before it.
 """
 UNITS: tuple[Unit, ...] = get_args(Unit)
 UnseenResult: TypeAlias = Literal["outputs", "samples", "tensors", "threads"]
+Precision: TypeAlias = Literal["own", "lifted", "shaken"]
+"""The program's own; float64; or float64 with weights and gradients moved by one ulp."""
 Quantity: TypeAlias = str
 """One of `QUANTITIES`."""
 Decisive: TypeAlias = Annotated[Fingerprint, "decides the verdict"]
@@ -39,6 +41,8 @@ class Plan:
     vary: tuple[str, ...] = ()
     unit: Unit | None = None
     """What an earlier run has shown the steps to be. Another unit never stops a process."""
+    precision: Precision | None = None
+    """Asks for `parity`'s sketches in place of fingerprints."""
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
@@ -48,7 +52,7 @@ class Plan:
         if TRACE_VARIABLE not in os.environ:
             return None
         fields = json.loads(os.environ[TRACE_VARIABLE])
-        return Plan(fields["steps"], fields["detail"], tuple(fields["vary"]), fields.get("unit"))
+        return Plan(**fields | {"vary": tuple(fields["vary"])})
 
 
 class At(TypedDict):

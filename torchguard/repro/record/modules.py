@@ -43,13 +43,13 @@ class LiveModules:
     def all(self) -> list[Module]:
         return [module for held in self._modules.valuerefs() if (module := held()) is not None]
 
-    def name_of(self, module: Module) -> str:
+    def name_of(self, module: Module, *, titled: bool = True) -> str:
         """The path in the first model that was called. In others, it begins with their class."""
         known = self._names.get(id(module))
         if known is None or known[0]() is not module:
             self._name_tree(self._outermost(module))
             known = self._names[id(module)]
-        return known[1] or known[2]
+        return known[1] or known[2] * titled
 
     def names_of(self, tensors: Sequence[Tensor]) -> list[str]:
         """One that no module holds is named by its shape."""

@@ -1,7 +1,9 @@
 """One process's trace, on a disk that may fill up."""
 
 import sys
+from traceback import walk_tb
 
+from torchguard.guard.crashes import uncaught_error
 from torchguard.guard.faults import tell_user
 from torchguard.guard.recording.recorder import Recorder
 from torchguard.process import line_files
@@ -70,3 +72,16 @@ class TraceFile:
         self.is_whole = False
         marks.leave(self._recorder.run_folder, "untraced", error.errno or 0)
         tell_user(f"cannot write the trace {self._path}: {error.strerror}. It ends here")
+
+
+def ending(status: int | None) -> trace.TraceEnd:
+    """None at the limit. An error's own words are left out, since they may quote the data."""
+    if status is not None and ((raised := uncaught_error()) is not None or status):
+        message = f"exit status {status}" if raised is None else type(raised).__name__
+        return {"event": "end", "reason": "crash", "message": message}
+    return {"event": "end", "reason": "limit" if status is None else "exit"}
+
+
+def fault(error: Exception) -> trace.TracerFault:
+    innermost = [frame.f_code.co_qualname for frame, _ in walk_tb(error.__traceback__)][-1:]
+    return {"event": "fault", "message": " in ".join([type(error).__name__, *innermost])}

@@ -14,13 +14,10 @@ from torch.optim import Optimizer
 
 from torchguard.guard.attribution.frames import CodeKind, kind_of_code, program_frames
 from torchguard.guard.attribution.notebook_cells import path_of
-from torchguard.guard.crashes import uncaught_error
 from torchguard.guard.hooks.patcher import Patcher
-from torchguard.guard.hooks.training import TrainingHooks
-from torchguard.guard.policy import Policy
 from torchguard.guard.recording.recorder import Recorder
 from torchguard.process.unpatched import time
-from torchguard.repro.protocol.trace import At, Plan, Quantity, TraceEnd, Unit, UnseenResult
+from torchguard.repro.protocol.trace import At, Plan, Quantity, Unit, UnseenResult
 from torchguard.repro.record.module_calls import is_main_thread
 from torchguard.repro.record.modules import LiveModules
 from torchguard.repro.record.nested_tensors import parameters_of, results_in, tensors_in
@@ -28,7 +25,7 @@ from torchguard.repro.record.outside_draws import OutsideDraws
 from torchguard.repro.record.samples import OutputFollower
 from torchguard.repro.record.settings import SettingsWatch, generator_digests
 from torchguard.repro.record.steps import StepCounter, StepListener
-from torchguard.repro.record.trace_file import TraceFile
+from torchguard.repro.record.trace_file import TraceFile, ending, fault
 from torchguard.repro.record.watch.close_watch import CloseWatch
 from torchguard.repro.record.weights import WeightWatch, on_save
 from torchguard.torch_state.private import native
@@ -59,19 +56,6 @@ class StepObserver(Protocol):
         """The process has reached its limit, or is exiting."""
 
 
-def install(policy: Policy, patcher: Patcher, hooks: TrainingHooks) -> None:
-    plan = Plan.from_environment()
-    assert plan
-    steps = StepCounter(policy.recorder, plan, hooks)
-    modules = LiveModules(patcher)
-    tracer = Tracer(policy.recorder, plan, steps, modules)
-    patcher.surround("torch.nn.Module.load_state_dict", after=tracer.weights_loaded)
-    on_save(patcher, tracer.saving)
-    if plan.detail:
-        tracer.observers.append(CloseWatch(policy.recorder, plan.detail, modules))
-    steps.start(tracer)
-
-
 class Tracer(StepListener):
     def __init__(
         self, recorder: Recorder, plan: Plan, steps: StepCounter, modules: LiveModules
@@ -83,6 +67,13 @@ class Tracer(StepListener):
             recorder.surviving_faults, self._derived, self._left_torch, self.failed
         )
         self._has_loaded = self._is_resumed = False
+
+    def start(self, patcher: Patcher) -> None:
+        patcher.surround("torch.nn.Module.load_state_dict", after=self.weights_loaded)
+        on_save(patcher, self.saving)
+        if self._plan.detail:
+            self.observers.append(CloseWatch(self._recorder, self._plan.detail, self._modules))
+        self._steps.start(self)
 
     def process_begins(self) -> None:
         self._file = TraceFile(self._recorder, self._plan)
@@ -247,7 +238,7 @@ class Tracer(StepListener):
     def failed(self, error: Exception) -> None:
         if not self._has_failed:
             self._has_failed = True
-            self._file.append({"event": "fault", "message": _describe(error)})
+            self._file.append(fault(error))
 
     def process_ends(self, status: int | None) -> None:
         try:
@@ -260,13 +251,8 @@ class Tracer(StepListener):
         except Exception as error:
             self.failed(error)
         self._tell("finish")
-        end: TraceEnd = {"event": "end", "reason": "limit" if status is None else "exit"}
-        if status is not None and ((raised := uncaught_error()) is not None or status):
-            # An error's own words may quote the data.
-            message = f"exit status {status}" if raised is None else type(raised).__name__
-            end = {"event": "end", "reason": "crash", "message": message}
         if self._file.was_begun or self._models or self._steps.made_optimizer:
-            self._file.append(end)
+            self._file.append(ending(status))
 
     def _pause(self) -> None:
         """The program has moved on from the last outputs."""
@@ -420,15 +406,6 @@ def _new_sum(name: str) -> TensorSum:
 def _by_shape(tensors: list[Tensor]) -> list[str]:
     with native.DisableTorchFunction():
         return [f"a saved tensor of shape {list(tensor.shape)}" for tensor in tensors]
-
-
-def _describe(error: Exception) -> str:
-    """Without its own words, which may quote the data."""
-    traceback = error.__traceback__
-    while traceback and traceback.tb_next:
-        traceback = traceback.tb_next
-    where = f" in {traceback.tb_frame.f_code.co_qualname}" if traceback else ""
-    return f"{type(error).__name__}{where}"
 
 
 def _users_frame() -> FrameType | None:

@@ -109,13 +109,18 @@ class Runner:
         self._raise_if_interrupted()
 
     def run(
-        self, command: list[str], plan: Plan, variables: Mapping[str, str] | None = None
+        self,
+        command: list[str],
+        plan: Plan,
+        variables: Mapping[str, str] | None = None,
+        label: str = "",
     ) -> FinishedRun:
         """It finds the files as the last run left them, unless `undo` came between."""
         self._raise_if_interrupted()
         self.count += 1
         task = self._prepare(command, plan, variables or {})
-        ending = self._supervise(task, f"Run {self.count}{', closely watched' * bool(plan.detail)}")
+        parts = f"Run {self.count}", label, "closely watched" * bool(plan.detail)
+        ending = self._supervise(task, ", ".join(filter(None, parts)))
         if ending.signal:
             self._signals.append(ending.signal)
         self._raise_if_interrupted()

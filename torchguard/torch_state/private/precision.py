@@ -1,0 +1,80 @@
+"""Private torch APIs for running a program in float64, and for reading one rank's shard."""
+
+import math
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any
+
+import torch
+import wrapt
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from torchguard.torch_state.private import INDUCTOR_CONFIG, native
+
+REBUILD_TENSOR = "torch._utils._rebuild_tensor"
+"""Points an empty tensor at raw bytes, for `torch.load` and pickle."""
+FLOAT32_ARGUMENTS = frozenset({"grad_scale", "found_inf", "state_steps", "inv_scale"})
+"""Fused optimizers and GradScaler's kernels insist on float32 for these, which lose nothing."""
+UPDATE_SCALE = "aten._amp_update_scale_"
+RNN_FILE = torch.nn.modules.rnn.__file__
+
+
+def without_modes() -> AbstractContextManager[Any]:
+    return _disable_current_modes()
+
+
+def hold_default_dtype(dtype: torch.dtype) -> None:
+    """Whatever the program asks for later."""
+    original = native._set_default_dtype
+    original(dtype)
+    native._set_default_dtype = lambda asked: original(dtype)
+
+
+def script_as(function: Callable[..., Any], operator: str) -> None:
+    """Have TorchScript take a wrapper for the built-in that it wraps."""
+    import_module("torch.jit._builtins")._register_builtin(function, operator)
+
+
+def before_compiling(change: Callable[[torch.fx.GraphModule], None]) -> None:
+    """Of each graph that dynamo hands to a back end."""
+
+    def call(wrapped: Any, backend: object, args: Any, kwargs: Any) -> Any:
+        change(args[0])
+        return wrapped(*args, **kwargs)
+
+    for name in ("_TorchCompileInductorWrapper", "_TorchCompileWrapper"):
+        wrapt.wrap_function_wrapper(torch, f"{name}.__call__", call)
+
+
+def draw_eagerly_when_compiled() -> None:
+    wrapt.register_post_import_hook(
+        lambda config: setattr(config, "fallback_random", True), INDUCTOR_CONFIG
+    )
+
+
+def gradient_scale(optimizer: object) -> float:
+    """A fused optimizer gets its gradients from GradScaler still scaled."""
+    scale = getattr(optimizer, "grad_scale", None)
+    return 1.0 if scale is None else float(scale)
+
+
+def local_part(tensor: Any) -> Tensor:
+    return tensor._local_tensor if is_distributed(tensor) else tensor  # type: ignore[no-any-return]
+
+
+def is_distributed(tensor: object) -> bool:
+    home = sys.modules.get("torch.distributed.tensor")
+    return isinstance(tensor, getattr(home, "DTensor", ()))
+
+
+def placement_of(tensor: Any) -> tuple[tuple[slice, ...], int]:
+    """Where a DTensor's local part lies in the whole, and how many ranks hold that same part."""
+    utilities = import_module("torch.distributed.tensor._utils")
+    mesh, placements = tensor.device_mesh, tensor.placements
+    shape, offset = utilities.compute_local_shape_and_global_offset(tensor.shape, mesh, placements)
+    copies = math.prod(mesh.size(axis) for axis, p in enumerate(placements) if p.is_replicate())
+    copies *= torch.distributed.get_world_size() // mesh.size()
+    return tuple(slice(at, at + size) for at, size in zip(offset, shape, strict=False)), copies
