@@ -54,19 +54,20 @@ def _first_difference(comparison: Comparison, first: FirstDifference) -> dict[st
         "step_b": first.step_b,
         "unit": first.unit,
         "quantity": first.quantity,
-        "distance": _finite(first.size),
+        "distance": finite(first.size),
         "after_last_step": first.is_after_last,
-        "losses": {"a": _finite(first.losses[0]), "b": _finite(first.losses[1])},
+        "losses": {"a": finite(first.losses[0]), "b": finite(first.losses[1])},
         "modules": first.modules,
         "results": [
-            {"quantity": r.quantity, "distance": _finite(r.size), "names": r.names}
+            {"quantity": r.quantity, "distance": finite(r.size), "names": r.names}
             for r in first.results
         ],
         "commands": commands,
+        "parity": words.parity_command(comparison) or None,
     }
 
 
-def _finite(number: float | None) -> float | None:
+def finite(number: float | None) -> float | None:
     return number if number is not None and math.isfinite(number) else None
 
 

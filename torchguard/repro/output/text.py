@@ -43,6 +43,8 @@ def _lines(comparison: Comparison) -> Iterator[Text]:
         yield styled(f"  {found.what}: {words.setting(found.a)} | {words.setting(found.b)}")
         yield from (styled((f"    {place}: {place.message}", "dim")) for place in found.places)
     blocks = [(f"The end of the output of {run}:", end) for run, end in words.outputs(comparison)]
+    if command := words.parity_command(comparison):
+        blocks.append((words.TRY_PARITY, [command]))
     for title, lines in [("To find the line:", words.next_commands(comparison)), *blocks]:
         if lines:
             yield styled()

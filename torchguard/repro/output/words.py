@@ -17,6 +17,9 @@ from torchguard.repro.compare.wording import RESULTS
 
 OUTPUT_LINES = 15
 UNCERTAIN = "The origin is not certain. This is the likeliest line, or the earliest that differs."
+TRY_PARITY = "The difference is small. To learn whether it is rounding or other arithmetic:"
+_SMALL = 0.05
+"""A relative distance of several times bfloat16's precision."""
 _ENDINGS = {
     "limit": "The comparison stopped at the limit: raise --steps to go further.",
     "end": "Both runs went to their end.",
@@ -103,16 +106,33 @@ def next_commands(comparison: Comparison) -> list[str]:
     return [*runs, "torchguard diff .torchguard/a .torchguard/b"]
 
 
+def parity_command(comparison: Comparison) -> str:
+    """For two commands whose first measured difference is small, whatever it comes from."""
+    first, cause = comparison.first, comparison.cause
+    old, new = shlex.join(comparison.a.command), shlex.join(comparison.b.command)
+    if not (first and old and new) or old == new or comparison.resumed:
+        return ""
+    if cause and cause.is_certain and cause.kind not in ("operation", "setting"):
+        return ""  # Other draws, data or weights must be mended first.
+    sizes = [r.size for r in first.results if r.has_one_form and r.size is not None]
+    if not (sizes and sizes[0] <= _SMALL):
+        return ""
+    # A late difference lies beyond the steps that `parity` takes by itself.
+    steps = f" --steps {first.step + 3}" if first.step > 1 else ""
+    return f"torchguard parity{steps} --against {shlex.quote(new)} -- {old}"
+
+
 def outputs(comparison: Comparison) -> list[tuple[str, list[str]]]:
     """The end of each run's output, where the verdict is unknown."""
     if comparison.verdict != "unknown":
         return []
-    a, b = (
-        side.output.rstrip().expandtabs(4).splitlines()[-OUTPUT_LINES:]
-        for side in (comparison.a, comparison.b)
-    )
+    a, b = end_of_output(comparison.a), end_of_output(comparison.b)
     ends = [("both runs", a)] if a == b else [("run A", a), ("run B", b)]
     return [(run, lines) for run, lines in ends if lines]
+
+
+def end_of_output(side: ComparedRun) -> list[str]:
+    return side.output.rstrip().expandtabs(4).splitlines()[-OUTPUT_LINES:]
 
 
 def run_of(side: ComparedRun) -> str:

@@ -5,6 +5,8 @@ import math
 from typing import Any
 
 from torchguard.model.findings import JSON_VERSION, Place, display_path
+from torchguard.repro.output.json import finite
+from torchguard.repro.output.parity import words
 from torchguard.repro.parity.result import ParityChange, ParityResult
 
 
@@ -15,13 +17,13 @@ def render(result: ParityResult, *, colour: bool) -> str:
         "verdict": result.verdict,
         "steps": result.steps,
         "first_difference": result.first and _change(result.first),
-        "distance": _finite(result.largest),
+        "distance": finite(result.largest),
         "own_precision": None
         if own is None
-        else {"distance": _finite(own), "finite": own < math.inf},
+        else {"distance": finite(own), "finite": own < math.inf},
         "reason": result.reason or None,
         **_where(result.place),
-        "advice": result.advice or (result.first and result.first.fix) or None,
+        "advice": words.advice(result) or None,
         "notes": result.notes,
         "old": {"command": result.old.command},
         "new": {"command": result.new.command},
@@ -35,7 +37,7 @@ def _change(first: ParityChange) -> dict[str, Any]:
         "stage": first.stage,
         "module": first.module,
         **_where(first.place),
-        "size": _finite(first.size),
+        "size": finite(first.size),
         "message": first.message,
         "fix": first.fix,
         "old": _where(first.old_place),
@@ -44,7 +46,3 @@ def _change(first: ParityChange) -> dict[str, Any]:
 
 def _where(place: Place | None) -> dict[str, Any]:
     return {"path": place and display_path(place.path), "line": place and place.line}
-
-
-def _finite(number: float | None) -> float | None:
-    return number if number is not None and math.isfinite(number) else None

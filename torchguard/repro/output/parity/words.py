@@ -6,9 +6,10 @@ import math
 from torchguard.model.findings import Place, display_path
 from torchguard.report.counts import counted
 from torchguard.report.formats.wording import Headline
-from torchguard.repro.parity.result import ParityChange, ParityResult
+from torchguard.repro.output.words import end_of_output, run_of
+from torchguard.repro.parity.result import ParityResult
 
-_WHERE = {
+STAGES = {
     "weights": "the initial weights",
     "data": "the data",
     "forward": "the forward pass",
@@ -21,10 +22,11 @@ _WHERE = {
 
 
 def headline(result: ParityResult) -> Headline:
-    extent = counted(result.steps, "step" if result.trains else "model call")
+    unit = "step" if result.trains else "model call"
+    extent = counted(result.steps, unit)
     if first := result.first:
         when = "before" if first.stage == "evaluation" else "at"
-        return Headline(f"Changed {when} step {first.step}, in {_WHERE[first.stage]}", "found")
+        return Headline(f"Changed {when} {unit} {first.step}, in {STAGES[first.stage]}", "found")
     if result.verdict == "saved":
         return Headline(f"Saved {extent} in {display_path(result.reference)}", "clean")
     if result.verdict == "equivalent":
@@ -32,22 +34,74 @@ def headline(result: ParityResult) -> Headline:
     return Headline("Unknown", "unsure")
 
 
-def size(first: ParityChange) -> str:
-    if math.isinf(first.size):
-        return "The new program gives NaN or infinity there."
-    return f"The relative distance there is {first.size:.1e}, in float64."
+def why(result: ParityResult) -> str:
+    return (result.first.message if result.first else result.reason).removesuffix(".")
+
+
+def advice(result: ParityResult) -> str:
+    return result.first.fix if result.first else result.advice
 
 
 def evidence(result: ParityResult) -> list[str]:
-    """For the verdict `equivalent`: what was shown, and what was not."""
+    """The size of a change; or what `equivalent` has shown, and what it has not."""
+    if first := result.first:
+        if math.isinf(first.size):
+            return ["The new program gives NaN or infinity there."]
+        return [f"The relative distance there is {number(first.size)}, in float64."]
     if result.verdict != "equivalent":
         return []
     compared = "gradients, updates, buffers and evaluation outputs" if result.trains else "outputs"
-    lines = [f"In float64, {compared} differ by a relative {result.largest or 0:.0e} at most."]
-    if result.own_distance is not None and math.isfinite(result.own_distance):
-        lines.append(f"At their own precision the programs are {result.own_distance:.0e} apart.")
+    lines, own = [], result.own_distance
+    if result.largest:
+        lines.append(
+            f"In float64, {compared} differ by a relative {number(result.largest)} at most."
+        )
+    else:
+        lines.append(f"In float64, {compared} show no difference.")
+    if own is not None and math.isfinite(own):
+        apart = f"are {own:.0e} apart" if own else "show no difference"
+        lines.append(f"At their own precision the programs {apart} at the start.")
     return [*lines, "Not compared: dropout's masks, and kernels that run only at a low precision."]
 
 
+def number(distance: float) -> str:
+    if not math.isfinite(distance):
+        return "not finite"
+    return f"{distance:.1e}" if distance else "0"
+
+
+def places(result: ParityResult) -> list[tuple[str, Place]]:
+    """Each with its program, unless they share it. A reference's lines may have moved since."""
+    found = [("", result.place)]
+    if (first := result.first) and first.old_place == first.place:
+        found = [("", first.place)]
+    elif first:
+        found = [("old", None if result.reference else first.old_place), ("new", first.place)]
+    return [(program, place) for program, place in found if place and place.path]
+
+
+def programs(result: ParityResult) -> list[tuple[str, str]]:
+    if result.verdict == "saved":
+        found = [("command", run_of(result.old if result.old.command else result.new))]
+    elif result.reference:
+        found = [("reference", display_path(result.reference)), ("command", run_of(result.new))]
+    else:
+        found = [("old", run_of(result.old)), ("new", run_of(result.new))]
+    return found
+
+
+def outputs(result: ParityResult) -> list[tuple[str, list[str]]]:
+    """The end of each failed program's output, where the verdict is unknown."""
+    if result.verdict != "unknown":
+        return []
+    runs = [("the old program", result.old), ("the new program", result.new)]
+    if result.old == result.new:
+        runs = [("the program", result.new)]
+    return [(name, lines) for name, run in runs if run.status and (lines := end_of_output(run))]
+
+
 def source_of(place: Place) -> str:
-    return linecache.getline(place.path, place.line).strip()
+    try:
+        return linecache.getline(place.path, place.line).strip()
+    except ValueError:  # Code may be compiled under a name that no file can have.
+        return ""
