@@ -6,6 +6,7 @@ What is expected comes from the "# mistake: RULE" comments in mistaken/.
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ Found = set[tuple[str, int, str]]
 
 def run(command: str, *, mode: str = "", quiet: bool = False) -> subprocess.CompletedProcess[str]:
     """Run `command` with this Python, showing it as a user would type it."""
-    program, *args = command.split()
+    program, *args = shlex.split(command)
     settings = {k: v for k, v in os.environ.items() if not k.startswith("TORCHGUARD_")}
     if mode:
         settings["TORCHGUARD_MODE"] = mode
@@ -62,6 +63,12 @@ def reported(*, only_blocked: bool = False) -> Found:
     return {(f["path"], f["line"], f["rule"]) for f in findings if f["blocked"] or not only_blocked}
 
 
+def cause_in(path: str) -> str:
+    source = (HERE / path).read_text(encoding="utf-8")
+    line = source[: source.index("# the cause")].count("\n") + 1
+    return f"{Path(path).name}:{line}"
+
+
 def heading(text: str) -> None:
     print(f"\n== {text}\n", flush=True)
 
@@ -99,14 +106,19 @@ def main() -> None:
     )
 
     heading("6. Two runs of a seeded program differ, and this line is why")
-    source = (HERE / "two_runs/drifting.py").read_text(encoding="utf-8")
-    line = source[: source.index("# the cause")].count("\n") + 1
     result = run("torchguard repro -- python two_runs/drifting.py")
     expect("The status", result.returncode, 1)
-    expect("The line is named", f"drifting.py:{line}:" in result.stdout, True)
+    expect("The line is named", f"{cause_in('two_runs/drifting.py')}:" in result.stdout, True)
 
     heading("7. Its mended twin is the same in both")
     expect("The status", run("torchguard repro -- python two_runs/mended.py").returncode, 0)
+
+    heading("8. After a rewrite the losses are close. Mixed precision is not the only reason")
+    result = run(
+        'torchguard parity --against "python two_versions/new.py" -- python two_versions/old.py'
+    )
+    expect("The status", result.returncode, 1)
+    expect("The line is named", f"{cause_in('two_versions/new.py')}\n" in result.stdout, True)
     print("Every step went as described. The programs are in examples/.")
 
 
