@@ -10,7 +10,7 @@ import os
 import socket
 import sys
 
-READ_EARLY = ("PYTHONHASHSEED", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+READ_EARLY = ("PYTHONHASHSEED",)
 
 address, *arguments = sys.argv[1:]
 if not (arguments and arguments[0].endswith(".py")) or any(map(os.environ.get, READ_EARLY)):

@@ -108,6 +108,8 @@ def take_place_of_client(connection):
     main.__loader__ = SourceFileLoader("__main__", main.__file__)
     sys.path[0] = os.path.dirname(main.__file__)
     torch.default_generator.seed()
+    if threads := os.environ.get("OMP_NUM_THREADS"):
+        torch.set_num_threads(int(threads))
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     if "TORCHGUARD_INHERITED" in os.environ:  # As the .pth file does.
