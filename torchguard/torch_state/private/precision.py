@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib import import_module
@@ -16,21 +17,53 @@ from torchguard.torch_state.private import INDUCTOR_CONFIG, native
 
 REBUILD_TENSOR = "torch._utils._rebuild_tensor"
 """Points an empty tensor at raw bytes, for `torch.load` and pickle."""
+LEGACY_LOAD = "torch.serialization._legacy_load"
+"""It fills the storages only after it has made their tensors."""
 FLOAT32_ARGUMENTS = frozenset({"grad_scale", "found_inf", "state_steps", "inv_scale"})
 """Fused optimizers and GradScaler's kernels insist on float32 for these, which lose nothing."""
 UPDATE_SCALE = "aten._amp_update_scale_"
-RNN_FILE = torch.nn.modules.rnn.__file__
+RNN_FUNCTIONS: Any = import_module("torch._VF")
+"""Where `nn.LSTM` and its like look up their kernels."""
 
 
 def without_modes() -> AbstractContextManager[Any]:
     return _disable_current_modes()
 
 
+def has_modes() -> bool:
+    return bool(native._len_torch_dispatch_stack())
+
+
+def extend_mode_to_threads() -> None:
+    """This thread's innermost mode, to all that start later."""
+    mode = native._get_dispatch_stack_at(native._len_torch_dispatch_stack() - 1)
+
+    def run(wrapped: Any, thread: object, args: Any, kwargs: Any) -> None:
+        native._push_on_torch_dispatch_stack(mode)
+        try:
+            wrapped(*args, **kwargs)
+        finally:
+            native._pop_torch_dispatch_stack(None)
+
+    wrapt.wrap_function_wrapper(threading.Thread, "_bootstrap_inner", run)
+
+
+def run_scripts_unfused() -> None:
+    """TorchScript's fused kernels pass the dispatcher by."""
+    native._set_graph_executor_optimize(False)
+
+
 def hold_default_dtype(dtype: torch.dtype) -> None:
     """Whatever the program asks for later."""
-    original = native._set_default_dtype
-    original(dtype)
-    native._set_default_dtype = lambda asked: original(dtype)
+    set_dtype, set_type = native._set_default_dtype, native._set_default_tensor_type
+
+    def set_device_alone(asked: object) -> None:
+        set_type(asked)
+        set_dtype(dtype)
+
+    set_dtype(dtype)
+    native._set_default_dtype = lambda asked: set_dtype(dtype)
+    native._set_default_tensor_type = set_device_alone
 
 
 def script_as(function: Callable[..., Any], operator: str) -> None:

@@ -3,14 +3,15 @@
 Autocast leaves float64 alone, so it needs nothing.
 """
 
-import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules import module as module_hooks
 
+from torchguard.repro.record.module_calls import is_main_thread
 from torchguard.repro.record.nested_tensors import tensors_in
 from torchguard.torch_state import private
 from torchguard.torch_state.private import dispatch, precision
@@ -39,9 +40,18 @@ class Lifter:
         precision.before_compiling(_widen_casts)
         for name in ("tensor", "as_tensor"):
             _widen_literals(name)
-        _pause_in(precision.REBUILD_TENSOR, widens=False)
-        _pause_in("torch.load", widens=True)
+        for dotted in (
+            "torch.load",
+            "torch.jit.load",
+            precision.REBUILD_TENSOR,
+            precision.LEGACY_LOAD,
+        ):
+            _pause_in(dotted)
+        module_hooks.register_module_parameter_registration_hook(_widen_registered)
+        module_hooks.register_module_buffer_registration_hook(_widen_registered)
+        precision.run_scripts_unfused()
         dispatch.on_every_operation(self._handle)
+        precision.extend_mode_to_threads()  # Weights and batches are often loaded there.
 
     def _handle(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if (facts := self._facts.get(operator)) is None:
@@ -59,7 +69,7 @@ class Lifter:
             result = operator(*map(_widened, args), **wide)
             if isinstance(result, Tensor) and _is_narrow(result):
                 self._obstacle(f"{facts.name} gives {result.dtype}")
-        if self.observer:
+        if self.observer and is_main_thread():
             self.observer(facts, args, kwargs, result)
         return result
 
@@ -72,8 +82,6 @@ class Lifter:
         return WIDER.get(dtype, dtype)
 
     def _mutate(self, operator: Any, facts: OperatorFacts, args: Any, kwargs: Any) -> Any:
-        if facts.name == "aten.bernoulli_" and _is_in_rnn() and type(args[-1]) is float:
-            return args[0].fill_(args[-1] * (1 + args[-1]) / 2)  # As dropout.py does.
         narrowed: list[tuple[Tensor, Tensor]] = []
 
         def prepared(name: str, value: Any) -> Any:
@@ -108,6 +116,12 @@ def widen_in_place(tensor: Tensor) -> None:
             tensor.data = tensor.data.to(WIDER[tensor.dtype])
 
 
+def _widen_registered(module: object, name: str, tensor: Tensor | None) -> None:
+    """As from safetensors. A program may copy or change it long before the model's first call."""
+    if tensor is not None:
+        widen_in_place(tensor)
+
+
 def _widened(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.to(WIDER[value.dtype]) if value.dtype in WIDER else value
@@ -118,12 +132,6 @@ def _widened(value: Any) -> Any:
 
 def _is_narrow(tensor: Tensor) -> bool:
     return tensor.dtype.is_floating_point and tensor.dtype is not torch.float64
-
-
-def _is_in_rnn() -> bool:
-    """Its dropout is made in C++, out of reach of `F.dropout`."""
-    frame = sys._getframe(4)
-    return frame.f_code.co_filename == precision.RNN_FILE
 
 
 def _widen_casts(module: torch.fx.GraphModule) -> None:
@@ -154,16 +162,21 @@ def _widen_literals(name: str) -> None:
     setattr(torch, name, make)
 
 
-def _pause_in(dotted: str, *, widens: bool) -> None:
+def _pause_in(dotted: str) -> None:
     """Stored bytes must be read as the type that they are."""
     home, _, name = dotted.rpartition(".")
     original = private.lookup(dotted)
 
     @wraps(original)
     def paused(*args: Any, **kwargs: Any) -> Any:
+        if not precision.has_modes():  # Within another load, whose bytes may be yet to come.
+            return original(*args, **kwargs)
         with precision.without_modes():
             loaded = original(*args, **kwargs)
-            for found in tensors_in(loaded) if widens else ():
+            is_module = isinstance(loaded, torch.nn.Module)
+            for found in tensors_in(
+                [*loaded.parameters(), *loaded.buffers()] if is_module else loaded
+            ):
                 widen_in_place(found.tensor)
             return loaded
 
