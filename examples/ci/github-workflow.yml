@@ -52,3 +52,16 @@ jobs:
       - name: Annotate the findings
         if: ${{ !cancelled() }}
         run: torchguard report --format github
+
+  parity:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: python -m pip install --editable . "$TORCHGUARD_SOURCE"
+      # Make the file with this command and commit it, and again after each change that you mean:
+      #   torchguard parity --save parity.json -- python train.py
+      - name: Check that the arithmetic is unchanged
+        run: torchguard parity --reference parity.json -- python train.py

@@ -8,6 +8,7 @@ import pytest
 from torchguard.cli import main
 from torchguard.model import record
 from torchguard.records import baseline
+from torchguard.repro.parity import reference_file
 from torchguard.repro.protocol import trace, watch
 from torchguard.torch_state import saved_rng_state as saved_rng_state
 
@@ -87,3 +88,15 @@ def test_a_close_watch_names_the_line_that_it_did(version, capsys, monkeypatch):
     assert main(["diff", "a", "b", "--format", "json"]) == 1
     first = json.loads(capsys.readouterr().out)["first_difference"]
     assert holds(first, {"path": "/project/main.py", "line": 4, "kind": "order", "certain": True})
+
+
+@pytest.mark.parametrize("version", range(1, reference_file.VERSION + 1))
+def test_a_reference_still_passes_its_program(version, preloaded):
+    """This also holds how tensors are sketched and named, and what stands in for dropout."""
+    sample = Path(__file__).with_name(f"parity-{version}")
+    preloaded.write({"main.py": (sample / "main.py").read_text()})
+    flags = "--format", "json", "--reference", str(sample / "reference.json")
+    done = preloaded.run("torchguard", "parity", *flags, "--", "python", "main.py", "1e-5")
+    result = json.loads(done.stdout)
+    assert holds(result, {"verdict": "equivalent", "steps": 2, "own_precision": {"finite": True}})
+    assert not [note for note in result["notes"] if "not compared" in note]

@@ -28,6 +28,7 @@ COMMANDS = {
     " --format --output",
     "run": "--mode --seed --deterministic --trace --steps --detail",
     "repro": "--steps --against --vary --keep --timeout --format --output",
+    "parity": "--against --save --reference --steps --keep --timeout --format --output",
     "report": "--baseline --update-baseline --format --output",
     "diff": "--format --output",
     "explain": "",

@@ -16,6 +16,9 @@ from torchguard.repro.protocol.sketches import EPSILON, OperationEntry, TensorEn
 from torchguard.repro.protocol.trace import At
 
 _LINES: EventTypes[sketches.SketchLine] = EventTypes(sketches.SketchLine)
+_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53)
+_FOLDING = [math.sqrt(prime / 24) for prime in _PRIMES]
+"""Plain sums would cancel some elements' signs exactly, and be blind there. Never change it."""
 
 WeightStage: TypeAlias = Literal["initial", "unclipped", "gradients", "update", "buffers"]
 
@@ -105,7 +108,10 @@ class SketchedRun:
 
 def folded(sums: list[float], count: int) -> list[float]:
     """A shorter sketch of the same tensor."""
-    return sums if len(sums) == count else [math.fsum(sums[i::count]) for i in range(count)]
+    if len(sums) == count:
+        return sums
+    weighted = [weight * each for weight, each in zip(_FOLDING, sums, strict=False)]
+    return [math.fsum(weighted[i::count]) for i in range(count)]
 
 
 def alike(a: list[float], b: list[float]) -> tuple[list[float], list[float]]:
@@ -115,8 +121,9 @@ def alike(a: list[float], b: list[float]) -> tuple[list[float], list[float]]:
 
 def added(parts: Sequence[Sketch]) -> Sketch:
     """Of all their tensors together."""
+    columns = zip(*(part.sums for part in parts), strict=True)
     return Sketch(
-        [math.fsum(column) for column in zip(*(p.sums for p in parts), strict=True)] or [0.0],
+        [math.fsum(column) for column in columns] if parts else [0.0],
         math.hypot(*(part.size for part in parts)),
         math.hypot(*(part.noise for part in parts)),
         all(part.is_finite for part in parts),
