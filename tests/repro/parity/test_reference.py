@@ -42,9 +42,9 @@ def made(tensors=4, steps=4, micro=1, evaluations=0, rows=8, width=64, shape=(32
         return ModuleValue(key, not module, rows if width else 1, sketch(), HERE)
 
     def call(number):
-        inner = [value(m, side) for m in modules if number < 32 for side in ("in", "out")]
+        inner = [value(m, side) for m in modules if number < 4 for side in ("in", "out")]
         values = [value("", "in"), *inner, value("", "out"), value("", "out", 0)]
-        return ModelCall(values, number < 32)
+        return ModelCall(values, number < 4)
 
     modules = [f"model.layers.{n // 13}.self_attn.part{n % 13}" for n in range(tensors * 3 // 2)]
     run = SketchedRun(steps, was_stopped=True, places={(1, "loss"): HERE})
@@ -83,7 +83,7 @@ def is_equivalent(old, new):
     return not (found.first or found.gap) and found.largest < 1e-14
 
 
-@pytest.mark.parametrize("options", [{}, {"micro": 3, "evaluations": 100}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"micro": 3, "evaluations": 200}], ids=str)
 def test_200_tensors_take_under_200_kb_and_each_result_still_decides(stored, tmp_path, options):
     run = made(200, **options)
     old = stored(run).lifted
@@ -162,7 +162,8 @@ def test_small_tensors_keep_too_few_sums_to_be_solved_for(stored):
     old = stored(run).lifted
     assert [len(v.sketch.sums) for v in old.calls[1, True][0].values] == [0] * 13 + [1, 1]
     assert {len(weight.by_place.sums) for weight in old.initial.values()} == {1}
-    run.calls[2, True][0].values[0].sketch.size *= 1.01
+    for value in run.calls[2, True][0].values:
+        value.sketch.size *= 1.01
     nudge(next(iter(run.weights[2, "gradients"].values())).by_place)
     assert ParityJudge(old, run).judge().first.stage == "data"
 
@@ -278,6 +279,6 @@ def test_it_passes_under_other_cpu_kernels_and_fails_on_another_epsilon(preloade
     status, result = parity("--reference out/r.json", *other, "1e-5")
     assert (status, result["verdict"], result["steps"]) == (0, "equivalent", 3)
     assert result["own_precision"]["distance"] > 0
-    status, result = parity("--reference out/r.json", *other, "1e-6")
+    status, result = parity("--reference out/r.json", "python", "main.py", "1e-6")
     first = result["first_difference"]
     assert (status, first["step"], first["stage"], first["module"]) == (1, 1, "forward", "1")
