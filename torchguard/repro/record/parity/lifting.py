@@ -38,8 +38,10 @@ class Lifter:
     def start(self) -> None:
         precision.hold_default_dtype(torch.float64)
         precision.before_compiling(_widen_casts)
-        for name in ("tensor", "as_tensor"):
+        for name in ("tensor", "as_tensor", "asarray"):
             _widen_literals(name)
+        for home in (torch, torch.cuda):  # It rounds numbers too, and refuses a lifted tensor.
+            vars(home)["FloatTensor"] = vars(home)["DoubleTensor"]
         for dotted in (
             "torch.load",
             "torch.jit.load",
@@ -157,6 +159,7 @@ def _widen_literals(name: str) -> None:
             kwargs["dtype"] = WIDER[kwargs["dtype"]]
         return original(*args, **kwargs)
 
+    make.__module__, make.__name__, make.__qualname__ = "torch", name, name  # For pickle.
     precision.script_as(make, f"aten::{name}")
     private.hide_from_dynamo(make.__code__)
     setattr(torch, name, make)
