@@ -7,6 +7,7 @@ from tests.gpu.programs import marked
 from tests.gpu.test_autotuning import *  # noqa: F403
 from tests.gpu.test_backward_threads import *  # noqa: F403
 from tests.gpu.test_origins import *  # noqa: F403
+from tests.gpu.test_parity import *  # noqa: F403
 from tests.gpu.test_ranks import *  # noqa: F403
 
 # ruff: noqa: F811
