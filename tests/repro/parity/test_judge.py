@@ -43,7 +43,7 @@ class Net(nn.Module):
             self.seen += x.detach().sum(0) * (0.2 if on("statistics") else 0.1)
         x = x * (1 / 3) if on("rewritten") else x / 3
         x = nn.functional.leaky_relu(x, 0.02 if on("slope") else 0.01)  # slope
-        x = x + torch.rand_like(x) if on("noise") else x
+        x = x + torch.rand(x.T.shape).T if on("noise") else x
         return list(self.children())[-1](self.drop(self.norm(x)))
 
 

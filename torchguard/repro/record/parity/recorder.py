@@ -62,6 +62,7 @@ class SketchRecorder(StepListener):
         self._weights = WeightSketcher(self._modules, self._plan.precision or "own")
         self._step, self._calls, self._noted_at = 1, 0, 0.0
         self._models: set[str] = set()
+        self._changes: Entries = {}
         self._pending: Entries = {}
         """Without an optimizer: the gradients so far, until the weights are seen to change."""
         self._has_obstacle = self._has_gradients = False
@@ -129,9 +130,12 @@ class SketchRecorder(StepListener):
         if unit == "optimizer":
             self._end_step(self._weights.changes())
             return
-        if self._pending and (changes := self._weights.changes()):
-            self._tensors("gradients", self._pending)
-            self._end_step(changes)
+        if self._pending:
+            self._changes |= self._weights.changes()
+            # Buffers change with every micro-batch.
+            if not all(entry["is_buffer"] for entry in self._changes.values()):
+                self._tensors("gradients", self._pending)
+                self._end_step(self._changes)
         if number <= (self._plan.steps or number):
             self._mark(unit, number)
         elif time.monotonic() - self._noted_at > 1:
@@ -153,7 +157,7 @@ class SketchRecorder(StepListener):
             self._write("obstacle", message=message, at=at[0] if at else None)
         elif status == 0 and self._pending and self._step == 1:
             self._tensors("gradients", self._pending)
-            self._end_step({})
+            self._end_step(self._changes)
         if self._file.was_begun or self._models or self._steps.made_optimizer:
             self._file.append(ending(status))
 
@@ -169,7 +173,7 @@ class SketchRecorder(StepListener):
 
     def _end_step(self, changes: Entries) -> None:
         self._write("tensors", stage="weights", tensors=changes, at=self._updated_at)
-        self._step, self._calls, self._pending = self._step + 1, 0, {}
+        self._step, self._calls, self._pending, self._changes = self._step + 1, 0, {}, {}
 
     def _mark(self, unit: Unit, number: int) -> None:
         self._file.learn_rank()
