@@ -105,6 +105,21 @@ def test_torchscript_and_workers_with_numpy_data(compare):
     check_equivalent(compare(body))
 
 
+def test_casts_are_widened_while_dynamo_traces(compare):
+    body = """
+        from torch.utils.checkpoint import checkpoint
+        class Model(nn.Conv1d):
+            def forward(self, x):
+                x = nn.functional.conv1d(x.float(), self.weight, self.bias)
+                return checkpoint(lambda y: y.to(torch.float32).lerp(y, 1), x, use_reentrant=False)
+        model = Model(2, 2, 1)
+        if is_new:
+            model.compile(backend="eager", fullgraph=True)
+        train(model, torch.randn(1, 2, 2, 3))
+    """
+    check_equivalent(compare(body))
+
+
 def test_stored_floats_are_read_as_they_are_and_then_widened(compare, preloaded):
     save = """
         import pickle, torch
@@ -166,10 +181,10 @@ def test_the_private_names_do_what_they_are_used_for(forked):
     outcome = forked("""
         import torch
         from torchguard.torch_state.private import dispatch, precision
-        graphs = []
-        precision.before_compiling(graphs.append)
-        torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
-        assert len(graphs) == 1 and hasattr(torch, "_TorchCompileInductorWrapper")
+        nodes = []
+        precision.on_every_traced_node(lambda node: nodes.append((node.target, set(node.meta))))
+        torch.compile(lambda x: x.half(), backend="eager")(torch.ones(1))
+        assert "example_value" not in dict(nodes)["half"]
         precision.draw_eagerly_when_compiled()
         import torch._inductor.config
         assert torch._inductor.config.fallback_random

@@ -71,15 +71,17 @@ def script_as(function: Callable[..., Any], operator: str) -> None:
     import_module("torch.jit._builtins")._register_builtin(function, operator)
 
 
-def before_compiling(change: Callable[[torch.fx.GraphModule], None]) -> None:
-    """Of each graph that dynamo hands to a back end."""
+def on_every_traced_node(change: Callable[[torch.fx.Node], None]) -> None:
+    """In each of dynamo's graphs and subgraphs, before it works out what the node gives."""
 
-    def call(wrapped: Any, backend: object, args: Any, kwargs: Any) -> Any:
-        change(args[0])
-        return wrapped(*args, **kwargs)
+    def create(wrapped: Any, tracer: object, args: Any, kwargs: Any) -> Any:
+        change(node := wrapped(*args, **kwargs))
+        return node
 
-    for name in ("_TorchCompileInductorWrapper", "_TorchCompileWrapper"):
-        wrapt.wrap_function_wrapper(torch, f"{name}.__call__", call)
+    wrapt.register_post_import_hook(
+        lambda module: wrapt.wrap_function_wrapper(module, "SubgraphTracer.create_node", create),
+        "torch._dynamo.output_graph",
+    )
 
 
 def draw_eagerly_when_compiled() -> None:

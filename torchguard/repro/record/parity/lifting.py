@@ -37,7 +37,7 @@ class Lifter:
 
     def start(self) -> None:
         precision.hold_default_dtype(torch.float64)
-        precision.before_compiling(_widen_casts)
+        precision.on_every_traced_node(_widen_casts)
         for name in ("tensor", "as_tensor", "asarray"):
             _widen_literals(name)
         for home in (torch, torch.cuda):  # It rounds numbers too, and refuses a lifted tensor.
@@ -136,18 +136,16 @@ def _is_narrow(tensor: Tensor) -> bool:
     return tensor.dtype.is_floating_point and tensor.dtype is not torch.float64
 
 
-def _widen_casts(module: torch.fx.GraphModule) -> None:
+def _widen_casts(node: torch.fx.Node) -> None:
     """Compiled kernels pass the dispatcher by."""
 
     def widened(value: Any) -> Any:
         return WIDER.get(value, value) if type(value) is torch.dtype else value
 
-    for node in module.graph.nodes:
-        if node.op == "call_method" and node.target in _CASTS:
-            node.target = "double"
-        node.args = tuple(map(widened, node.args))
-        node.kwargs = {name: widened(value) for name, value in node.kwargs.items()}
-    module.recompile()
+    if node.op == "call_method" and node.target in _CASTS:
+        node.target = "double"
+    node.args = tuple(map(widened, node.args))
+    node.kwargs = {name: widened(value) for name, value in node.kwargs.items()}
 
 
 def _widen_literals(name: str) -> None:
