@@ -70,9 +70,9 @@ for step in range(0 if on("predict") else 3):
         for p in net.parameters():
             p.data -= p.grad * (0.02 if on("faster") else 0.01)
 net.train(on("no-eval"))
-with torch.no_grad():
+with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=on("bf16")):
     for x in torch.randn(8, 8, generator=rows).split(2 if on("accumulate") else 4):
-        net(x)
+        net(x.to(dtype=torch.float32))
 """
 
 
@@ -122,7 +122,7 @@ def test_a_harmless_change_is_rounding(judged, old, new):
         ("", "slope", 1, "forward", "", "another input for norm"),
         ("", "sum", 1, "loss", None, "one factor, 2"),
         ("", "clip", 1, "gradients", None, "equal before clipping"),
-        ("", "detach", 1, "gradients", "norm", "norm.weight"),
+        ("", "detach", 1, "gradients", "norm", "norm.weight: in the new program they are zero"),
         ("", "decay", 1, "update", "head", "head.bias"),
         ("", "statistics", 1, "buffers", "", "seen"),
         ("", "no-eval", 4, "evaluation", "drop", "other values"),

@@ -76,7 +76,11 @@ def in_weights(
         ends = {each.name.rpartition(".")[2] for each in changed}
         if ends == {"bias"}:
             message = f"only biases' updates differ: {len(changed)}, first {first.name}"
-    if is_clipping:
+    lone = {(p.old.size > 0, p.new.size > 0) for p in pairs if p.distance.is_changed}
+    if stage == "gradients" and lone in ({(True, False)}, {(False, True)}):
+        lacking = "new" if (True, False) in lone else "old"
+        message += f": in the {lacking} program they are zero, missing, or not the optimizer's"
+    elif is_clipping:
         message += ", though they are equal before clipping"
     elif stage == "update":
         message += ", from equal gradients"

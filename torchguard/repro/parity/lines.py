@@ -30,7 +30,9 @@ def parting_lines(
     ours, theirs = _operations(old, pair.old[0]), _operations(new, pair.new[0])
     if not (ours and theirs):
         return None, None
-    return _walk(pair.old[0], ours, theirs), _walk(pair.new[0], theirs, ours)
+    # In batches of another size, the same draws fall on other rows.
+    shifts = pair.old[0].rows != pair.new[0].rows
+    return _walk(pair.old[0], ours, theirs, shifts), _walk(pair.new[0], theirs, ours, shifts)
 
 
 def _operations(calls: Calls, value: ModuleValue) -> list[_Operation]:
@@ -47,11 +49,13 @@ def _operations(calls: Calls, value: ModuleValue) -> list[_Operation]:
     return found
 
 
-def _walk(value: ModuleValue, own: list[_Operation], other: list[_Operation]) -> PartingLine | None:
+def _walk(
+    value: ModuleValue, own: list[_Operation], other: list[_Operation], shifts: bool
+) -> PartingLine | None:
     known = sorted(moments for operation in other for moments in operation.moments)
 
     def has_counterpart(operation: _Operation) -> bool:
-        for magnitudes, squares in operation.moments:
+        for magnitudes, squares in () if shifts and operation.entry["draws"] else operation.moments:
             start = bisect_left(known, (magnitudes * (1 - _EQUAL),))
             end = bisect_left(known, (magnitudes * (1 + _EQUAL), math.inf))
             if any(math.isclose(squares, near, rel_tol=_EQUAL) for _, near in known[start:end]):

@@ -74,3 +74,8 @@ class ParityResult:
     distances: tuple[Distance, ...] = ()
     reference: str = ""
     """The file that was saved, or that stands for the old program."""
+
+    @property
+    def has_evaluation(self) -> bool:
+        """Whether one was compared."""
+        return any(each.stage == "evaluation" for each in self.distances)

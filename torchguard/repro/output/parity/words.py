@@ -50,7 +50,9 @@ def evidence(result: ParityResult) -> list[str]:
         return [f"The relative distance there is {number(first.size)}, in float64."]
     if result.verdict != "equivalent":
         return []
-    compared = "gradients, updates, buffers and evaluation outputs" if result.trains else "outputs"
+    compared = "gradients, updates and buffers" if result.trains else "outputs"
+    if result.has_evaluation:
+        compared = "gradients, updates, buffers and evaluation outputs"
     lines, own = [], result.own_distance
     if result.largest:
         lines.append(
@@ -58,6 +60,8 @@ def evidence(result: ParityResult) -> list[str]:
         )
     else:
         lines.append(f"In float64, {compared} show no difference.")
+    if result.trains and not result.has_evaluation:
+        lines.append("No evaluation was compared. If one comes later, raise --steps to reach it.")
     if own is not None and math.isfinite(own):
         apart = f"are {own:.0e} apart" if own else "show no difference"
         lines.append(f"At their own precision the programs {apart} at the start.")

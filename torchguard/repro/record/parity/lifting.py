@@ -58,7 +58,8 @@ class Lifter:
     def _handle(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if (facts := self._facts.get(operator)) is None:
             facts = self._facts[operator] = dispatch.facts_of(operator)
-        if facts.is_view:
+        # In inference mode a cast arrives as `to`, which may be a view.
+        if facts.is_view and facts.name != "aten.to":
             if args and type(args[-1]) is torch.dtype and facts.name == "aten.view":
                 args = args[0], self._viewed_as(*args)
             return operator(*args, **kwargs)
