@@ -18,6 +18,7 @@ def render(result: ParityResult, *, colour: bool) -> str:
         "steps": result.steps,
         "first_difference": result.first and _change(result.first),
         "distance": finite(result.largest),
+        "has_evaluation": result.has_evaluation,
         "own_precision": None
         if own is None
         else {"distance": finite(own), "finite": own < math.inf},
