@@ -17,7 +17,7 @@ COMMANDS = {
     "repro": "run a command twice, and name the line that makes the runs differ",
     "parity": "say whether a change to a program is only rounding, and if not, where",
     "report": "show what the guard found in the latest run",
-    "diff": "compare two traced runs, and say where they part",
+    "diff": "compare two traced runs, and say where they first differ",
     "explain": "describe a rule, or list them all",
     "doctor": "prove on this machine that each hook works",
 }

@@ -25,7 +25,11 @@ _MOST_PASSES = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", metavar="PATH", nargs="*", help="files, notebooks and folders (default: .)")
-    add("--strict", action="store_true", help="the strict rules too, and no implicit owners")
+    add(
+        "--strict",
+        action="store_true",
+        help="strict rules too; report direct flag changes in scripts",
+    )
     for flag, meaning in (("--select", "run only these rules"), ("--ignore", "skip these rules")):
         add(flag, metavar="RULE,...", type=_rule_list, action="extend", help=meaning)
     add("--no-cache", action="store_true", help="neither read nor write the cache")

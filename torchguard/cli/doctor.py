@@ -34,7 +34,7 @@ def present(results: Iterable[ProbeResult]) -> ExitStatus:
             else:
                 _show_line(result.status, result.name, result.reason)
         if working_switches:
-            _show_line(ProbeStatus.WORKS, f"{working_switches} ways to write a switch are blocked")
+            _show_line(ProbeStatus.WORKS, f"{working_switches} ways to change a flag are blocked")
     show(
         f"\n{totals[ProbeStatus.WORKS]} working, {totals[ProbeStatus.FAILS]} failing,"
         f" {totals[ProbeStatus.NOT_TRIED]} not tried\n"

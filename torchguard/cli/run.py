@@ -54,14 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="seed torch, numpy, random and Python's hashes at start-up; each rank adds its number",
     )
     parser.add_argument(
-        "--deterministic", action="store_true", help="ask torch for repeatable kernels"
+        "--deterministic", action="store_true", help="ask torch for deterministic kernels"
     )
     parser.add_argument(
-        "--trace", action="store_true", help="record fingerprints of each step, for `diff`"
+        "--trace", action="store_true", help="record a hash of each step's results, for `diff`"
     )
     parser.add_argument("--steps", metavar="N", type=step_number, help="stop after N traced steps")
     parser.add_argument(
-        "--detail", metavar="STEP", type=step_number, help="watch this traced step closely"
+        "--detail", metavar="STEP", type=step_number, help="trace this step line by line"
     )
     parser.set_defaults(update_baseline=False, format="text", output=None)
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run")
@@ -197,9 +197,7 @@ def _report(
         with redirect_stdout(sys.stderr):
             outcome = publish(run_against_baselines(report, baselines, options), options)
     if UNGUARDED in signatures and outcome is not ExitStatus.FINDINGS:
-        raise ToolError(
-            "the guard could not start in every process, so this run is not known clean"
-        )
+        raise ToolError("the guard could not start in every process, so findings may be missing")
     if runs:
         return outcome
     if not signatures:

@@ -68,7 +68,9 @@ def investigate(pair: RunPair, steps: int, tell: Callable[[str], None]) -> Compa
     try:
         watched = _watch_closely(pair, comparison, steps)
     except ToolError as error:
-        return replace(comparison, notes=(*comparison.notes, f"The close watch failed: {error}."))
+        return replace(
+            comparison, notes=(*comparison.notes, f"Line-by-line tracing failed: {error}.")
+        )
     comparison = with_cause(comparison, watched)
     # If the difference does not recur anyway, equal runs would prove nothing.
     if pair.are_alike and watched.first:

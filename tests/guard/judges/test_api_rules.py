@@ -125,5 +125,5 @@ def test_set_flags_that_overrules_an_owners_pin(forked):
     """)
     config = settings('owners = ["lib:listed"]\nflags = { cudnn_benchmark = false }')
     outcome = forked(main, {"lib.py": lib, **config}).check()
-    assert "overrules cudnn_deterministic=True, which main.py:6 has pinned" in outcome.stderr
-    assert "which the configuration has pinned" in outcome.stderr
+    assert "overrules cudnn_deterministic=True, which main.py:6 has set" in outcome.stderr
+    assert "which the configuration has set" in outcome.stderr

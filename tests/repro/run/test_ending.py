@@ -19,7 +19,7 @@ def project(comparing):
 @pytest.mark.parametrize(
     ("script", "timeout", "words"),
     [
-        ("sleep 600", 1, "no guarded Python had started"),
+        ("sleep 600", 1, "no Python with torchguard had started"),
         ("python -c 'import time; time.sleep(600)'", 2, "no module had been called"),
         ("python -c 'import stand_in as s; s.train([1]); s.time.sleep(600)'", 2, "--steps 1"),
     ],

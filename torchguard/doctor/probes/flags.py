@@ -19,7 +19,7 @@ def probes() -> Probes:
     for module in DISABLED_BY_BARE_FLAGS:
         name = module.rpartition(".")[2]
         yield f"{name}.flags() without `enabled` is blocked", partial(_bare_flags, name)
-    yield "flags() resetting another switch is reported", _resetting_flags
+    yield "flags() resetting another flag is reported", _resetting_flags
     for module, name in (("cudnn", "determinstic"), ("cuda", "allow_tf32")):
         yield f"the misspelt {module}.{name} is blocked", partial(_misspelt, module, name)
 

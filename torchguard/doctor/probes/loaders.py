@@ -36,7 +36,7 @@ def _copied_generator() -> None:
     list(DataLoader(_Noisy(), sampler=range(4), num_workers=2))
     states = {event["worker"]: event["state"] for event in events("stream") if event["held"]}
     expect(states.keys() == {0, 1}, "not every worker recorded its generator")
-    expect(states[0] == states[1], "the record does not show that the streams are the same")
+    expect(states[0] == states[1], "the record does not show that the RNG states are the same")
 
 
 class _Writing(Dataset[int]):

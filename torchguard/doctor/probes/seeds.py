@@ -15,7 +15,7 @@ def probes() -> Probes:
     yield "seeding only CUDA is blocked", _partial_seed
     yield "shuffling without any seed is reported", _unseeded_shuffle
     yield "seeding on import is blocked", _seed_on_import
-    yield "rewinding the global stream is reported", _rewind
+    yield "rewinding the global generator is reported", _rewind
     yield "a CUDA state that a queued seed will overwrite is reported", _lost_state
     yield "seed() and seeded() reproduce, on record", _reproduce
 
@@ -66,4 +66,4 @@ def expect_seeding_reproduces(device: str) -> None:
     expect(draw() == first != second, "seed() does not repeat its numbers")
     with torchguard.seeded(5):
         expect(draw() == first, "seeded() gives other numbers than seed()")
-    expect(draw() == second, "seeded() disturbed the stream around it")
+    expect(draw() == second, "seeded() disturbed the generator around it")

@@ -64,7 +64,7 @@ def _advice(switch: Switch, value: Value, pin: Switch, pinned: Value, place: Pla
     given = f"{switch.name}={switch.as_code(value)}"
     owner = place if place.line else "the configuration"
     return Advice(
-        f"set_flags({given}) overrules {pin.name}={pin.as_code(pinned)}, which {owner} has pinned,"
+        f"set_flags({given}) overrules {pin.name}={pin.as_code(pinned)}, which {owner} has set,"
         " for the whole process",
         f'Put "with torchguard.flags({given}):" around the code that needs it',
     )

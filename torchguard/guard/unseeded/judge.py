@@ -193,7 +193,7 @@ def _may_randomise(code: Code) -> bool:
 def _made_from_entropy(is_direct: bool) -> Advice:
     what = "This generator starts" if is_direct else "This call makes a generator that starts"
     return Advice(
-        f"{what} from entropy, and training draws from it: the program's seed does not reach it,"
+        f"{what} unseeded, and training draws from it: the program's seed does not reach it,"
         " so the run will not repeat",
         "Give it a seed that follows from the run's, and that differs between workers and ranks"
         if is_direct

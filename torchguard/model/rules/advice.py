@@ -26,9 +26,9 @@ def unscoped_flag(values: Mapping[Switch, str], *, entry_point: bool = False) ->
     switch, given = next(iter(values)), keywords(values)
     message = f"{switch.spelling} changes {switch.effect} for the whole process"
     message += (
-        ", and the entry point may not write it bare here"
+        ", and torchguard.enforce or strict forbids a direct change"
         if entry_point
-        else ", and no scope puts it back"
+        else ", and nothing puts it back"
     )
     if isinstance(values[switch], TorchOnly):
         return Advice(message, ways_to_scope(values))
@@ -72,9 +72,9 @@ def partial_seed(seed: str, *, every_gpu: bool, kind: str = "cuda") -> Advice:
 
 def unknown_flag(path: str, found: Misspelling, value: str) -> Advice:
     message = {
-        "ignored": f"Assigning {path} does nothing: torch has no such switch",
-        "refused": f"Assigning {path} raises AttributeError: torch has no such switch",
-        "function": f"Assigning {path} changes no setting: it replaces the function",
+        "ignored": f"Assigning {path} does nothing: torch has no such flag",
+        "refused": f"Assigning {path} raises AttributeError: torch has no such flag",
+        "function": f"Assigning {path} changes no flag: it replaces the function",
     }[found.kind]
     if found.meant is None:
         return Advice(message, "Remove the line, or guard it with hasattr if another torch has it")
@@ -124,14 +124,14 @@ def choice_replaced(values: Mapping[Switch, str]) -> Advice:
     switch, value = next(iter(values.items()))
     return Advice(
         f"This sets {switch.spelling} to {value}, in place of what the program had chosen",
-        "Ask the framework for the value that you want",
+        "Pass the value that you want in the framework's own arguments",
     )
 
 
 def leaked_flag(switch: Switch, before: str, after: str) -> Advice:
     return Advice(
         f"{switch.spelling} was left at {after}, not put back to {before}:"
-        " all that runs afterwards is affected",
+        " all later code runs with that value",
         f'Use "with torchguard.flags({keywords({switch: after})}):", which restores on any exit',
     )
 
@@ -164,7 +164,7 @@ def global_reseed(when: str, seed: str, *, in_loop: bool = False) -> Advice:
     """A scope with the same seed would hide the finding and keep the draws the same."""
     fix = f"Seed once, at start-up. Only for draws that must repeat: {_own_generator(seed)}"
     return Advice(
-        f"This reseeds the global random stream {when}: later dropout, noise and shuffles repeat",
+        f"This reseeds the global generator {when}: later dropout, noise and shuffles repeat",
         "Seed once, before the loop, or add the loop's counter to the seed" if in_loop else fix,
     )
 
@@ -172,7 +172,7 @@ def global_reseed(when: str, seed: str, *, in_loop: bool = False) -> Advice:
 def reseed_per_item(library: str, private: str) -> Advice:
     """`private`: what makes a generator of `library` from a seed."""
     return Advice(
-        f"This gives the global stream of {library} the same seed for every item,"
+        f"This gives the global generator of {library} the same seed for every item,"
         " so all items draw the same numbers",
         "Remove it: a loader seeds each worker. For an item that must always be the same,"
         f" draw from {private}(index)",
@@ -181,8 +181,8 @@ def reseed_per_item(library: str, private: str) -> Advice:
 
 def other_reseed_in_forward(library: str, private: str) -> Advice:
     return Advice(
-        f"This reseeds the global stream of {library} in every forward pass:"
-        " all that draws from it afterwards is affected",
+        f"This reseeds the global generator of {library} in every forward pass:"
+        " later draws from it are affected too",
         f"Seed once, at start-up, or draw from a {private}(seed) of the model's own",
     )
 
@@ -229,7 +229,7 @@ def _own_generator(seed: str) -> str:
 def late_seed(seeded_at: Place) -> Advice:
     return Advice(
         f"These weights are drawn before the first seed, at {seeded_at}, and then trained,"
-        " so every run starts from other weights",
+        " so every run starts from different weights",
         "Seed before this line, as with torch.manual_seed(seed)",
     )
 
@@ -237,7 +237,7 @@ def late_seed(seeded_at: Place) -> Advice:
 def rng_in_backward(devices: list[str]) -> Advice:
     return Advice(
         f"This backward pass draws new random numbers (on {', '.join(devices)}). If it computes a"
-        " forward pass again, as with dropout, the gradients are those of another result",
+        " forward pass again, as with dropout, the gradients do not match the first pass",
         "Use torch.utils.checkpoint with preserve_rng_state=True, or save the generator's state in"
         " forward and set it inside torch.random.fork_rng() in backward",
     )

@@ -35,7 +35,7 @@ def pair_processes(a: list[ProcessTrace], b: list[ProcessTrace]) -> Pairing:
         paired = {file for pair in pairs for file in (pair.a, pair.b)}
         pairing.unknowns += [
             f"{file.name} has {file.unit} steps in run {'A' if file in a else 'B'} that no process"
-            " of the other run answers to"
+            " of the other run matches"
             for file in group
             if file not in paired
         ]
@@ -93,5 +93,5 @@ def _ambiguity(pair: ProcessPair, at_once: bool, is_uneven: bool) -> str:
             " and may have shared out their work differently"
         )
     if is_uneven and arguments(pair.a) != arguments(pair.b):
-        return f"the runs have different programs, and none is known to answer to {pair.a.name}"
+        return f"the runs have different programs, and none is known to match {pair.a.name}"
     return ""

@@ -148,7 +148,7 @@ def pair_notes(pair: ProcessPair) -> Iterator[str]:
     if pair.resumed and pair.common:
         resumed, other = ("B", "A") if pair.resumed == "b" else ("A", "B")
         skipped = pair.skipped_a + pair.skipped_b
-        yield f"Run {resumed} resumes after step {skipped} of run {other}, and is joined there."
+        yield f"Run {resumed} resumes after step {skipped} of run {other}; comparing from there."
     if pair.common and not pair.first_difference and (run := _ends_early(pair)):
         yield f"Run {run} ends sooner, so only the steps that both have are compared."
     if pair.first_nan:

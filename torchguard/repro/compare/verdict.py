@@ -25,7 +25,7 @@ from torchguard.repro.protocol.trace import UNITS
 NOTED_UNKNOWNS = 5
 LINES_LOST = (
     "No line can be named: something replaced Python's trace function, as a debugger or"
-    " coverage.py does, and the close watch needs it. Run the command without that."
+    " coverage.py does, and line-by-line tracing needs it. Run the command without that."
 )
 
 
@@ -93,11 +93,11 @@ def with_cause(comparison: Comparison, watched: Comparison) -> Comparison:
     if LINES_LOST in watched.notes:
         note = LINES_LOST
     elif watched.verdict == "unknown":
-        note = f"The closely watched runs could not be compared: {watched.reason}."
+        note = f"The runs traced line by line could not be compared: {watched.reason}."
     elif watched.first is None:
-        note = "The difference did not recur under the close watch, so it may be a rare race."
+        note = "The difference did not recur when traced line by line, so it may be a rare race."
     else:
-        note = "The difference recurred, but the close watch did not see where it began."
+        note = "The difference recurred, but line-by-line tracing did not see where it began."
     return replace(comparison, notes=(*comparison.notes, note))
 
 

@@ -69,7 +69,7 @@ ORIGINS: dict[str, OriginRow] = {
     ),
     "seeded from entropy": OriginRow(
         "generator",
-        "this seeds {subject} from the system's entropy",
+        "this seeds {subject} from the operating system, differently in each run",
         _SEED_FIRST,
         _DRAWN,
         nature="random",
@@ -83,7 +83,7 @@ ORIGINS: dict[str, OriginRow] = {
     ),
     "listing": OriginRow(
         "order",
-        "the folder is listed in another order in each run, and the result depends on it",
+        "the folder is listed in a different order in each run, and the result depends on it",
         "Wrap the listing in sorted(...).",
         nature="random",
         calls="os.listdir.__wrapped__ os.scandir.__wrapped__",  # Bound before our own hook.
@@ -107,7 +107,7 @@ ORIGINS: dict[str, OriginRow] = {
     ),
     "entropy": OriginRow(
         "generator",
-        "this takes the system's entropy, and the result depends on it",
+        "this takes random bytes from the operating system, and the result depends on it",
         _SEED_FIRST,
         nature="reading",
         calls="""os.urandom uuid.uuid1 uuid.uuid4 random.SystemRandom random.SystemRandom.random
@@ -130,17 +130,17 @@ ORIGINS: dict[str, OriginRow] = {
     ),
     "operation": OriginRow(
         "operation",
-        "{operation} gave other outputs for equal inputs",
+        "{operation} gave different outputs for equal inputs",
         "Call torch.use_deterministic_algorithms(True): torch then picks a deterministic kernel,"
         " or says that there is none.",
-        with_settings="{operation} gave other outputs for equal inputs",
+        with_settings="{operation} gave different outputs for equal inputs",
     ),
     "autotuned": OriginRow(
         "operation",
-        "{operation} gave other outputs for equal inputs, with cuDNN's autotuning on",
+        "{operation} gave different outputs for equal inputs, with cuDNN's autotuning on",
         "Set torch.backends.cudnn.benchmark = False: with it, each process picks its kernels by"
         " timing them. Call torch.use_deterministic_algorithms(True) too, which leaves it on.",
-        with_settings="{operation} gave other outputs for equal inputs",
+        with_settings="{operation} gave different outputs for equal inputs",
     ),
     "memory": OriginRow(
         "data",
@@ -152,7 +152,8 @@ ORIGINS: dict[str, OriginRow] = {
     "restart": OriginRow(
         "data",
         "after the resume this loop starts from its beginning, where the other run is further on",
-        "Save checkpoints between epochs, or save the loader's position and skip to it.",
+        "Save checkpoints between epochs, or save the loader's position with torchdata's"
+        " StatefulDataLoader.",
     ),
     "extra draw": OriginRow(
         "generator",
@@ -164,13 +165,13 @@ ORIGINS: dict[str, OriginRow] = {
         through_libraries=True,
         after_resume=OriginRow(
             "generator",
-            "this draws other numbers after the resume, since {subject} was not restored",
+            "this draws different numbers after the resume, since {subject} was not restored",
             "Save {state} in the checkpoint, and put it back last of all.",
         ),
     ),
     "draw size": OriginRow(
         "generator",
-        "this takes another amount of numbers from {subject} in each run, which shifts later draws",
+        "this draws more numbers from {subject} in one run, which shifts later draws",
         "Give this code a generator of its own.",
         "the shifted draw",
         nature="consequence",
@@ -178,7 +179,7 @@ ORIGINS: dict[str, OriginRow] = {
     ),
     "seed": OriginRow(
         "generator",
-        "this gives {subject} another seed or state in each run",
+        "this gives {subject} a different seed or state in each run",
         _SEED_FIRST,
         _DRAWN,
         through_libraries=True,
@@ -194,7 +195,7 @@ ORIGINS: dict[str, OriginRow] = {
     "lone line": OriginRow(
         "operation",
         "only run {side} computes the value with this line",
-        beside="the runs take different ways here",
+        beside="the runs take different branches here",
         nature="consequence",
     ),
     "other operation": OriginRow(
@@ -208,14 +209,14 @@ ORIGINS: dict[str, OriginRow] = {
         ),
         with_settings="run A uses {operation}, and run B {other}",
     ),
-    "other files": OriginRow("data", "the folder holds other files in each run"),
+    "other files": OriginRow("data", "the folder holds different files in each run"),
     "file": OriginRow(
         "data",
-        "this loads other values in each run",
+        "this loads different values in each run",
         calls="""torch.load numpy.load numpy.loadtxt pickle.load json.load
             safetensors.torch.load_file""",
     ),
-    "other file": OriginRow("data", "this loads other values in each run, from another path"),
+    "other file": OriginRow("data", "this loads different values in each run, from another path"),
     "input": OriginRow(
         "setting",
         "this reads arguments or variables that differ between the runs",
@@ -225,10 +226,10 @@ ORIGINS: dict[str, OriginRow] = {
     ),
     "unexplained": OriginRow(
         "data",
-        "{operation} has another value in each run",
+        "{operation} has a different value in each run",
         after_resume=OriginRow(
             "data",
-            "{operation} has another value after the resume",
+            "{operation} has a different value after the resume",
             "If it depends on state, such as a scheduler's or a loader's, save and load that too.",
         ),
     ),

@@ -39,7 +39,9 @@ def cut_short(name: str, run: FinishedRun) -> WhyUnknown | None:
             " are not seen: turn them off for the comparison.",
         )
     if not run.was_guarded:
-        return WhyUnknown(f"{reason}: no guarded Python had started", f"{_UNGUARDED} {advice}")
+        return WhyUnknown(
+            f"{reason}: no Python with torchguard had started", f"{_UNGUARDED} {advice}"
+        )
     return WhyUnknown(f"{reason}: no optimizer had stepped, and no module had been called", advice)
 
 

@@ -211,7 +211,10 @@ class Runner:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         command = [sys.executable, "-P", "-c", f"from {Task.__module__} import main; main()"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        tree, ending = ProcessTree(task.lease), Ending(error="the command's keeper was killed")
+        tree, ending = (
+            ProcessTree(task.lease),
+            Ending(error="the process supervising it was killed"),
+        )
         keeper = start(command, environment, start_new_session=True, **pipes)
         assert keeper.stdin and keeper.stdout
         try:
