@@ -11,7 +11,7 @@ PARALLEL := -n 3 --dist loadfile --no-loadscope-reorder
 .PHONY: demo test test-oldest-mypy test-frameworks matrix check-install gpu lint generate
 
 demo: $(READY)
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python examples/demo.py
+	$(BIN)/python examples/demo.py
 
 # The tests start hundreds of interpreters, which may be set to write no bytecode themselves.
 test: $(READY)

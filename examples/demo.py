@@ -22,6 +22,8 @@ def run(command: str, *, mode: str = "", quiet: bool = False) -> subprocess.Comp
     """Run `command` with this Python, showing it as a user would type it."""
     program, *args = shlex.split(command)
     settings = {k: v for k, v in os.environ.items() if not k.startswith("TORCHGUARD_")}
+    # As in an active environment: a `python` on PATH may be another one, without torch.
+    settings["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     if mode:
         settings["TORCHGUARD_MODE"] = mode
     if not quiet:

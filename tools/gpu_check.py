@@ -113,6 +113,8 @@ def run_stage(limit: float, parts: Sequence[Part]) -> Iterator[Json]:
 
 def _stop(*processes: subprocess.Popen[bytes]) -> None:
     """With their children. An interrupt first, on which pytest reports the tests that have run."""
+    if sys.platform == "win32":
+        raise NotImplementedError("Windows has no process groups to signal")
     for number in (signal.SIGINT, signal.SIGKILL):
         for process in processes:
             with suppress(ProcessLookupError, PermissionError):
@@ -223,8 +225,9 @@ def main() -> int:
     )
     options = parser.parse_args()
     # The parts have sessions of their own, so whatever ends this process must end them.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         return check(options.output, rehearse=options.rehearse, patience=options.patience)
     except OSError as error:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from torchguard.cli import repro, signals, user_command
+from torchguard.cli import signals, trial_runs, user_command
 from torchguard.repro.run import starting
 
 
@@ -31,8 +31,8 @@ def test_statuses(windows, monkeypatch):
 
 
 def test_a_path_in_against_keeps_its_backslashes(monkeypatch):
-    monkeypatch.setattr(repro, "os", SimpleNamespace(sep="\\"))
-    words = repro._words(r'python src\train.py "C:\My data\last.pt"')
+    monkeypatch.setattr(trial_runs, "os", SimpleNamespace(sep="\\"))
+    words = trial_runs.command_words(r'python src\train.py "C:\My data\last.pt"')
     assert words == ["python", r"src\train.py", r"C:\My data\last.pt"]
 
 

@@ -1,7 +1,9 @@
-"""Helpers of `run` and `repro`: the command after ``--``, step counts, temporary files."""
+"""Helpers of `run`, `repro` and `parity`: the command after ``--``, step counts, temporary files."""
 
 import argparse
 import os
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +16,18 @@ def given_command(options: argparse.Namespace, ours: str) -> list[str]:
     command: list[str] = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise ToolError(f"name a command to run, as in: torchguard {ours} -- python train.py")
+    _find_beside_us("python", command[0])
     return command
+
+
+def _find_beside_us(*programs: str) -> None:
+    """For an environment that is not active. Its folder goes last, so all on PATH still wins.
+
+    Through PATH, a shell script and the command in ``--against`` find these programs too.
+    """
+    folder = os.path.dirname(sys.executable)
+    if any(not shutil.which(name) and shutil.which(name, path=folder) for name in programs):
+        os.environ["PATH"] = os.pathsep.join(filter(None, (*os.get_exec_path(), folder)))
 
 
 def step_number(text: str) -> int:

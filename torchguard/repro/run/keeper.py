@@ -142,8 +142,9 @@ class _Keeper:
 
 def _send(news: RunProgress | Ending) -> None:
     # The tool may be gone, or suspended with a full pipe. Only the ending must reach it.
-    with suppress(OSError, AttributeError):
-        os.set_blocking(1, isinstance(news, Ending))
+    if sys.platform != "win32" or sys.version_info >= (3, 12):
+        with suppress(OSError):
+            os.set_blocking(1, isinstance(news, Ending))
     with suppress(OSError):
         os.write(1, pickle.dumps(news))
 

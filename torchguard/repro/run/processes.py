@@ -98,7 +98,8 @@ class ProcessTree:
 
 
 def die_with_parent() -> None:
-    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    if sys.platform == "linux":
+        _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
 def _is_gone(process: psutil.Process) -> bool:

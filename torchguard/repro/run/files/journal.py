@@ -7,6 +7,7 @@ happened, or undoing it twice, does nothing.
 import json
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -91,8 +92,8 @@ class Status:
 
     @staticmethod
     def of(path: str) -> "Status":
-        found, attributes = os.lstat(path), {}
-        if hasattr(os, "listxattr") and not stat.S_ISLNK(found.st_mode):
+        found, attributes = os.lstat(path), dict[str, str]()
+        if sys.platform == "linux" and hasattr(os, "listxattr") and not stat.S_ISLNK(found.st_mode):
             with suppress(OSError):
                 attributes = {name: os.getxattr(path, name).hex() for name in os.listxattr(path)}
         owner, times = (found.st_uid, found.st_gid), (found.st_atime_ns, found.st_mtime_ns)

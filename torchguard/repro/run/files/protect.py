@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import stat
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -227,8 +228,9 @@ class Protector:
         os.rename(path, stashed)
         self._make(path)
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        with suppress(OSError, AttributeError):
-            os.chown(path, found.st_uid, found.st_gid)
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.chown(path, found.st_uid, found.st_gid)
         with suppress(OSError):
             shutil.copystat(stashed, path)
 

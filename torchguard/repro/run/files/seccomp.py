@@ -18,6 +18,8 @@ from torchguard.repro.run.files.syscalls import BY_NUMBER, UnreachableFile, deco
 
 if sys.platform == "linux":
     from fcntl import ioctl as _ioctl
+else:
+    _ioctl: Callable[..., object]  # Never called there.
 
 _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
 """The kernel's name for each, and its number for seccomp()."""
@@ -39,6 +41,8 @@ class ChangeJudge(Protocol):
 @contextmanager
 def filtering(listen: Callable[[int], None]) -> Iterator[Callable[[], None]]:
     """Yields what a child calls before `exec`. Its listener then goes to `listen`."""
+    if sys.platform != "linux":
+        raise NotImplementedError("only Linux has seccomp")
     ours, theirs = socket.socketpair()
     with ours, theirs:
 
@@ -91,6 +95,8 @@ class _Trial:
 
 
 def _is_calling(listener: int, milliseconds: int | None = None) -> bool:
+    if sys.platform != "linux":
+        raise NotImplementedError("only Linux has seccomp")
     waiting = select.poll()
     waiting.register(listener, select.POLLIN)
     return any(events & select.POLLIN for _, events in waiting.poll(milliseconds))

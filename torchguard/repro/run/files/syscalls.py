@@ -4,6 +4,7 @@ import errno
 import os
 import platform
 import struct
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -11,6 +12,7 @@ from typing import Literal, NamedTuple
 from torchguard.repro.protocol.file_changes import Action, FileChange, is_kept
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
+_O_NOFOLLOW: int = getattr(os, "O_NOFOLLOW", 0)  # Windows imports this module too.
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _PAGE, _MOST_LINKS, _AF_UNIX = 4096, 40, 1
 
@@ -92,7 +94,7 @@ def decode(thread: int, call: Syscall, values: Sequence[int]) -> FileChange | No
     elif action == "open":
         flags = given.get("o", os.O_WRONLY | os.O_CREAT | os.O_TRUNC) & 0xFFFFFFFF
     is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
-    stops = is_exclusive or flags & os.O_NOFOLLOW or given.get("a", 0) & _AT_SYMLINK_NOFOLLOW
+    stops = is_exclusive or flags & _O_NOFOLLOW or given.get("a", 0) & _AT_SYMLINK_NOFOLLOW
     paths: list[str] = []
     folder, inode = _AT_FDCWD, None
     for letter, value in zip(call.arguments, values, strict=False):
@@ -123,6 +125,8 @@ def decode(thread: int, call: Syscall, values: Sequence[int]) -> FileChange | No
 
 
 def _read(thread: int, address: int, size: int) -> bytes:
+    if sys.platform != "linux":
+        raise NotImplementedError("only Linux has seccomp")
     memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
         return os.pread(memory, size, address % 2**56)  # The top byte may be a tag.
@@ -173,6 +177,8 @@ def _resolve(thread: int, folder: int, name: str, follows: bool) -> str:
 
 
 def _is_mounted(device: int) -> bool:
+    if sys.platform != "linux":
+        raise NotImplementedError("only Linux has seccomp")
     with open("/proc/self/mountinfo", "rb") as mounts:
         wanted = f"{os.major(device)}:{os.minor(device)}".encode()
         return any(line.split()[2] == wanted for line in mounts)

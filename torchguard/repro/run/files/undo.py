@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import stat
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -243,12 +244,13 @@ class _Replay:
         # A folder may have been removed and made again.
         if not (stat.S_ISDIR(now.mode) if is_folder else now.inode == then.inode):
             return
-        if now.owner != tuple(then.owner):
+        if sys.platform != "win32" and now.owner != tuple(then.owner):
             os.chown(path, *then.owner, follow_symlinks=False)
-        for name in now.attributes.keys() - then.attributes.keys():
-            os.removexattr(path, name)
-        for name, value in then.attributes.items() - now.attributes.items():
-            os.setxattr(path, name, bytes.fromhex(value))
+        if sys.platform == "linux":
+            for name in now.attributes.keys() - then.attributes.keys():
+                os.removexattr(path, name)
+            for name, value in then.attributes.items() - now.attributes.items():
+                os.setxattr(path, name, bytes.fromhex(value))
         if os.lstat(path).st_mode != then.mode and not stat.S_ISLNK(then.mode):
             os.chmod(path, stat.S_IMODE(then.mode))
         if now.times[1] != then.times[1]:
