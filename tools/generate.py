@@ -114,10 +114,10 @@ def switch_row(switch: Switch) -> list[str]:
 
 def switch_page() -> Files:
     text = page(
-        "Switches",
-        "The process-wide settings of torch that torchguard knows. The keyword is what"
+        "Flags",
+        "The process-wide flags of torch that torchguard knows. The keyword is what"
         " `torchguard.flags`, `torchguard.set_flags` and the `flags` table of the"
-        " [configuration](configuration.md) take. A switch is a boolean unless its values are"
+        " [configuration](configuration.md) take. A flag is a boolean unless its values are"
         " listed. A star marks it as freezable: assigning it raises after"
         " `torch.backends.disable_global_flags()`.",
         table(

@@ -1,4 +1,4 @@
-"""Helpers of `run`, `repro` and `parity`: the command after ``--``, step counts, temporary files."""
+"""For `run`, `repro` and `parity`: the command after ``--``, step counts, temporary files."""
 
 import argparse
 import os
