@@ -31,6 +31,7 @@ class OriginRow:
 
 _DRAWN = "the draw that the result depends on"
 _SEED_FIRST = "Pass in a fixed seed, or a value that is derived from one."
+_SAME_FILES = "Give both runs the same files. If the program writes them, check that code."
 
 # In order of precedence. The last ones are true of many harmless values too.
 ORIGINS: dict[str, OriginRow] = {
@@ -195,6 +196,7 @@ ORIGINS: dict[str, OriginRow] = {
     "lone line": OriginRow(
         "operation",
         "only run {side} computes the value with this line",
+        "Check the condition that leads here: it must be the same in both runs.",
         beside="the runs take different branches here",
         nature="consequence",
     ),
@@ -209,17 +211,21 @@ ORIGINS: dict[str, OriginRow] = {
         ),
         with_settings="run A uses {operation}, and run B {other}",
     ),
-    "other files": OriginRow("data", "the folder holds different files in each run"),
+    "other files": OriginRow("data", "the folder holds different files in each run", _SAME_FILES),
     "file": OriginRow(
         "data",
         "this loads different values in each run",
+        _SAME_FILES,
         calls="""torch.load numpy.load numpy.loadtxt pickle.load json.load
             safetensors.torch.load_file""",
     ),
-    "other file": OriginRow("data", "this loads different values in each run, from another path"),
+    "other file": OriginRow(
+        "data", "this loads different values in each run, from another path", _SAME_FILES
+    ),
     "input": OriginRow(
         "setting",
         "this reads arguments or variables that differ between the runs",
+        "If that is not intended, give both runs the same arguments and environment.",
         nature="consequence",
         calls="""sys.argv os.environ os.getenv argparse.ArgumentParser.parse_args
             argparse.ArgumentParser.parse_known_args""",

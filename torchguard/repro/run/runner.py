@@ -119,7 +119,7 @@ class Runner:
         self._raise_if_interrupted()
         self.count += 1
         task = self._prepare(command, plan, variables or {})
-        parts = f"Run {self.count}", label, "closely watched" * bool(plan.detail)
+        parts = f"Run {self.count}", label, "traced line by line" * bool(plan.detail)
         ending = self._supervise(task, ", ".join(filter(None, parts)))
         if ending.signal:
             self._signals.append(ending.signal)
