@@ -116,3 +116,4 @@ def test_pytest_options(project):
     shown = project.run("python", "-m", "pytest", "--help").stdout
     for option in ("--torchguard ", "--torchguard-mode", "torchguard (bool)", "torchguard_mode"):
         assert option in shown
+    assert "--torchguard-replay" in shown

@@ -14,6 +14,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("torchguard")
     group.addoption("--torchguard", action="store_true", help=enable)
     group.addoption("--torchguard-mode", choices=("block", "warn", "off"), help=mode)
+    group.addoption(
+        "--torchguard-replay",
+        metavar="FILE",
+        help="run a failed test with the generator states that --torchguard saved for it",
+    )
     parser.addini("torchguard", enable, type="bool", default=False)
     parser.addini("torchguard_mode", mode, default="")
 
@@ -36,13 +41,13 @@ def pytest_configure(config: pytest.Config) -> None:
 def _start_if_enabled(config: pytest.Config, options: dict[str, Any]) -> None:
     if _STARTED in config.stash or options.get("help") or options.get("version"):
         return
-    mode = options.get("torchguard_mode")
+    mode, replay = options.get("torchguard_mode"), options.get("torchguard_replay")
     try:
-        enabled = options.get("torchguard") or mode or config.getini("torchguard")
+        enabled = options.get("torchguard") or mode or replay or config.getini("torchguard")
     except (TypeError, ValueError) as error:
         raise pytest.UsageError(f"torchguard: {config.inipath}: {error}") from None
     if enabled:
         from torchguard.pytest_plugin.startup import start
 
         config.stash[_STARTED] = True
-        start(config, mode, _MARKER)
+        start(config, mode, _MARKER, replay)

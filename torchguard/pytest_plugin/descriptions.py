@@ -21,6 +21,15 @@ _WRAPPED_SETUPS = {
 """How the names of the fixtures begin that pytest makes of these functions."""
 
 
+def plain_id(node: pytest.Item | pytest.Collector) -> str:
+    """Its id as a command line takes it, without the group that xdist may add."""
+    chain = node.listchain()
+    file = next((n for n, each in enumerate(chain) if isinstance(each, pytest.File)), None)
+    if file is None:
+        return node.nodeid
+    return "::".join([chain[file].nodeid, *(each.name for each in chain[file + 1 :])])
+
+
 def of_test(item: pytest.Item) -> Actor:
     return Actor(f"Test {item.nodeid}", item.nodeid, partial(_own_line, item))
 

@@ -22,7 +22,7 @@ class HiddenGenerator:
 
 def generator_of(device: torch.device) -> Any:
     """None for the CPU, before the device starts, and if it has no generator of its own."""
-    if not (found := _generators(device.type)):
+    if not (found := of_kind(device.type)):
         return None
     if device.index is not None:
         return found[device.index]
@@ -32,10 +32,10 @@ def generator_of(device: torch.device) -> Any:
 def beyond_cuda() -> dict[str, Any]:
     """By device, such as "mps:0"."""
     kinds = (kind for kind in devices.kinds() if kind != "cuda")
-    return {f"{kind}:{i}": each for kind in kinds for i, each in enumerate(_generators(kind))}
+    return {f"{kind}:{i}": each for kind in kinds for i, each in enumerate(of_kind(kind))}
 
 
-def _generators(kind: str) -> list[Any]:
+def of_kind(kind: str) -> list[Any]:
     module = vars(torch).get(kind)
     if module is None or not devices.has_started(module):
         return []

@@ -9,7 +9,9 @@ import torch
 
 from torchguard.guard.attribution.frames import CodeKind, kind_of_code
 from torchguard.guard.hooks.patcher import After, Hook, Patcher
+from torchguard.guard.hooks.suite_seeds import telling_suite
 from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.testing.seed_calls import RESTORE
 from torchguard.model.pytorch.names import DEVICE_MODULES
 from torchguard.torch_state import private
 from torchguard.torch_state.private import devices
@@ -38,9 +40,11 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
 
     def watch(kind: str) -> None:
         if isinstance(vars(torch).get(kind), ModuleType):
-            patch(partial(seeding, kind, False), kind, "manual_seed")
-            patch(partial(seeding, kind, True), kind, "manual_seed_all")
+            patch(telling_suite(partial(seeding, kind, False), kind), kind, "manual_seed")
+            patch(telling_suite(partial(seeding, kind, True), kind), kind, "manual_seed_all")
             patch(partial(saving, kind), kind, "get_rng_state")
+            restoring = telling_suite(lambda *call: None, kind, lambda *call: RESTORE)
+            patch(restoring, kind, "set_rng_state")
 
     def registering(caller: FrameType, args: Any, kwargs: Any) -> After:
         return lambda: watch(devices.custom_kind())
@@ -48,8 +52,8 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
     for kind in (*(kind for kind in DEVICE_MODULES if kind != "cuda"), devices.custom_kind()):
         watch(kind)
     patcher.patch(registering, devices.REGISTER_DEVICE)
-    patch(partial(randomising, False), "cuda", "seed")
-    patch(partial(randomising, True), "cuda", "seed_all")
+    patch(telling_suite(partial(randomising, False), "cuda"), "cuda", "seed")
+    patch(telling_suite(partial(randomising, True), "cuda"), "cuda", "seed_all")
 
 
 def _is_programs(frame: FrameType | None) -> bool:

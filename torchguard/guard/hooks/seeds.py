@@ -19,8 +19,10 @@ from torchguard.guard.attribution.frames import (
 )
 from torchguard.guard.hooks import device_seeds
 from torchguard.guard.hooks.patcher import After, Patcher
+from torchguard.guard.hooks.suite_seeds import NO_SETTING, telling_suite
 from torchguard.guard.judges.rng_restores import Saver
 from torchguard.guard.judges.seeds import SeedJudge
+from torchguard.guard.testing.seed_calls import RESTORE
 from torchguard.torch_state import private
 from torchguard.torch_state import saved_rng_state as saved_rng_state
 from torchguard.torch_state.generators import cuda_has_started, gpu_name
@@ -68,13 +70,22 @@ def install(patcher: Patcher, judge: SeedJudge) -> None:
         return lambda: judge.restores.saved(gpu_name(*args, **kwargs), by)
 
     private.split_manual_seed()
-    patcher.patch(seeding, private.SEED_EVERYTHING)
-    patcher.patch(randomising, "torch.random.seed", "torch.seed")
-    patcher.patch(queueing_cuda_call, private.QUEUE_CUDA_CALL)
+    patcher.patch(telling_suite(seeding, "all"), private.SEED_EVERYTHING)
+    patcher.patch(telling_suite(randomising, "all"), "torch.random.seed", "torch.seed")
+    patcher.patch(
+        telling_suite(queueing_cuda_call, "cuda", _queued_setting), private.QUEUE_CUDA_CALL
+    )
     patcher.patch(saving_cpu, "torch.random.get_rng_state", "torch.get_rng_state")
-    patcher.patch(restoring_cpu, "torch.random.set_rng_state", "torch.set_rng_state")
+    restoring_hook = telling_suite(restoring_cpu, "torch", lambda args, kwargs: RESTORE)
+    patcher.patch(restoring_hook, "torch.random.set_rng_state", "torch.set_rng_state")
     patcher.patch(saving_gpu, "torch.cuda.random.get_rng_state", "torch.cuda.get_rng_state")
     device_seeds.install(patcher, judge)
+
+
+def _queued_setting(args: Any, kwargs: Any) -> object:
+    if kwargs.get("seed") or kwargs.get("seed_all"):
+        return private.queued_seed(args[0])
+    return RESTORE if private.restores_a_state(args[0]) else NO_SETTING
 
 
 def _saver(caller: FrameType) -> Saver:

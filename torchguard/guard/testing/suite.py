@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 import wrapt
 
 from torchguard.guard.policy import Policy
+from torchguard.guard.testing.draws import DrawWatch
 from torchguard.guard.testing.periods import Period, Turn
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Suite:
     leaks: "Leaks" = field(default_factory=dict)
     finder: "LeakFinder | None" = None
     """None until torch is imported."""
+    draws: DrawWatch | None = None
     _modes: "ModeFinder | None" = None
     _turns: list[Turn] = field(default_factory=list)
 
