@@ -67,7 +67,7 @@ class DrawSummary:
 
     def _describe(self, failed: FailedTest) -> Iterator[str]:
         yield failed["saved"]["test"]
-        cures = {}
+        cures: dict[str, None] = {}
         for draw in failed["draws"]:
             kind = draw["generator"]
             name, cure = _GENERATORS.get(

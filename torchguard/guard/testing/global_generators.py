@@ -35,7 +35,7 @@ def of_random() -> StateAccess:
 
 def of_numpy(numpy: Any) -> StateAccess:
     generator = numpy.random.__self__
-    bits_of = getattr(numpy, "get_bit_generator", lambda: None)
+    bits_of: Callable[[], Any] = getattr(numpy, "get_bit_generator", lambda: None)
     header, twister = object.__basicsize__, numpy.MT19937
     known: list[Any] = [None, None]
 
