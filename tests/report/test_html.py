@@ -18,6 +18,12 @@ from torchguard.report.result import BaselineCounts, Report, Run
 
 RUN = Run((), None, 1, 0, (), ("2.13.0",), ("cudnn_benchmark",), (), (), (), 0)
 AWKWARD = "</script></noscript><b id=x>\"'&amp; {{ 1 }} <!-- \x1b[2J\n\0caf\udce9 é😀"
+PHONE = {"width": 360, "height": 700}
+
+
+def label_of(cell):
+    """The heading that is shown before it."""
+    return cell.evaluate("cell => getComputedStyle(cell, '::before').content").strip('": ')
 
 
 def many(count):
@@ -50,7 +56,8 @@ class Parsed(HTMLParser):
         self.feed(render(report, "html").encode("ascii").decode())
 
     def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, [name for name, _ in attrs]))
+        if ("class", "snippet") not in attrs:  # The code in a fix.
+            self.tags.append((tag, [name for name, _ in attrs]))
 
     def handle_data(self, data):
         self.text += data
@@ -180,6 +187,8 @@ def test_the_theme_follows_the_system_until_it_is_chosen(show):
     assert page.evaluate(red) < 50
     page.click("#theme")
     assert page.evaluate(red) > 200
+    page.reload()
+    assert page.evaluate(red) > 200
 
 
 def test_printing_shows_more_than_the_first_page(show):
@@ -212,7 +221,7 @@ def test_a_rank_is_found_among_many_and_its_seed_is_exact(show):
     assert page.locator(".lane:visible").all_inner_texts()[0].split()[1] == str(2**64 - 1)
 
 
-def test_a_real_leak_runs_to_the_end_and_a_real_scope_is_short(show, tmp_path):
+def test_a_real_leak_runs_to_the_end_and_a_real_scope_does_not(show, tmp_path):
     from tools.html_screenshot import PROGRAM, report_of
 
     report_of(PROGRAM, tmp_path)
@@ -221,8 +230,9 @@ def test_a_real_leak_runs_to_the_end_and_a_real_scope_is_short(show, tmp_path):
     assert leak.locator("summary > code").all_inner_texts() == ["float32_matmul_precision"]
     track, bar = (leak.locator(part).bounding_box() for part in ("line", "rect"))
     assert bar["x"] + bar["width"] == pytest.approx(track["x"] + track["width"], abs=2)
-    scopes = [scope.bounding_box()["width"] for scope in page.locator(".lane rect.scope").all()]
-    assert len(scopes) == 2 and max(scopes) < bar["width"] / 3
+    scopes = [scope.bounding_box() for scope in page.locator(".lane rect.scope").all()]
+    assert len(scopes) == 2
+    assert all(box["x"] + box["width"] < track["x"] + track["width"] - 2 for box in scopes)
 
 
 def test_the_rank_filter_reaches_charts_that_are_folded_away(show):
@@ -238,3 +248,57 @@ def test_the_rank_filter_reaches_charts_that_are_folded_away(show):
     assert page.locator(".chart:visible b").all_inner_texts() == ["Rank 29"]
     page.select_option("#chart-rank", "30")
     assert "changed no switch" in page.inner_text("#no-chart")
+
+
+def test_a_clean_page_says_what_it_covers(show):
+    page = show(Report((), files=2, checked=("a.py", "b.py"), rules={"partial-seed": 2}))
+    for summary in page.locator("#coverage summary").all():
+        summary.press("Enter")
+    assert page.locator("#coverage li").all_inner_texts() == ["a.py", "b.py"]
+    assert page.locator("#coverage .rule > code").all_inner_texts() == ["partial-seed"]
+    run = replace(RUN, launch=Launch(0, "id", ("a.py",), "warn"), succeeded=True)
+    assert "finished with status 0" in show(Report((), run)).inner_text("#coverage")
+
+
+def test_after_back_the_list_agrees_with_the_filters(show):
+    page = show(many(20))
+    for leave in (lambda: page.goto("about:blank"), lambda: page.click("nav a")):
+        page.select_option("#rule", "partial-seed")
+        leave()
+        page.go_back()
+        page.wait_for_timeout(100)  # The browser restores controls when it likes.
+        assert len(shown(page)) == (10 if page.input_value("#rule") else 20)
+
+
+def test_a_search_skips_stacks_and_is_counted_beside_the_filters(show):
+    page = show(many(60))
+    filters, status = (page.locator(name).bounding_box() for name in ("#filters", "#status"))
+    assert 0 <= status["y"] - filters["y"] - filters["height"] < 20
+    page.fill("#text", "m.py")
+    assert shown(page) == []
+
+
+def test_a_fix_is_code_and_what_torch_raised_is_not_called_blocked(show):
+    fix = 'Use "with torchguard.flags(a=False):"'
+    finding = Finding("frozen-flag", "It raises", "a.py", 1, fix, occurrence=Occurrence(True))
+    page = show(Report((finding,), RUN))
+    assert page.inner_text("dd code") == "with torchguard.flags(a=False):"
+    for text in (page.inner_text(".lead"), render(Report((finding,), RUN), "text")):
+        assert "1 raised by torch, 0 blocked" in text
+
+
+def test_on_a_phone_the_settings_keep_their_headings(show):
+    page = show(with_text_everywhere("plain"), viewport=PHONE)
+    assert list(map(label_of, page.locator("#state td").all()[:2])) == ["Value", "How and where"]
+
+
+def test_the_timeline_is_to_scale(show):
+    changes = tuple(
+        TimedChange(time, "all", None, 1, "api", Place("a.py", time), is_seed=True)
+        for time in (10, 20, 100)
+    )
+    page = show(
+        Report((), replace(RUN, timelines=(Timeline("h", 1, None, 0, 110, True, changes),)))
+    )
+    a, b, c = sorted(dot.bounding_box()["x"] for dot in page.locator(".lane circle").all())
+    assert (c - b) / (b - a) == pytest.approx(8, abs=0.1)

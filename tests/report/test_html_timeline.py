@@ -104,4 +104,4 @@ def test_every_step_is_listed_and_every_bar_can_be_seen(writes, line, ended):
     assert len(lane.rows) == len(writes)
     for bar in lane.bars:
         assert bar.x >= 0 and bar.x + bar.width < 100.1
-        assert bar.width >= (20 if bar.lasts else 1)
+        assert bar.width >= (2 if bar.lasts else 1)

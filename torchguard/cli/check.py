@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 
@@ -53,7 +54,13 @@ def run(options: argparse.Namespace) -> int:
         complain(f"warning: {warning}")
     if options.fix or options.diff:
         result = _apply_fixes(request, result, baselines, options)
-    report = Report(result.findings, problems=result.problems, files=len(result.checked))
+    report = Report(
+        result.findings,
+        problems=result.problems,
+        files=len(result.checked),
+        checked=result.checked,
+        rules=_rules_in_use(request, result),
+    )
     report = against_baselines(report, baselines, _coverage(request, result), options)
     if options.diff and options.output is None:
         options = argparse.Namespace(**vars(options) | {"output": os.devnull})
@@ -94,6 +101,12 @@ def _apply_fixes(
     for offer in offers:
         complain(str(offer))
     return result
+
+
+def _rules_in_use(request: Request, result: CheckResult) -> dict[str, int]:
+    config_in = cache(lambda folder: request.adjust(find_config(folder)))
+    by_file = (config_in(os.path.dirname(path)).static_rules_for(path) for path in result.checked)
+    return dict(sorted(Counter(rule for rules in by_file for rule in rules).items()))
 
 
 def _coverage(request: Request, result: CheckResult) -> Coverage:

@@ -150,6 +150,8 @@ def _run_some_steps(
     except Interrupted as interruption:
         return -interruption.number
     if status is None:
+        for folder in filter(os.path.isdir, folders()):
+            marks.leave(folder, "stopped", progress.done)
         complain(f"stopped the command after {counted(progress.done, 'step')}")
     return status or 0
 

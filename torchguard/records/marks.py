@@ -10,6 +10,7 @@ Kind: TypeAlias = Literal[
     "unguarded",  # the guard could not start in this process
     "untraced",  # a trace could not be written, for the error of this number
     "status",  # the command under `torchguard run` ended with this status
+    "stopped",  # `torchguard run --steps` ended the command after this many steps
     "unrecorded",  # beside the runs: a program has run since the latest, and left no record
 ]
 UNGUARDED, NO_ROOM = "latest", "unwritable"

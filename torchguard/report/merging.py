@@ -84,7 +84,7 @@ class _Totals:
         self.unguarded: set[str] = set()
         self.notices: dict[str, None] = {}
         self.damaged: list[Place] = []
-        self.had_fault = self.first_ended = False
+        self.had_fault = self.first_ended = self.has_workers = False
         self.crashes: dict[str, None] = {}
 
     def add(self, process: Process) -> None:
@@ -104,6 +104,7 @@ class _Totals:
         if process.crash:
             self.crashes[run_failures.uncaught(process.crash, process.launch)] = None
         self.had_fault |= process.had_fault
+        self.has_workers |= any(epoch["seed"] is not None for epoch in process.loader_events.epochs)
         self.processes += 1
         self.unfinished += not process.ended
         if process.rank is not None:
@@ -135,6 +136,9 @@ class _Totals:
             losses=tuple(run_failures.losses(folders, had_fault=self.had_fault)),
             crashes=(*self.crashes, *map(run_failures.failed, filter(None, statuses))),
             is_open_ended=bool(self.launch and not self.first_ended and not statuses),
+            succeeded=statuses == [0],
+            was_stopped=run_failures.was_stopped(folders),
+            has_workers=self.has_workers,
         )
         standing = (merged for merged in self.merged.values() if not merged.leading.lapsed)
         return Report((*(merged.finding() for merged in standing), *self.across.findings()), run)

@@ -1,6 +1,6 @@
 """`Report` and `Run`: the findings and facts of a run that every output format renders."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torchguard.model.findings import Finding, Place, display_path
@@ -40,6 +40,12 @@ class Run:
     """Nothing says how the first process ended."""
     is_outdated: bool = False
     """A program has run since, and left no record."""
+    succeeded: bool = False
+    """The command is known to have ended with status 0."""
+    was_stopped: bool = False
+    """`run --steps` ended it."""
+    has_workers: bool = False
+    """A DataLoader started some. Those with nothing to record are not among `processes`."""
 
     @property
     def guarded(self) -> bool:
@@ -112,6 +118,10 @@ class Report:
     problems: tuple[Place, ...] = ()
     """Source files that could not be checked; each message says why."""
     baseline: BaselineCounts | None = None
+    checked: tuple[str, ...] = ()
+    """The paths of the files that were checked."""
+    rules: dict[str, int] = field(default_factory=dict)
+    """The rules that were on, each with the number of files that it applied to."""
 
     @property
     def checked_nothing(self) -> bool:

@@ -25,6 +25,10 @@ def statuses(folders: Sequence[str]) -> list[int]:
     return sorted({int(status) for status in marked if status.removeprefix("-").isdecimal()})
 
 
+def was_stopped(folders: Sequence[str]) -> bool:
+    return bool(_marked(folders, "stopped"))
+
+
 def failed(status: int) -> str:
     if status > 0:
         return f"The command failed with status {status}"

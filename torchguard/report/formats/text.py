@@ -6,8 +6,9 @@ from torchguard.model.findings import Finding, Occurrence, Place
 from torchguard.records.timeline import EndState, HeldValue
 from torchguard.report.counts import counted, ranges
 from torchguard.report.formats import wording
+from torchguard.report.formats.coverage import coverage
 from torchguard.report.formats.styled import Text, joined, source_lines, styled
-from torchguard.report.result import Report, Run, was_blocked
+from torchguard.report.result import Report, Run
 
 CALLERS = 3
 STATES_SHOWN = 4
@@ -33,11 +34,12 @@ def _lines(report: Report) -> Iterator[Text]:
         known, fixed = report.baseline.known, report.baseline.fixed
         hint = " --update-baseline drops the fixed ones." if fixed else ""
         yield styled(f"Baseline: {len(findings):,} new, {known:,} known, {fixed:,} fixed.{hint}")
+    yield from (styled((f"{label}: {text}", "dim")) for label, text in coverage(report))
     yield from _summary(findings, report)
 
 
 def _heading(run: Run) -> Iterator[Text]:
-    facts = [counted(run.processes, "process")]
+    facts = [wording.processes(run)]
     if len(run.ranks) > 1:
         facts.append(counted(len(run.ranks), "rank"))
     if run.launch:
@@ -54,7 +56,7 @@ def _heading(run: Run) -> Iterator[Text]:
 
 def _finding(finding: Finding) -> Iterator[Text]:
     seen = finding.occurrence
-    label = "error" if seen is None else "blocked" if seen.blocked else "warning"
+    label = wording.label(finding)
     yield styled(
         (f"{finding.where}: ", "bold"),
         (f"{label}: ", "bold yellow" if label == "warning" else "bold red"),
@@ -156,8 +158,7 @@ def _summary(findings: Sequence[Finding], report: Report) -> Iterator[Text]:
         f" ({counted(report.files, 'file')} checked)" if report.files else ""
     )
     if run:
-        blocked = sum(map(was_blocked, findings))
-        total += f": {blocked:,} blocked, {len(findings) - blocked:,} let through"
+        total += f": {wording.outcomes(findings)}"
     if run and run.unfinished:
         unfinished = counted(run.unfinished, "process")
         yield styled((f"Counts are lower bounds: {unfinished} recorded no end.", "dim"))

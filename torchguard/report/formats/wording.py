@@ -6,13 +6,14 @@ import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from torchguard.model.findings import Finding
 from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import GROUNDS
 from torchguard.records.process_record import Launch
 from torchguard.records.timeline import EndState
 from torchguard.report.counts import counted
-from torchguard.report.result import Report
+from torchguard.report.result import Report, Run
 
 NAMED_SEEDS = 3
 COMMAND_WIDTH = 100
@@ -37,6 +38,30 @@ def headline(report: Report) -> Headline:
     if run and run.crashes:
         return Headline(f"No {new}findings before the program failed", "unsure")
     return Headline(f"No {new}findings", "unsure" if report.problems else "clean")
+
+
+def label(finding: Finding) -> str:
+    if not (seen := finding.occurrence):
+        return "error"
+    if not seen.blocked:
+        return "warning"
+    # It is torch that refuses a write to a frozen flag, in every mode.
+    return "raised" if finding.rule == "frozen-flag" else "blocked"
+
+
+def outcomes(findings: Sequence[Finding]) -> str:
+    """What became of the writes that a run's findings are about."""
+    labels = list(map(label, findings))
+    raised = f"{labels.count('raised'):,} raised by torch, " if "raised" in labels else ""
+    return f"{raised}{labels.count('blocked'):,} blocked, {labels.count('warning'):,} let through"
+
+
+def processes(run: Run) -> str:
+    if not run.has_workers:
+        return counted(run.processes, "process")
+    # Only some workers leave a record, and none of them a state.
+    count = sum(state.processes for state in run.states) or run.processes
+    return f"{counted(count, 'process')} and {'its' if count == 1 else 'their'} DataLoader workers"
 
 
 def command(launch: Launch) -> str:

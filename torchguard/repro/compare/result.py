@@ -57,6 +57,8 @@ class ComparedRun:
     """None where it was stopped on purpose, or is not known."""
     output: str = ""
     """The end of what the program wrote."""
+    log: str = ""
+    """The file that holds all of it."""
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ from torchguard.report.formats.html import web_page
 from torchguard.repro.compare.result import Comparison, ProcessSteps
 from torchguard.repro.compare.steps import Row, differing_generators, differs, distance, drawn_from
 from torchguard.repro.compare.traces import QUANTITIES
+from torchguard.repro.compare.wording import RESULTS
 from torchguard.repro.output import words
+from torchguard.repro.output.curves import curves
 
-OPEN_TRACKS, SHOWN_TRACKS = 2, 32
+SHOWN_TRACKS, SHOWN_NAMES = 32, 60
 DIGITS = 6
 
 
@@ -24,7 +26,6 @@ class _Table(NamedTuple):
     columns: list[str]
     rows: list[tuple[int, Row, list[_Cell], list[str]]]
     """How many steps are left out before it, the step, its cells, the generators that differ."""
-    is_open: bool
 
 
 def render(comparison: Comparison, *, colour: bool) -> str:
@@ -33,11 +34,20 @@ def render(comparison: Comparison, *, colour: bool) -> str:
         (track for track in comparison.tracks if track.rows),
         key=lambda track: not _is_first(track, comparison),
     )
-    tables = [_table(track, n < OPEN_TRACKS) for n, track in enumerate(tracks[:SHOWN_TRACKS])]
+    tables = list(map(_table, tracks[:SHOWN_TRACKS]))
+    plotted = next((track for track in tracks if track.curve), None)
+    # The advice and the notes tell the experiments in sentences. The page has a list for them.
+    told = tuple(f"With {experiment.what}, " for experiment in comparison.experiments)
+    advice = comparison.advice or words.next_step(comparison)
     return web_page(
         "comparison.html",
         comparison=comparison,
         headline=words.headline(comparison),
+        advice="" if advice.startswith(told) else advice,
+        notes=[note for note in comparison.notes if not note.startswith(told)],
+        curves=plotted and curves(plotted),
+        RESULTS=RESULTS,
+        SHOWN_NAMES=SHOWN_NAMES,
         tables=tables,
         left_out=tracks[SHOWN_TRACKS:],
         words=words,
@@ -50,7 +60,7 @@ def _is_first(track: ProcessSteps, comparison: Comparison) -> bool:
     return bool(ours and first and (ours.step, ours.rank) == (first.step, first.rank))
 
 
-def _table(track: ProcessSteps, is_open: bool) -> _Table:
+def _table(track: ProcessSteps) -> _Table:
     held = {name for row in track.rows for step in row for name in step.fingerprints}
     columns = [name for name in ("batch", *QUANTITIES) if name in held]
     rows, previous = [], track.rows[0][0].number - 1
@@ -59,7 +69,7 @@ def _table(track: ProcessSteps, is_open: bool) -> _Table:
         cells = [_cell(row, name) for name in columns]
         rows.append((row[0].number - previous - 1, row, cells, differing_generators(row, used)))
         previous = row[0].number
-    return _Table(track, columns, rows, is_open)
+    return _Table(track, columns, rows)
 
 
 def _cell(row: Row, name: str) -> _Cell:

@@ -23,8 +23,10 @@ def _lines(comparison: Comparison) -> Iterator[Text]:
         yield from _cause(comparison.cause)
     if comparison.first:
         yield styled((words.evidence(comparison.first), "dim" if comparison.cause else ""))
-    if comparison.advice:
-        yield styled((f"  {comparison.advice}", "green"))
+    if advice := comparison.advice or words.next_step(comparison):
+        yield styled((f"  {advice}", "green"))
+    for name, path in words.logs(comparison):
+        yield styled((f"  The whole output of run {name} is in {path}", "dim"))
     for note in comparison.notes:
         yield styled(("note: ", "blue"), note)
     if comparison.findings:

@@ -13,6 +13,7 @@ from torchguard.repro.compare.result import (
     DifferingResult,
     FirstDifference,
 )
+from torchguard.repro.compare.traces import QUANTITIES
 from torchguard.repro.compare.wording import RESULTS
 
 OUTPUT_LINES = 15
@@ -23,6 +24,7 @@ _SMALL = 0.05
 _ENDINGS = {
     "limit": "The comparison stopped at the limit: raise --steps to go further.",
     "end": "Both runs went to their end.",
+    None: "The traces do not show that both runs went to their end.",
 }
 
 
@@ -48,8 +50,31 @@ def extent(comparison: Comparison) -> list[str]:
     """How far `same` holds."""
     if comparison.verdict != "same":
         return []
-    ending = [_ENDINGS[comparison.ending]] if comparison.ending else []
-    return [*ending, *(f"Not compared: {what}." for what in comparison.not_compared)]
+    rows = [row for track in comparison.tracks for row in track.rows]
+    held = [RESULTS[q] for q in QUANTITIES if any(x.digest(q) and y.digest(q) for x, y in rows)]
+    later = [f"anything after step {comparison.steps:,}"] if comparison.ending == "limit" else []
+    # A resumed run does not count its steps from 1.
+    later = ["any later step"] if later and comparison.resumed else later
+    return [
+        _ENDINGS[comparison.ending],
+        *([f"Compared: {', '.join(dict.fromkeys(held))}."] if held else []),
+        *(f"Not compared: {what}." for what in (*later, *comparison.not_compared)),
+    ]
+
+
+def next_step(comparison: Comparison) -> str:
+    """Where the verdict is unknown, and its reason came with no advice."""
+    if comparison.verdict != "unknown" or comparison.advice:
+        return ""
+    if any(side.status for side in (comparison.a, comparison.b)):
+        return "Make the command run without an error by itself, then compare again."
+    return "Mend that, then compare again. Each run must train or call a model, and not fail."
+
+
+def logs(comparison: Comparison) -> list[tuple[str, str]]:
+    """Where the verdict is unknown: each run's name, and the file with its whole output."""
+    sides = (("A", comparison.a), ("B", comparison.b)) if comparison.verdict == "unknown" else ()
+    return [(name, display_path(side.log)) for name, side in sides if side.log]
 
 
 def evidence(first: FirstDifference) -> str:

@@ -133,7 +133,7 @@ class Runner:
         if hosts := sorted({file.host for file in traces} - {host_name(), ""}):
             self._note(f"New files that processes on {', '.join(hosts)} made were not removed.")
         return FinishedRun(
-            ComparedRun(task.folder, tuple(command), ending.status, _tail(task.log)),
+            ComparedRun(task.folder, tuple(command), ending.status, _tail(task.log), task.log),
             task.log,
             traces,
             ending.refusal,

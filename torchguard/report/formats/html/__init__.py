@@ -14,12 +14,15 @@ from torchguard.model.rules.explanations import explanations
 from torchguard.model.rules.registry import RULES
 from torchguard.report.counts import counted, ranges
 from torchguard.report.formats import wording
+from torchguard.report.formats.coverage import coverage
 from torchguard.report.formats.html import timeline_charts
+from torchguard.report.formats.html.code_spans import code_spans
 from torchguard.report.printable import printable
-from torchguard.report.result import Report, was_blocked
+from torchguard.report.result import Report
 
 PAGE = 25
 """How many findings are shown at first."""
+LISTED_FILES = 500
 
 
 def render(report: Report, *, colour: bool) -> str:
@@ -32,7 +35,8 @@ def render(report: Report, *, colour: bool) -> str:
         run=run,
         headline=wording.headline(report),
         findings=findings,
-        blocked=sum(map(was_blocked, findings)),
+        coverage=coverage(report),
+        LISTED_FILES=LISTED_FILES,
         rules=sorted(Counter(finding.rule for finding in findings).items()),
         paths=paths,
         path_numbers={path: number for number, (path, _) in enumerate(paths)},
@@ -75,6 +79,10 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         clock=wording.clock,
+        code_spans=code_spans,
+        label=wording.label,
+        outcomes=wording.outcomes,
+        processes=wording.processes,
         command=shlex.join,
         counted=counted,
         elapsed=wording.elapsed,

@@ -4,6 +4,7 @@
 const byId = (id) => document.getElementById(id);
 const grouped = (number) => number.toLocaleString("en");
 const PRINTED = 1000;
+const THEME = "torchguard-theme";
 
 // `ranges` is as in "0-3, 7".
 function hasRank(ranges, rank) {
@@ -16,6 +17,7 @@ function hasRank(ranges, rank) {
 function searchable(markup) {
   const named = { amp: "&", lt: "<", gt: ">", nbsp: "\u00a0" };
   return markup
+    .replace(/<details class="stack"[^]*?<\/details>/, "")
     .replace(/<(dt|summary)>[^<]*|<[^>]*>/g, "")
     .replace(/&(?:#(\d+)|(\w+));/g, (_, code, name) => named[name] ?? String.fromCodePoint(code))
     .toLowerCase();
@@ -29,7 +31,9 @@ function setUpFindings(list) {
   }));
   const controls = ["text", "rule", "file", "rank"].map(byId).filter(Boolean);
   const textOf = (entry) => (entry.text ??= searchable(entry.markup));
+  const chosen = () => JSON.stringify(controls.map((control) => control.value));
   let matches = entries;
+  let applied;
 
   function showUpTo(count) {
     while (list.children.length > count) list.lastElementChild.remove();
@@ -46,6 +50,7 @@ function setUpFindings(list) {
   }
 
   function filter() {
+    applied = chosen();
     const [text, rule, file, rank] = controls.map((control) => control.value);
     const terms = text.toLowerCase().split(/\s+/).filter(Boolean);
     matches = entries.filter(
@@ -60,6 +65,10 @@ function setUpFindings(list) {
   }
 
   byId("filters").addEventListener("input", filter);
+  // On Back, a browser may set the controls without telling anyone.
+  for (const name of ["pageshow", "popstate"]) {
+    addEventListener(name, () => setTimeout(() => applied === chosen() || filter()));
+  }
   byId("clear").addEventListener("click", () => {
     for (const control of controls) control.value = "";
     filter();
@@ -101,6 +110,14 @@ function setUpCharts(select) {
   });
 }
 
+function withStorage(use) {
+  try {
+    use(localStorage);
+  } catch {
+    // A sandboxed page has none, and its choice lasts until it is closed.
+  }
+}
+
 function setUpTheme(button) {
   const system = matchMedia("(prefers-color-scheme: dark)");
   const root = document.documentElement;
@@ -108,7 +125,11 @@ function setUpTheme(button) {
   const reflect = () => button.setAttribute("aria-pressed", isDark());
   button.addEventListener("click", () => {
     root.dataset.theme = isDark() ? "light" : "dark";
+    withStorage((storage) => storage.setItem(THEME, root.dataset.theme));
     reflect();
+  });
+  withStorage((storage) => {
+    if (storage.getItem(THEME)) root.dataset.theme = storage.getItem(THEME);
   });
   system.addEventListener("change", reflect);
   reflect();

@@ -13,9 +13,9 @@ from torchguard.records.timeline import EndState, TimedChange, Timeline
 from torchguard.report.formats import wording
 from torchguard.report.result import Run
 
-# In hundredths of a track. Changes are evenly spaced: most fall in the first seconds of a long job,
-# and the room after the last one keeps a late leak visible.
-MARGIN, CHANGES_WIDTH, WIDEST_GAP, SHORTEST_BAR, TICK_GAP = 2.0, 78.0, 10.0, 1.2, 18.0
+# In hundredths of a track. The margin after the end keeps a late leak visible.
+MARGIN, SHORTEST_BAR = 2.0, 1.2
+TICKS = (0.0, 0.25, 0.5, 0.75)
 
 _GRAVEST_FIRST: tuple[Kind, ...] = ("leak", "open", "chosen", "seed", "replaced", "scope")
 
@@ -85,7 +85,10 @@ def _comparable(change: TimedChange) -> Hashable:
 
 def _chart(group: list[Timeline], found: Sequence[Lifetime]) -> Chart:
     first = group[0]
-    gap = min(WIDEST_GAP, CHANGES_WIDTH / max(len(first.changes) - 1, 1))
+    # Importing torch takes seconds in which nothing can change, so the axis starts later.
+    times = [change.time for change in first.changes]
+    start, span = min(times), max(first.end, *times) - min(times)
+    places = [_position((time - start) / span if span else 0) for time in times]
     rows = [_row(group, index) for index in range(len(first.changes))]
     subjects = [change.subject for change in first.changes]
     by_subject = {own[0].change.subject: own for own in grouped(rows, lambda r: r.change.subject)}
@@ -96,14 +99,12 @@ def _chart(group: list[Timeline], found: Sequence[Lifetime]) -> Chart:
         )
         subject = subjects[outcome.change]
         # Short bars are drawn last, so that they lie on top.
-        bars = sorted((_bar(life, gap) for life in own), key=lambda bar: -bar.width)
+        bars = sorted((_bar(life, places) for life in own), key=lambda bar: -bar.width)
         if rows[outcome.change].change.right == "undo":
             outcome = own[0]
         lanes.append(Lane(subject, bars, by_subject[subject], outcome.kind, rows[outcome.change]))
-    ticks: list[tuple[float, float]] = []
-    for index, change in enumerate(first.changes):
-        if not ticks or MARGIN + index * gap >= ticks[-1][0] + TICK_GAP:
-            ticks.append((round(MARGIN + index * gap, 2), change.time - first.start))
+    by_share = [(_position(share), start + share * span - first.start) for share in TICKS]
+    ticks = [same[0] for same in grouped(by_share, lambda tick: wording.elapsed(tick[1]))]
     ranks = sorted({timeline.rank for timeline in group if timeline.rank is not None})
     return Chart(first, len(group), ranks, lanes, ticks)
 
@@ -117,9 +118,12 @@ def _row(group: list[Timeline], index: int) -> LaneRow:
     return LaneRow(change, value, sum(timeline.changes[index].count for timeline in group))
 
 
-def _bar(life: Lifetime, gap: float) -> Bar:
-    x = MARGIN + life.first * gap
+def _position(share: float) -> float:
+    return round(MARGIN + share * (100 - 2 * MARGIN), 2)
+
+
+def _bar(life: Lifetime, places: list[float]) -> Bar:
+    x = places[life.first]
     if life.last is None:
-        return Bar(life.kind, round(x, 2), round(100 - x, 2), lasts=True)
-    width = max((life.last - life.first or 0.4) * gap, SHORTEST_BAR)
-    return Bar(life.kind, round(x, 2), round(width, 2), lasts=False)
+        return Bar(life.kind, x, round(100 - x, 2), lasts=True)
+    return Bar(life.kind, x, round(max(places[life.last] - x, SHORTEST_BAR), 2), lasts=False)
