@@ -33,8 +33,8 @@ def _of_files(report: Report) -> Iterator[tuple[str, str]]:
 
 
 def _of_run(run: Run) -> Iterator[tuple[str, str]]:
-    settings = counted(len(run.switches), "setting")
-    yield "Watched", f"seeding and {settings} of torch, in {processes(run)}."
+    switches = counted(len(run.switches), "switch")
+    yield "Watched", f"seeding and {switches} of torch, in {processes(run)}."
     yield "How far", _how_far(run)
     yield (
         "Not watched",
