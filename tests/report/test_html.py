@@ -75,7 +75,7 @@ def test_no_text_changes_the_structure(text):
 @pytest.mark.parametrize(
     ("report", "said"),
     [
-        (Report((), RUN), ["No findings", "1 switch guarded on torch 2.13.0", "cudnn_benchmark"]),
+        (Report((), RUN), ["No findings", "1 flag guarded on torch 2.13.0", "cudnn_benchmark"]),
         (Report((), replace(RUN, torch_versions=())), ["Nothing was checked", "ever guarded"]),
         (Report((), replace(RUN, damaged_count=1)), ["in the lines that could be read"]),
         (Report((), replace(RUN, unfinished=1)), ["1 process recorded no end"]),
@@ -247,7 +247,7 @@ def test_the_rank_filter_reaches_charts_that_are_folded_away(show):
     page.select_option("#chart-rank", "29")
     assert page.locator(".chart:visible b").all_inner_texts() == ["Rank 29"]
     page.select_option("#chart-rank", "30")
-    assert "changed no switch" in page.inner_text("#no-chart")
+    assert "changed no flag" in page.inner_text("#no-chart")
 
 
 def test_a_clean_page_says_what_it_covers(show):

@@ -72,9 +72,9 @@ def test_without_the_guard_only_the_api_has_an_origin(forked):
 def test_a_clean_run_says_what_was_guarded_and_that_it_was_not_seeded(forked):
     text = render(report_of(forked(enforced("")).check()), "text")
     for words in (
-        "switches guarded",
+        "flags guarded",
         "not seeded",
-        "every switch at torch's default",
+        "every flag at torch's default",
         "No findings",
     ):
         assert words in text

@@ -33,7 +33,7 @@ def _of_files(report: Report) -> Iterator[tuple[str, str]]:
 
 
 def _of_run(run: Run) -> Iterator[tuple[str, str]]:
-    switches = counted(len(run.switches), "switch")
+    switches = counted(len(run.switches), "flag")
     yield "Watched", f"seeding and {switches} of torch, in {processes(run)}."
     yield "How far", _how_far(run)
     yield (

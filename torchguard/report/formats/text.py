@@ -47,7 +47,7 @@ def _heading(run: Run) -> Iterator[Text]:
         yield styled("Run of ", (command, "bold"), f", started {wording.clock(run.launch.time)}")
         facts.append(f"mode {run.launch.mode}")
     if run.guarded:
-        switches = counted(len(run.switches), "switch")
+        switches = counted(len(run.switches), "flag")
         facts.append(f"{switches} guarded on torch {', '.join(run.torch_versions)}")
     if run.launch and run.launch.run:
         facts.append(f"run {run.launch.run}")
@@ -129,7 +129,7 @@ def _state_rows(state: EndState) -> Iterator[str]:
         usual = " (the default)" if switch.value == switch.default else f" (default {default})"
         yield f"{_assignment(switch)}{'' if switch.default is None else usual}, {_origin(switch)}"
     if state.is_exact:
-        yield f"every {'other ' if state.switches else ''}switch at torch's default"
+        yield f"every {'other ' if state.switches else ''}flag at torch's default"
     for switch in state.scoped[:ROWS_SHOWN]:
         yield f"for a while: {_assignment(switch)}, {_origin(switch)}"
     if more := len(state.scoped[ROWS_SHOWN:]):

@@ -106,7 +106,7 @@ function setUpCharts(select) {
     const others = byId("other-charts");
     if (others) others.open = others.firstElementChild.hidden = Boolean(select.value);
     const isEmpty = charts.every((chart) => chart.hidden);
-    byId("no-chart").textContent = isEmpty ? "This rank changed no switch and set no seed." : "";
+    byId("no-chart").textContent = isEmpty ? "This rank changed no flag and set no seed." : "";
   });
 }
 
