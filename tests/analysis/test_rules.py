@@ -57,6 +57,18 @@ def test_the_enforced_entry_point_is_given_the_line_to_write(output):
     assert "enforced.py:5: note: Write torchguard.set_flags(cudnn_benchmark=True)\n" in output
 
 
+def test_a_return_that_skips_the_restore_is_named(output):
+    lines = FILES["last/returns.py"].decode().splitlines()
+    marked = [str(number) for number, line in enumerate(lines, 1) if line.endswith("# skips")]
+    assert re.findall(r"note: last/returns.py:(\d+): this return skips", output) == marked != []
+
+
+def test_a_constructor_is_told_to_move_a_setting_that_acts_later(output):
+    lines = FILES["last/built.py"].decode().splitlines()
+    marked = [str(number) for number, line in enumerate(lines, 1) if "# move" in line]
+    assert re.findall(r"last/built.py:(\d+): note: Move this line", output) == marked != []
+
+
 def test_mypys_own_errors_are_unchanged(cases, output):
     def own_errors(text):
         # Without the plugin, an ignore of one of its rules is unused.

@@ -173,3 +173,15 @@ def test_diff_changes_nothing_and_git_applies_it(project):
     assert path.read_bytes() == before
     subprocess.run(["git", "apply", "fix.patch"], cwd=project.root, check=True)
     assert path.read_bytes() == after
+
+
+def test_diff_writes_nothing_whatever_else_is_asked(project, monkeypatch, capfd):
+    monkeypatch.chdir(project.root)
+    before = REPAIRS[0][0].encode()
+    path = project.write({"module.py": before}).root / "module.py"
+    assert main(["check", "--no-cache", "--diff"]) == 1
+    patch = capfd.readouterr().out
+    assert main(["check", "--no-cache", "--fix", "--diff"]) == 1
+    assert capfd.readouterr().out == patch != ""
+    assert main(["check", "--diff", "--baseline", "known.json", "--update-baseline"]) == 2
+    assert path.read_bytes() == before and not (project.root / "known.json").exists()

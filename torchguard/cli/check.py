@@ -35,12 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(flag, metavar="RULE,...", type=_rule_list, action="extend", help=meaning)
     add("--no-cache", action="store_true", help="neither read nor write the cache")
     add("--fix", action="store_true", help="make the repairs that are safe; offer the rest")
-    add("--diff", action="store_true", help="print those repairs as a patch, in place of a report")
+    add("--diff", action="store_true", help="print those repairs as a patch; change no file")
     add_baseline_arguments(parser)
     add_output_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.diff and options.update_baseline:
+        raise ConfigError("--diff changes no file, so run --update-baseline without it")
     request = Request(
         paths=tuple(options.paths or ["."]),
         strict=options.strict,
@@ -92,10 +94,10 @@ def _apply_fixes(
         for rewrite in changed:
             if options.diff:
                 show_bytes(rewrite.diff())
-            if options.fix:
+            else:
                 save_bytes(rewrite.after, rewrite.path)
                 complain(f"fixed {display_path(rewrite.path)}")
-        if not (changed and options.fix):
+        if options.diff or not changed:
             break
         result = _check(request)
     for offer in offers:

@@ -9,10 +9,11 @@ from mypy import nodes as n
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.seeds.data_flow import OTHER_GLOBAL_SEEDERS
 from torchguard.analysis.seeds.per_item import is_occasional, is_same_for_every_item
+from torchguard.analysis.seeds.trials import may_begin_trial
 from torchguard.analysis.state.changes import RNG_STATE, is_device_restored
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
-from torchguard.analysis.tree.names import CONSTANT, assigned_value
+from torchguard.analysis.tree.names import CONSTANT, assigned_value, source_expressions
 from torchguard.analysis.tree.outline import Call, Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, last_name
 from torchguard.model.findings import Advice
@@ -76,6 +77,8 @@ def _rewinds(module: Module, call: Call, facts: _Facts) -> Advice | None:
     """The message, if the call makes torch's global generator repeat its numbers."""
     if _is_per_item(module, call, facts) and module.ownership.role(call) is Role.OTHER:
         return advice.reseed_per_item("torch", "torch.Generator().manual_seed")
+    if _is_taken_for_private(module, call):
+        return advice.seed_as_generator(as_code(next(iter(_seeds(call)), None)))
     seeds, scope, in_forward = _seeds(call), call.context.scope, call.function in facts.in_forward
     if not (in_forward or (seeds and all(_is_constant(module, s, scope, facts) for s in seeds))):
         return None
@@ -84,13 +87,34 @@ def _rewinds(module: Module, call: Call, facts: _Facts) -> Advice | None:
     seed = as_code(next(iter(seeds), None))
     if in_forward:
         return advice.global_reseed("in every forward pass", seed)
-    # An owner that calls the API in a loop starts one run after another, as a sweep does.
-    starts_a_run = module.callees[call] == "torchguard.seed" and role is not Role.OTHER
-    if call.context.in_loop and not starts_a_run:
+    if call.context.in_loop and not _starts_a_run(module, call, role):
         return advice.global_reseed("on every turn of the loop", seed, in_loop=True)
     if role is Role.OTHER and not _is_asked_for(module, call):
         return advice.global_reseed("for every caller", seed)
     return None
+
+
+def _starts_a_run(module: Module, call: Call, role: Role) -> bool:
+    """As in a sweep, whose trials must all start from the same seed."""
+    through_api = module.callees[call] == "torchguard.seed" and role is not Role.OTHER
+    return through_api or may_begin_trial(module, call)
+
+
+def _is_taken_for_private(module: Module, call: Call) -> bool:
+    """Whether a non-owner passes its result, which is the global generator, as ``generator=``."""
+    if call.discarded or module.callees[call] not in known.GLOBAL_SEEDERS | known.CPU_SEEDERS:
+        return False
+    # Beside a seed for numpy or `random`, the global generator is meant.
+    beside = (module.callees[other] for other in module.calls_in[call.function])
+    if not OTHER_GLOBAL_SEEDERS.keys().isdisjoint(beside):
+        return False
+    return module.ownership.role(call, for_caller=False) is Role.OTHER and any(
+        part is call.node
+        for user in module.callees
+        for part, _ in source_expressions(
+            argument(user.node, None, "generator"), user.context.scope
+        )
+    )
 
 
 def _rewinds_another(module: Module, call: Call, facts: _Facts) -> Advice | None:

@@ -50,9 +50,24 @@ def check(module: Module) -> Iterator[Hit]:
     for site in module.outline.defaults:
         kind = _state_in(module, site.node, site)
         if kind and kind != layers.RECORD and not _is_only_read(module, site, kind, escapes):
-            sharer = "instance" if site.function_name == "__init__" else "call"
-            fix = f'Default to None, and make a new one inside "{site.function_name}"'
-            yield Hit(site, Advice(_message(site.parameter, _IN_WORDS[kind], sharer), fix))
+            what = _IN_WORDS[kind]
+        elif _is_changed_module(module, site, escapes):
+            what = "a module whose attributes are assigned here"
+        else:
+            continue
+        sharer = "instance" if site.function_name == "__init__" else "call"
+        fix = f'Default to None, and make a new one inside "{site.function_name}"'
+        yield Hit(site, Advice(_message(site.parameter, what, sharer), fix))
+
+
+def _is_changed_module(module: Module, site: Default, escapes: TensorEscapes) -> bool:
+    """Even one without weights has settings, such as a loss's ``reduction``."""
+    value = module.name_of(site.node, site)
+    return (
+        value.endswith("()")
+        and module.lookup.is_module(value)
+        and escapes.sets_attribute(site.parameter, site.function_name, site.line)
+    )
 
 
 def _is_only_read(module: Module, site: Default, kind: str, escapes: TensorEscapes) -> bool:

@@ -7,6 +7,7 @@ from torchguard.analysis.project.hashability import PLAIN_BASES, UNHASHABLE
 from torchguard.analysis.project.import_graph import Project
 from torchguard.analysis.project.reachability import ReachableMarks
 from torchguard.analysis.project.summary import ClassFacts, FunctionFacts, ModuleSummary
+from torchguard.analysis.torch_facts.layers import is_module_class
 from torchguard.analysis.torch_facts.loaders import GENERATOR_POSITIONS
 from torchguard.analysis.tree.prefilter import names_a_setter
 from torchguard.model.idioms import CLOSERS
@@ -135,6 +136,11 @@ class Lookup:
                 break
             name = self.resolve(facts.bases[0])
         return None
+
+    def is_module(self, name: str) -> bool:
+        """Whether `name` is a subclass of ``nn.Module`` or, if it ends in ``()``, an instance."""
+        class_ = name.removesuffix("()")
+        return any(map(is_module_class, self.class_and_bases(class_) or [class_]))
 
     def is_test_case(self, name: str) -> bool:
         return any(base.endswith("TestCase") for base in self.class_and_bases(name)[1:])

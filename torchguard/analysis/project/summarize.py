@@ -15,7 +15,7 @@ from torchguard.analysis.tree.names import (
     CONSTANT,
     Names,
     find_binding,
-    is_fixed_seed,
+    is_fixed_integer,
     source_expressions,
 )
 from torchguard.analysis.tree.outline import Call, Namespace, Outline, Site
@@ -96,7 +96,7 @@ def _aliases(scopes: list[Namespace], outline: Outline, names: Names) -> Iterato
         for name in scope.bindings:
             binding = find_binding(name, scope, sys.maxsize)
             if binding and not isinstance(binding.value, Namespace):
-                fixed = is_fixed_seed(name, scope, outline)
+                fixed = is_fixed_integer(name, scope, outline)
                 target = CONSTANT if fixed else names.of_binding(binding)
                 yield f"{scope.qualname}.{name}".lstrip("."), target or ""
 

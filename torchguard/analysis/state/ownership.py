@@ -29,11 +29,12 @@ class Ownership:
         self._module = module
         self._outline = module.outline
 
-    def role(self, site: Site) -> Role:
+    def role(self, site: Site, *, for_caller: bool = True) -> Role:
+        """`for_caller` is false for a seed that is no service to the function's caller."""
         module, function = self._module, site.function
         if module.config.lists_owner(self._outline.name, function.qualname):
             return Role.OWNER
-        if function.is_plain_function and self._in_seeding_helper(function):
+        if for_caller and function.is_plain_function and self._in_seeding_helper(function):
             return Role.SEEDING_HELPER
         at_top = function is self._outline.top
         if (at_top and not site.context.in_main_guard) or function in self._run_on_import:

@@ -22,11 +22,13 @@ class Restores:
     def __init__(self, module: ResolvedModule, changes: list[Change]) -> None:
         self._module, self._changes = module, changes
         self._scoped_by_callers = cache(self._judge_callers)
+        self._undoing: set[Change] = set()
 
     @cached_property
     def lasting(self) -> list[Change]:
         """The changes that no scope puts back, and that do not put back an earlier one."""
         found: list[Change] = []
+        replaced: set[Change] = set()
         waiting: dict[tuple[Namespace, Switch], list[Change]] = defaultdict(list)
         for change in self._changes:
             verdict = self.verdict(change.site, change.switch)
@@ -34,13 +36,53 @@ class Restores:
                 continue
             pending = waiting[change.site.function, change.switch]
             undone = [earlier for earlier in pending if _undoes(change, earlier)]
-            if undone or self._saves.is_written_back(change) or self._undoes_other_method(change):
+            is_back = self._saves.is_written_back(change) or self._undoes_other_method(change)
+            if undone and not is_back and self._leaves_changed(change, undone):
+                if not self._is_accepted(verdict):
+                    replaced.update(undone)
                 pending[:] = [earlier for earlier in pending if earlier not in undone]
+            elif undone or is_back:
+                self._undoing.add(change)
+                # After a restore in one branch, the other paths still need theirs.
+                pending[:] = [e for e in pending if e not in undone or _is_deeper(change, e)]
                 continue
             pending[:] = [*pending[-_MAX_PENDING:], change]
             if not self._is_accepted(verdict):
                 found.append(change)
+        return [change for change in found if change not in replaced]
+
+    def later_restores(self, change: Change) -> list[Site]:
+        """Where its function goes on to put back one of the `lasting` changes, without a scope."""
+        site = change.site
+        return [
+            other.site
+            for other in self._restores_in[site.function, change.switch]
+            if other.site.line > site.line and not other.site.context.excludes(site.context)
+        ]
+
+    @cached_property
+    def _restores_in(self) -> dict[tuple[Namespace, Switch], list[Change]]:
+        found = defaultdict(list)
+        for change in self._changes:
+            if change in self._undoing or change.site.closes_scope:
+                found[change.site.function, change.switch].append(change)
         return found
+
+    def _leaves_changed(self, change: Change, earlier: list[Change]) -> bool:
+        """Whether it plainly sets another value than torch's default, and so restores nothing."""
+        switch, code = change.switch, change.code
+        if not change.is_switch or _is_default(change):
+            return False
+        if code in ("True", "False"):
+            return isinstance(switch.default, bool)
+        if switch.kind == "choice" and not switch.cell and code.startswith('"'):
+            return True
+        if switch.kind == "dtype":
+            name = self._module.name_of(change.value, change.site)
+            is_named = name.startswith("torch.") and "(" not in name
+            return is_named and name not in ("torch.float", "torch.float32")
+        # Other defaults have several spellings, so the earlier write must show which is meant.
+        return code.startswith('"') and code != '"cpu"' and all(map(_is_default, earlier))
 
     def covers(self, site: Site, switch: Switch) -> bool:
         """Whether a change at `site` is left alone: it is put back or, unless `strict`, may be."""
@@ -138,5 +180,9 @@ def _undoes(change: Change, earlier: Change) -> bool:
         and site.context.in_main_guard == first.context.in_main_guard
         and not site.context.excludes(first.context)
         # A write under a further condition overrides the first; it does not undo it.
-        and ({*site.context.branches} <= {*first.context.branches} or _is_default(change))
+        and (not _is_deeper(change, earlier) or _is_default(change))
     )
+
+
+def _is_deeper(change: Change, earlier: Change) -> bool:
+    return not {*change.site.context.branches} <= {*earlier.site.context.branches}

@@ -76,6 +76,12 @@ def layer_name(name: str) -> str:
     return name.rpartition(".")[2] if in_nn else ""
 
 
+def is_module_class(name: str) -> bool:
+    """Of torch or Lightning. In ``torch.nn``, classes alone start with a capital."""
+    is_tensor = MAKERS.get(f"torch.nn.{layer_name(name)}") == PARAMETER
+    return (layer_name(name)[:1].isupper() and not is_tensor) or name.endswith("LightningModule")
+
+
 def made_by(maker: str) -> str | None:
     """The kind of state that calling `maker` gives, whatever the arguments."""
     return MAKERS.get(maker) or MAKERS.get(f"torch.nn.{layer_name(maker)}")

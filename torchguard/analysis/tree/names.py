@@ -5,9 +5,11 @@ A name ends in ``()`` for the result of a call: ``[]`` is ``builtins.list()``, a
 without torch, and in code that mypy takes for unreachable.
 """
 
+import re
 import sys
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import lru_cache
 from operator import attrgetter
 
 from mypy import nodes as n
@@ -17,7 +19,7 @@ from torchguard.analysis.tree.syntax import LITERAL_TYPES, argument, as_code, su
 from torchguard.analysis.tree.walk_expressions import lambda_name
 
 CONSTANT = "<constant>"
-"""What a summary gives as the target of a variable that holds a fixed seed."""
+"""What a summary gives as the target of a variable that holds a fixed integer."""
 _MAX_DEPTH = 40
 _LINE = attrgetter("line")
 
@@ -170,13 +172,19 @@ def assigned_value(
     return expr
 
 
-def is_fixed_seed(name: str, scope: Namespace, outline: Outline) -> bool:
-    """Only names that speak of a seed count, so that other numbers stay out of summaries."""
+def is_fixed_integer(name: str, scope: Namespace, outline: Outline) -> bool:
+    """Whether the variable holds one integer for good."""
     bindings = scope.bindings[name]
     return (
         isinstance(bindings[0].value, n.IntExpr)
         and len(bindings) == 1
-        and "seed" in name.lower()
         and name not in outline.varying
-        and (outline.complete or "global " not in outline.source)
+        and (outline.complete or name not in _declared_global(outline.source))
     )
+
+
+@lru_cache(maxsize=1)
+def _declared_global(source: str) -> set[str]:
+    """Read from the text, for a module whose function bodies were not walked."""
+    statements = re.findall(r"global[ \t](?:\\\r?\n|.)*", source)
+    return {name for statement in statements for name in re.findall(r"\w+", statement)}

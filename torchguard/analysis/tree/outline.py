@@ -84,8 +84,13 @@ class Context(NamedTuple):
     in_handler: bool = False
     in_try: bool = False
     """In the body of a ``try`` that has an ``except``."""
-    in_loop: bool = False
+    loops: tuple[n.Context, ...] = ()
+    """The loops and comprehensions around it, innermost last."""
     in_main_guard: bool = False
+
+    @property
+    def in_loop(self) -> bool:
+        return bool(self.loops)
 
     def excludes(self, other: "Context") -> bool:
         """Whether the two lie in different arms of one statement."""
@@ -95,7 +100,7 @@ class Context(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Site:
-    """A call, an assignment to an attribute, or an import."""
+    """A call, an assignment to an attribute, an import or a ``return``."""
 
     node: n.Context
     context: Context
@@ -179,6 +184,7 @@ class Outline:
     definitions: list[Namespace] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
+    returns: list[Site] = field(default_factory=list)
     imports: list[Import] = field(default_factory=list)
     fields: list[Field] = field(default_factory=list)
     defaults: list[Default] = field(default_factory=list)

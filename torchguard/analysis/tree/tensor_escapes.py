@@ -1,4 +1,4 @@
-"""Whether a function changes, returns or stores the tensor that one of its parameters holds.
+"""Whether a function changes, returns or stores the tensor or module that a parameter holds.
 
 Few modules have such a default, and their bodies may have been dropped from mypy's tree, so the
 text is parsed anew.
@@ -27,11 +27,17 @@ class TensorEscapes:
 
     def escapes_from(self, parameter: str, function: str, line: int) -> bool:
         """`line` is that of the default. False where the text cannot be parsed."""
-        return any(
-            _Flow(parameter, self._containers).through(node.body)
-            for node in self._functions[function]
-            if node.lineno <= line <= node.body[0].lineno
-        )
+        bodies = self._bodies(function, line)
+        return any(_Flow(parameter, self._containers).through(body) for body in bodies)
+
+    def sets_attribute(self, parameter: str, function: str, line: int) -> bool:
+        """The same for an attribute of a module, unless a ``finally`` sets it again."""
+        bodies = self._bodies(function, line)
+        return any(_AttributeFlow(parameter, body).through(body) for body in bodies)
+
+    def _bodies(self, function: str, line: int) -> list[list[ast.stmt]]:
+        nodes = self._functions[function]
+        return [node.body for node in nodes if node.lineno <= line <= node.body[0].lineno]
 
     @cached_property
     def _nodes(self) -> list[ast.AST]:
@@ -146,6 +152,37 @@ class _Flow:
             case ast.IfExp(body=first, orelse=second):
                 return self._is_it(first) or self._is_it(second)
         return False
+
+
+class _AttributeFlow(_Flow):
+    """Follows a module, into attributes too, up to an assignment to one of its own attributes."""
+
+    def __init__(self, parameter: str, body: list[ast.stmt]) -> None:
+        super().__init__(parameter, set())
+        tries = (node for top in body for node in ast.walk(top) if isinstance(node, ast.Try))
+        self._restored = {
+            ast.unparse(node)
+            for attempt in tries
+            for statement in attempt.finalbody
+            for node in ast.walk(statement)
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        }
+
+    def _escapes_at(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Attribute(base, ctx=ast.Store() | ast.Del()):
+                return self._is_it(base) and ast.unparse(node) not in self._restored
+            case ast.Call(ast.Name("setattr" | "delattr"), [first, *_]):
+                return self._is_it(first)
+            case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
+                for target in _targets(node):
+                    is_attribute = isinstance(target, ast.Attribute)
+                    self._assign(ast.Name(ast.unparse(target)) if is_attribute else target, value)
+        return False
+
+    def _is_it(self, value: ast.expr | None) -> bool:
+        is_kept = isinstance(value, ast.Attribute) and ast.unparse(value) in self._names
+        return is_kept or super()._is_it(value)
 
 
 def _targets(node: ast.Assign | ast.AnnAssign) -> list[ast.expr]:

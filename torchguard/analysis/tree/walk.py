@@ -13,6 +13,7 @@ from torchguard.analysis.tree.outline import (
     Import,
     Namespace,
     Outline,
+    Site,
 )
 from torchguard.analysis.tree.syntax import (
     LITERAL_TYPES,
@@ -65,6 +66,7 @@ class _Walker(ExpressionWalker):
 
     def returned(self, statement: n.ReturnStmt, context: Context) -> None:
         context.function.returns.append(statement.expr)
+        self.outline.returns.append(Site(statement, context, self.span))
         self.expression(statement.expr, context)
 
     def branch(self, statement: n.IfStmt, context: Context) -> None:
@@ -110,7 +112,7 @@ class _Walker(ExpressionWalker):
             for name in map(last_name, subexpressions(statement.index)):
                 self.outline.varying.add(name)
                 self.add_item_source(name, items, context)
-        self.block(statement.body, context._replace(in_loop=True))
+        self.block(statement.body, context._replace(loops=(*context.loops, statement)))
         self.block(statement.else_body, context)
 
     def attempt(self, statement: n.TryStmt, context: Context) -> None:

@@ -72,7 +72,7 @@ class ExpressionWalker:
         self, expr: n.GeneratorExpr | n.DictionaryComprehension, context: Context
     ) -> None:
         scope = Namespace("comprehension", context.scope.qualname, context.scope)
-        inside = context._replace(scope=scope, in_loop=True)
+        inside = context._replace(scope=scope, loops=(*context.loops, expr))
         for index in expr.indices:
             self.assign(index, None, inside)
         results = [expr.left_expr] if isinstance(expr, n.GeneratorExpr) else [expr.key, expr.value]

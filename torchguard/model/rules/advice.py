@@ -37,6 +37,17 @@ def unscoped_flag(values: Mapping[Switch, str], *, entry_point: bool = False) ->
     return Advice(message, f"{ways_to_scope(values)}, or torchguard.set_flags({given}) at start-up")
 
 
+def flag_in_constructor(values: Mapping[Switch, str]) -> Advice:
+    """A scope in a constructor would end before the work that the setting is meant for."""
+    is_ours = not isinstance(next(iter(values.values())), TorchOnly)
+    ours = f", as it is or as torchguard.set_flags({keywords(values)})" if is_ours else ""
+    return Advice(
+        unscoped_flag(values).message,
+        f"Move this line to your program's entry point{ours}. If only this object needs the"
+        " setting, set and restore it in the method that does the work",
+    )
+
+
 def switch_on_import(values: Mapping[Switch, str]) -> Advice:
     switch, given = next(iter(values)), keywords(values)
     ours = "" if isinstance(values[switch], TorchOnly) else f" (torchguard.set_flags({given}))"
@@ -166,6 +177,14 @@ def global_reseed(when: str, seed: str, *, in_loop: bool = False) -> Advice:
     return Advice(
         f"This reseeds the global generator {when}: later dropout, noise and shuffles repeat",
         "Seed once, before the loop, or add the loop's counter to the seed" if in_loop else fix,
+    )
+
+
+def seed_as_generator(seed: str) -> Advice:
+    return Advice(
+        "This makes no new generator: it reseeds the global one and returns it, so later dropout,"
+        " noise and shuffles no longer follow the program's seed",
+        f"Use torch.Generator().manual_seed({seed}), with device= for draws on a GPU",
     )
 
 
