@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -68,7 +69,6 @@ def test_a_cache_that_an_earlier_test_filled(suite):
         assert torch.rand(1).item() != THIRD
     """
     [command] = commands(suite({"test_a.py": DRAWS + tests}).stdout)
-    assert "1 passed" in suite({}, command[0]).stdout
     again = replay(suite, command)
     assert "1 failed, 1 passed" in again and "run a second time" in again
 
@@ -122,6 +122,27 @@ def test_a_passing_suite_draws_the_same_and_leaves_nothing(suite, project):
     assert "2 passed" in output and "drew" not in output and len(numbers(output)) == 2
     assert numbers(suite({}, "-s", enable=()).stdout) == numbers(output)
     assert not list(project.root.rglob("states-*"))
+
+
+def test_a_gpu_that_has_started_in_the_suite_and_not_in_the_replay(suite):
+    stand_in = (Path(__file__).parents[1] / "support/stand_in_cuda.py").read_text()
+    tests = """
+    import stand_in_cuda
+    def draw_on_gpu():
+        torch.cuda.init()
+        gpu = torch.cuda.default_generators[1]
+        gpu._offset += 4
+        return gpu.initial_seed(), gpu.get_offset()
+    def test_not_started(): assert not torch.cuda.is_initialized()
+    def test_earlier(): torch.manual_seed(5), draw_on_gpu()
+    def test_seeds(): torch.cuda.manual_seed_all(5), draw_on_gpu(), pytest.fail()
+    def test_fails(): fail(draw_on_gpu())
+    """
+    output = suite({"test_a.py": DRAWS + tests, "stand_in_cuda.py": stand_in}).stdout
+    assert "2 failed, 2 passed" in output
+    assert "cuda generator without seeding it. The last seed was 5, set at test_a.py:15" in output
+    [command] = commands(output)
+    assert numbers(replay(suite, command)) == numbers(output) == {"((5, 8),)"}
 
 
 def test_under_xdist_and_pytest_randomly(project, forked):

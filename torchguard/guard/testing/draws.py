@@ -78,10 +78,9 @@ class DrawWatch:
         if "torch" in self.access and global_generators.device_kinds()[-1] not in self.access:
             self._add_torch()  # A package has added a type of device.
         self._earlier.clear()
-        self._standing = {
-            name: _Standing(seed and seed._replace(by_plugin=False))
-            for name, (seed, _) in self._standing.items()
-        }
+        for name, (seed, is_own) in self._standing.items():
+            if is_own or (seed and seed.by_plugin):
+                self._standing[name] = _Standing(seed and seed._replace(by_plugin=False))
         for fixture in fixtures:
             for name in fixture.own_at_end & fixture.touched:
                 self.look([name])
@@ -104,7 +103,7 @@ class DrawWatch:
         with self._surviving_faults:
             for name in tuple(self.access) if names is None else names:
                 access, before = self.access[name], self._states.get(name)
-                if (state := access.read()) is None or state == before:
+                if (state := access.read()) is None or state is before or state == before:
                     continue
                 self._states[name] = state
                 if before is None:

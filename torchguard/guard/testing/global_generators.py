@@ -24,10 +24,30 @@ class StateAccess(NamedTuple):
     seed_in: Callable[[Any], int | None] = lambda state: None
 
 
+def _fields(instance: object) -> bytes:
+    """The memory of an object that is written in C, without its reference count."""
+    header = object.__basicsize__
+    return ctypes.string_at(id(instance) + header, type(instance).__basicsize__ - header)
+
+
+def _cached(read: Callable[[], Hashable], memory: Callable[[], object]) -> Callable[[], Hashable]:
+    """Calls the slow `read` only if the memory that it reads has changed, or is None."""
+    seen: object = None
+    state: Hashable = None
+
+    def cached() -> Hashable:
+        nonlocal seen, state
+        if (now := memory()) is None or now != seen:
+            seen, state = now, read()
+        return state
+
+    return cached
+
+
 def of_random() -> StateAccess:
     generator = random.random.__self__  # type: ignore[attr-defined]
     return StateAccess(
-        generator.getstate,
+        _cached(generator.getstate, lambda: (_fields(generator), generator.gauss_next)),
         lambda state: [state[0], list(state[1]), state[2]],
         lambda state: generator.setstate((state[0], tuple(state[1]), state[2])),
     )
@@ -36,19 +56,15 @@ def of_random() -> StateAccess:
 def of_numpy(numpy: Any) -> StateAccess:
     generator = numpy.random.__self__
     bits_of: Callable[[], Any] = getattr(numpy, "get_bit_generator", lambda: None)
-    header, twister = object.__basicsize__, numpy.MT19937
-    known: list[Any] = [None, None]
+    twister = numpy.MT19937
 
-    def read() -> Hashable:
-        # `get_state` is slow, so it is called only if the memory that it reads has changed. The
-        # object itself holds the spare normal number, whose use leaves the twister as it is.
-        memory = None
-        if type(bits := bits_of()) is twister:
-            memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
-            memory += ctypes.string_at(id(generator) + header, generator.__sizeof__() - header)
-        if memory is None or memory != known[0]:
-            known[:] = memory, pickle.dumps(generator.get_state(legacy=False))
-        return bytes(known[1])
+    def memory() -> object:
+        if type(bits := bits_of()) is not twister:
+            return None
+        # The object itself holds the spare normal number, whose use leaves the twister as it is.
+        return ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES), _fields(generator)
+
+    read = _cached(lambda: pickle.dumps(generator.get_state(legacy=False)), memory)
 
     def as_json(state: bytes) -> Any:
         return json.loads(json.dumps(pickle.loads(state), default=lambda array: array.tolist()))
