@@ -194,12 +194,14 @@ def test_the_tracer_and_the_close_watch_follow_a_gpu_and_leave_a_capture_alone(o
             held = gpu
             model(torch.rand(2, generator=held))
         model(torch.rand(2, device="cuda"))
+        torch.rand(2, device="cuda")
     """)
     outcome = on_device(main, {TRACE_VARIABLE: Plan(detail=2).to_text()}).check()
     [trace] = outcome.root.glob(".torchguard/*/*.trace")
     events = map(json.loads, trace.read_text().splitlines())
-    first, captured, last = (e["generators"].get("cuda:0") for e in events if e["event"] == "step")
-    assert captured is None and len({first, last, None}) == 3
+    # A pass is written when the next begins, so the first one during the capture.
+    captured, second, last = (e["generators"].get("cuda:0") for e in events if e["event"] == "step")
+    assert captured is None and len({second, last, None}) == 3
     [watch] = outcome.root.glob(".torchguard/*/*.watch")
     assert "aten.rand" in watch.read_text()
 

@@ -158,6 +158,7 @@ def test_on_a_device_all_groups_take_one_transfer(monkeypatch):
         return [0] * len(tensor)
 
     monkeypatch.setattr(tensor_sums, "dense_parts", lambda tensor: [tensor])
+    monkeypatch.setattr(tensor_sums, "_wraps_around", lambda device: True)
     monkeypatch.setattr(torch.Tensor, "tolist", tolist)
     types = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
     tensors = [torch.empty(3_000_000, dtype=dtype, device="meta") for dtype in types]

@@ -25,7 +25,7 @@ ROWS: Final = (
     ('spawn-resets-flags', None, 'warn', 'A spawned child running with other flags than its parent had set'),
     ('tf32-api-mix', 'default', 'warn', '`allow_tf32` used together with `fp32_precision`, so that torch raises'),
     ('unknown-flag', 'default', 'block', 'An assignment that looks like a change of a flag, and changes none'),
-    ('unscoped-flag', 'default', 'block', 'A switch changed by code that does not own it, and not put back'),
+    ('unscoped-flag', 'default', 'block', 'A flag changed by code that does not own it, and not put back'),
     ('unseeded-generator', None, 'warn', 'A program that seeds, and trains on numbers from a generator that no seed reached'),
     ('unstable-seed', 'default', None, 'A seed that does not hold'),
     ('unused-ignore', 'strict', None, 'A `# torchguard: ignore` comment that silences nothing'),
