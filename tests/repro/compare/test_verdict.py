@@ -244,7 +244,7 @@ def test_the_guilty_rank_comes_first_and_the_watch_is_asked(runs, monkeypatch):
         ),
         ({"loss": imprint("y", 1.001)}, "operation", "1 in run A and 1.001 in run B"),
         ({"loss": {"digest": "y"}}, "operation", "NaN or infinity in one run"),
-        ({"loss": imprint("y"), "batch": imprint("y")}, "data", "Its batch differs"),
+        ({"loss": imprint("y"), "batch": imprint("y")}, "data", "The input batches differ"),
         ({"loss": imprint("y"), "generators": {"torch": "y"}}, "generator", "generator of torch"),
     ],
 )

@@ -26,7 +26,7 @@ def unscoped_flag(values: Mapping[Switch, str], *, entry_point: bool = False) ->
     switch, given = next(iter(values)), keywords(values)
     message = f"{switch.spelling} changes {switch.effect} for the whole process"
     message += (
-        ", and torchguard.enforce or strict forbids a direct change"
+        ", and with strict or torchguard.enforce even the main script must use set_flags"
         if entry_point
         else ", and nothing puts it back"
     )
@@ -124,7 +124,7 @@ def missing_generator(shuffler: str) -> Advice:
     outcome = "split" if shuffler == "random_split" else "order"
     made = f'torch.Generator().manual_seed(seed) or torchguard.generator("{outcome}")'
     # A split must come out the same each time it is made, and an order must not.
-    kept = f"Make one generator at start-up, {made}, and pass it as generator= in every epoch"
+    kept = f"Make one generator at start-up, {made}, and pass it as generator= to each new loader"
     return Advice(
         f"{shuffler} draws from the global generator, so any earlier draw changes the {outcome}",
         f"Pass generator={made}" if outcome == "split" else kept,
@@ -150,7 +150,7 @@ def leaked_flag(switch: Switch, before: str, after: str) -> Advice:
 CONFLICTING_FLAGS = Advice(
     "cudnn.deterministic and cudnn.benchmark are both on: the autotuner may pick another"
     " algorithm in each run, so results do not repeat",
-    "Leave cudnn.benchmark off for runs that must repeat, or cudnn.deterministic for fast ones",
+    "For runs that repeat, set cudnn.benchmark = False. For speed, set cudnn.deterministic = False",
 )
 
 

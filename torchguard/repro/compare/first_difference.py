@@ -33,7 +33,7 @@ def describe(pair: ProcessPair, row: Row) -> FirstDifference:
         clues["generator"] = f"The global generator of {listing} differs after it."
     is_of_batch = quantities[0] in ("initial", "outputs", "loss", "metrics", "gradients")
     if is_of_batch and differs(x, y, "batch"):
-        clues["data"] = "Its batch differs."
+        clues["data"] = "The input batches differ."
     if any(found.what != "seed" for found in state_differences(row)):
         clues["setting"] = ""
     sentences = [*clues.values()]
