@@ -50,7 +50,10 @@ class RunPair:
         return self._runner.run(self.commands[side], plan, seed)
 
 
-def investigate(pair: RunPair, steps: int, tell: Callable[[str], None]) -> Comparison:
+def investigate(
+    pair: RunPair, steps: int, on_experiment: Callable[[str], None] | None = None
+) -> Comparison:
+    """Cures are tried only for a caller that gives `on_experiment`, which is told of each."""
     a = pair.run_a(Plan(steps))
     if why := failure("A", a):
         return result.unknown(
@@ -73,8 +76,8 @@ def investigate(pair: RunPair, steps: int, tell: Callable[[str], None]) -> Compa
         )
     comparison = with_cause(comparison, watched)
     # If the difference does not recur anyway, equal runs would prove nothing.
-    if pair.are_alike and watched.first:
-        return _with_experiments(pair, comparison, steps, tell)
+    if on_experiment and pair.are_alike and watched.first:
+        return _with_experiments(pair, comparison, steps, on_experiment)
     return comparison
 
 

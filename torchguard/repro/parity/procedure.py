@@ -79,8 +79,7 @@ class ComparedProgram:
             return again
         command = f"torchguard repro -- {shlex.join(self._command)}"
         pair = RunPair(self._runner, self._command, None, ())
-        pair.are_alike = False  # The experiments are for `repro` itself.
-        cause = investigate(pair, self.steps, lambda message: None).cause
+        cause = investigate(pair, self.steps).cause
         reason = f"{self.name} does not repeat by itself"
         if cause and cause.is_certain:
             advice = f"{cause.fix} Then check it with: {command}".lstrip()

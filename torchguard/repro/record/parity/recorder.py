@@ -112,8 +112,7 @@ class SketchRecorder(StepListener):
 
     def before_update(self, optimizer: Optimizer, has_closure: bool) -> None:
         if has_closure:
-            self._weights.follow(parameters_of(optimizer))
-            self._tensors("initial", self._weights.first_sight())
+            self._follow(parameters_of(optimizer))
         else:  # Read first, since some optimizers overwrite them.
             self._take_gradients(optimizer)
 
@@ -161,9 +160,12 @@ class SketchRecorder(StepListener):
         if self._file.was_begun or self._models or self._steps.made_optimizer:
             self._file.append(ending(status))
 
-    def _gradients(self, parameters: list[Tensor], scale: float = 1.0) -> Entries:
+    def _follow(self, parameters: list[Tensor]) -> None:
         self._weights.follow(parameters)
         self._tensors("initial", self._weights.first_sight())
+
+    def _gradients(self, parameters: list[Tensor], scale: float = 1.0) -> Entries:
+        self._follow(parameters)
         self._weights.shake_gradients(parameters, self._step)
         return self._weights.gradients(parameters, scale)
 
