@@ -8,7 +8,7 @@ from mypy import nodes as n
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.seeds import data_flow
 from torchguard.analysis.seeds.data_flow import Scoped, is_zero, seed_arguments, seed_inputs
-from torchguard.analysis.seeds.declarations import declared
+from torchguard.analysis.seeds.declarations import declared, passed_for
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.names import bindings_of
 from torchguard.analysis.tree.outline import Call, Namespace, Site
@@ -22,7 +22,6 @@ _HASHED = Advice(
 _TEXT_TYPES = {"str", "bytes", "Path"}
 _TEXT_MAKERS = {*_TEXT_TYPES, "repr", "format", "join", "encode", "decode", "lower", "upper"}
 _TEXT_MAKERS |= {"strip", "basename", "dumps", "gethostname", "getenv", "hexdigest"}
-_names_text = re.compile(r"(\w*_)?((file|host|user)?name|(file)?path|prompt|text|str)_*", re.I)
 _PRIVATE_GENERATOR = re.compile(rf"\b({'|'.join(data_flow.GENERATOR_WORDS)})\(|random_state")
 
 
@@ -63,8 +62,15 @@ def _zero_skipped(seed: str) -> Advice:
 
 
 def _has_text(module: Module, hashing: n.CallExpr, scope: Namespace) -> bool:
-    parts = (part for value in hashing.args for part in seed_inputs(module, value, scope))
-    return any(_is_text(module, *part) for part in parts)
+    pending, seen = [(value, scope) for value in hashing.args], set()
+    while pending:
+        for part in seed_inputs(module, *pending.pop()):
+            if part not in seen:
+                seen.add(part)
+                if _is_text(module, *part):
+                    return True
+                pending += passed_for(module, *part)
+    return False
 
 
 def _is_text(module: Module, expr: n.Expression, scope: Namespace) -> bool:
@@ -74,10 +80,7 @@ def _is_text(module: Module, expr: n.Expression, scope: Namespace) -> bool:
         return isinstance(expr, n.StrExpr | n.BytesExpr) and bool(expr.value)
     if (known := declared(module, expr, scope)) and known.types:
         return not known.types.isdisjoint(_TEXT_TYPES)
-    if known and known.default not in (None, "None", "..."):
-        return str(known.default).startswith('"')
-    is_number = any(isinstance(b.value, n.IntExpr) for b in bindings_of(expr, scope))
-    return not is_number and bool(_names_text.fullmatch(expr.name))
+    return bool(known and str(known.default).startswith('"'))
 
 
 def _truth_tests(module: Module, call: Call, parts: list[Scoped]) -> Iterator[Scoped]:

@@ -1,4 +1,4 @@
-"""Finds the declared type and default of a parameter, a class field or an argparse option."""
+"""Finds what a module says of a parameter, a class field or an argparse option."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from mypy import types as t
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.names import bindings_of
 from torchguard.analysis.tree.outline import Namespace
-from torchguard.analysis.tree.syntax import argument, as_code, last_name
+from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking, last_name
 
 
 class Declared(NamedTuple):
@@ -33,6 +33,33 @@ def declared(
         return None
     found = {*_fields(module, expr.name), *_options(module, expr.name)}
     return found.pop() if len(found) == 1 else None
+
+
+def passed_for(
+    module: ResolvedModule, expr: n.Expression, scope: Namespace
+) -> Iterator[tuple[n.Expression, Namespace]]:
+    """What the callers in this module pass, if `expr` is a parameter that is never assigned."""
+    bindings = bindings_of(expr, scope)
+    if not isinstance(expr, n.NameExpr) or [binding.line for binding in bindings] != [0]:
+        return
+    function = bindings[0].scope
+    if expr.name not in function.parameters:
+        return
+    position, calls = function.parameters.index(expr.name), module.calls_of[function]
+    if owner := function.owner_class:
+        position -= not any(last_name(each) == "staticmethod" for each in function.decorators)
+        if function.name == "__init__":
+            made = module.names.of_definition(owner)
+            calls = [call for call, callee in module.callees.items() if callee == made]
+    for call in calls:
+        # After a `*`, or in `Class.method(instance, ...)`, the positions are others.
+        is_shifted = has_unpacking(call.node) or (owner and _is_unbound(call.node, owner))
+        if value := argument(call.node, None if is_shifted else position, expr.name):
+            yield value, call.context.scope
+
+
+def _is_unbound(call: n.CallExpr, owner: Namespace) -> bool:
+    return isinstance(call.callee, n.MemberExpr) and as_code(call.callee.expr) == owner.name
 
 
 def _parameter(function: Namespace, name: str) -> Declared | None:
