@@ -120,6 +120,8 @@ def run(options: argparse.Namespace) -> int:
     except ToolError as error:
         complain(f"{'warning' if status else 'error'}: {error}")
         outcome = ExitStatus.FAILED
+    if outcome is ExitStatus.FINDINGS and not status:
+        complain("the command did not fail: the exit status is 1 because of the findings")
     if plan:
         _name_traces(_folders(handed_down, signatures), command)
     return end_like(status) or outcome

@@ -42,15 +42,15 @@ Right: TypeAlias = Literal[
 """On what ground a change went through."""
 
 GROUNDS: dict[str, str] = {
-    "api": "through the API",
+    "api": "through torchguard",
     "config": "by the configuration",
     "environment": "by the environment",
-    "owner": "by an owner",
-    "scope": "inside a scope",
+    "owner": "by start-up code",
+    "scope": "by code that puts it back",
     "undo": "put back",
     "allowed": "as an allowed exception",
     "installed": "by installed code",
-    "violation": "against a rule",
+    "violation": "by a line that has a finding",
     "unknown": "of unknown origin",
 }
 """Each `Right` in words."""

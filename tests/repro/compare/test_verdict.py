@@ -236,11 +236,11 @@ def test_the_guilty_rank_comes_first_and_the_watch_is_asked(runs, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "kind", "said"),
     [
-        ({"gradients": imprint("y", 1 + 3e-6)}, "operation", "by a relative 3.0e-06."),
+        ({"gradients": imprint("y", 1 + 3e-6)}, "operation", "by 3.0e-06 of their size."),
         (
             {"loss": imprint("y", 1.001), "gradients": imprint("y", -1)},
             "operation",
-            "gradients (by a relative 2.0e+00)",
+            "gradients (by 200%)",
         ),
         ({"loss": imprint("y", 1.001)}, "operation", "1 in run A and 1.001 in run B"),
         ({"loss": {"digest": "y"}}, "operation", "NaN or infinity in one run"),

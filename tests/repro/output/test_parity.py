@@ -79,7 +79,7 @@ def test_a_change_leads_with_both_lines_and_the_advice(changed):
         "      2 | y = norm(x, 1e-5)",
         "  new: new.py:1",
         "      1 | y = norm(x, 1e-6) if a < b else x",
-        "The relative distance there is 4.5e-06, in float64.",
+        "In float64, the values there differ by 4.5e-06 of their size.",
         "  Align them.",
     ]
     text = Page(changed).text
@@ -122,8 +122,8 @@ def test_a_program_that_does_not_train_has_calls(changed):
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        ({}, ["Equivalent for 4 steps", "1.4e-15 at most", "4e-03 apart", "dropout's masks"]),
-        ({"largest": 0.0, "own_distance": 0.0}, ["buffers show no", "programs show no"]),
+        ({}, ["Equivalent for 4 steps", "at most 1.4e-15", "by 0.4%", "dropout's masks"]),
+        ({"largest": 0.0, "own_distance": 0.0}, ["buffers show no", "results show no"]),
         ({"own_distance": math.inf, "notes": ("It overflows.",)}, ["It overflows."]),
         ({"verdict": "saved", "reference": "p.json"}, ["Saved 4 steps in p.json"]),
     ],

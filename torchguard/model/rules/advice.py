@@ -50,10 +50,12 @@ def flag_in_constructor(values: Mapping[Switch, str]) -> Advice:
 
 def switch_on_import(values: Mapping[Switch, str]) -> Advice:
     switch, given = next(iter(values)), keywords(values)
-    ours = "" if isinstance(values[switch], TorchOnly) else f" (torchguard.set_flags({given}))"
+    is_ours = not isinstance(values[switch], TorchOnly)
+    ours = f", as it is or as torchguard.set_flags({given})" if is_ours else ""
     return Advice(
         f"Importing this module changes {switch.effect} for every importer ({switch.spelling})",
-        f"Move it to the entry point{ours}, or to the code that needs it. {ways_to_scope(values)}",
+        f"If the whole program needs it, move it to your main script{ours}."
+        f" If only some code does, set it there. {ways_to_scope(values)}",
     )
 
 

@@ -22,13 +22,13 @@ def _of_files(report: Report) -> Iterator[tuple[str, str]]:
     files = counted(len(report.checked), "file")
     yield "Checked", f"the source of {files}, with {len(report.rules)} of {len(static)} rules."
     if off := [rule for rule in static if rule not in report.rules]:
-        yield "Rules that are off", f"{', '.join(off)}."
+        yield "Rules that are off", f"{', '.join(off)}. To try one, pass --select RULE."
     if partly := [rule for rule, count in report.rules.items() if count < len(report.checked)]:
         yield "Rules that are off in some files", f"{', '.join(partly)}."
     yield (
         "Not checked",
-        "excluded files, and what shows only when the code runs."
-        ' For that, use "torchguard run -- COMMAND".',
+        "files that .gitignore or the exclude setting leaves out, and what shows only when the code"
+        ' runs. For that, use "torchguard run -- COMMAND".',
     )
 
 

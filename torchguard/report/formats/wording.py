@@ -53,7 +53,8 @@ def outcomes(findings: Sequence[Finding]) -> str:
     """What became of the writes that a run's findings are about."""
     labels = list(map(label, findings))
     raised = f"{labels.count('raised'):,} raised by torch, " if "raised" in labels else ""
-    return f"{raised}{labels.count('blocked'):,} blocked, {labels.count('warning'):,} let through"
+    warnings = counted(labels.count("warning"), "warning")
+    return f"{raised}{labels.count('blocked'):,} blocked, {warnings}"
 
 
 def processes(run: Run) -> str:

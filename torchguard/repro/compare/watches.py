@@ -72,7 +72,7 @@ class WatchedProcess:
     def __init__(self, path: str) -> None:
         """Raises Damaged, OSError and ToolError."""
         first = first_line(path)
-        refuse_newer(first, path, "close watch", watch.VERSION)
+        refuse_newer(first, path, "line-by-line trace", watch.VERSION)
         header = validate(first, watch.WatchHeader)
         self.identity = header["host"], header["pid"]
         self.parent_identity = header["host"], header["parent"]

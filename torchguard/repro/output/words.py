@@ -17,7 +17,7 @@ from torchguard.repro.compare.traces import QUANTITIES
 from torchguard.repro.compare.wording import RESULTS
 
 OUTPUT_LINES = 15
-UNCERTAIN = "The origin is not certain. This is the likeliest line, or the earliest that differs."
+UNCERTAIN = "The cause is not certain. This is the likeliest line, or the earliest that differs."
 TRY_PARITY = "The difference is small. To learn whether it is rounding or other arithmetic:"
 _SMALL = 0.05
 """A relative distance of several times bfloat16's precision."""
@@ -113,7 +113,14 @@ def _size(result: DifferingResult) -> str:
         return "in shape, type or number"
     if result.size == math.inf:
         return "with NaN or infinity in one run"
-    return f"by a relative {result.size:.1e}" if result.size else ""
+    return f"by {relative(result.size)}" if result.size else ""
+
+
+def relative(distance: float) -> str:
+    """As a percentage, unless it is so small that only its exponent matters."""
+    if distance < 1e-4:
+        return f"{distance:.1e} of their size"
+    return f"{distance:,.0%}" if distance >= 0.1 else f"{distance * 100:.2g}%"
 
 
 def next_commands(comparison: Comparison) -> list[str]:

@@ -203,6 +203,7 @@ ORIGINS: dict[str, OriginRow] = {
     "other operation": OriginRow(
         "operation",
         "this runs {operation} in run A, and {other} in B",
+        "Check what chooses the operation: a condition, a dtype or a device must differ.",
         nature="consequence",
         after_resume=OriginRow(
             "weights",
@@ -233,6 +234,7 @@ ORIGINS: dict[str, OriginRow] = {
     "unexplained": OriginRow(
         "data",
         "{operation} has a different value in each run",
+        "Print what this line reads, in two runs: it may come from a thread, a file or C code.",
         after_resume=OriginRow(
             "data",
             "{operation} has a different value after the resume",

@@ -6,7 +6,7 @@ import math
 from torchguard.model.findings import Place, display_path
 from torchguard.report.counts import counted
 from torchguard.report.formats.wording import Headline
-from torchguard.repro.output.words import end_of_output, run_of
+from torchguard.repro.output.words import end_of_output, relative, run_of
 from torchguard.repro.parity.result import ParityResult
 
 STAGES = {
@@ -47,7 +47,7 @@ def evidence(result: ParityResult) -> list[str]:
     if first := result.first:
         if math.isinf(first.size):
             return ["The new program gives NaN or infinity there."]
-        return [f"The relative distance there is {number(first.size)}, in float64."]
+        return [f"In float64, the values there differ by {relative(first.size)}."]
     if result.verdict != "equivalent":
         return []
     compared = "gradients, updates and buffers" if result.trains else "outputs"
@@ -55,16 +55,14 @@ def evidence(result: ParityResult) -> list[str]:
         compared = "gradients, updates, buffers and evaluation outputs"
     lines, own = [], result.own_distance
     if result.largest:
-        lines.append(
-            f"In float64, {compared} differ by a relative {number(result.largest)} at most."
-        )
+        lines.append(f"In float64, {compared} differ by at most {relative(result.largest)}.")
     else:
         lines.append(f"In float64, {compared} show no difference.")
     if result.trains and not result.has_evaluation:
         lines.append("No evaluation was compared. If one comes later, raise --steps to reach it.")
     if own is not None and math.isfinite(own):
-        apart = f"are {own:.0e} apart" if own else "show no difference"
-        lines.append(f"At their own precision the programs {apart} at the start.")
+        apart = f"differ by {relative(own)}" if own else "show no difference"
+        lines.append(f"At the programs' own precision, the first results {apart}.")
     return [*lines, "Not compared: dropout's masks, and kernels that run only at a low precision."]
 
 
