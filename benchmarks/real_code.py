@@ -86,8 +86,7 @@ def measure(folder: Path) -> int:
         files += count
         found += places
     labels = read_labels()
-    print_table("First pass (from the labels)", labels)
-    print_table(f"This run: {files:,} files", {p: labels.get(p, "unlabelled") for p in found})
+    print_table(f"{files:,} files", {p: labels.get(p, "unlabelled") for p in found})
     changes = {"new or unlabelled": {*found} - {*labels}, "no longer found": {*labels} - {*found}}
     for what, changed in changes.items():
         for package, path, line, rule in sorted(changed):
