@@ -1,6 +1,8 @@
 """Reads and writes one global torch setting as plain data, without starting CUDA or dynamo."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from operator import methodcaller
 from typing import Any, cast
 
 import torch
@@ -54,8 +56,11 @@ def read(switch: Switch, *, may_ask_device: bool = False) -> Value:
         and not (may_ask_device or cuda_has_started())
     ):
         return None
+    if not exists(switch):
+        return None
     try:
-        return cast(Value, as_plain(switch, _read(switch))) if exists(switch) else None
+        value = _reader(switch)()
+        return value if type(value) is bool else cast(Value, as_plain(switch, value))
     except (*_UNKNOWN_NAME, RuntimeError):
         return None
 
@@ -72,13 +77,16 @@ def write(switch: Switch, value: Any) -> None:
         getattr(*holder(switch))(getattr(torch, value) if switch.kind == "dtype" else value)
 
 
-def _read(switch: Switch) -> object:
+@cache
+def _reader(switch: Switch) -> Callable[[], object]:
+    """Chosen once, since the pytest plugin reads every switch around every test."""
     if switch.name == "deterministic_algorithms":
-        return determinism.read()
+        return determinism.read
     if switch.kind == "device":
-        return private.chosen_default_device() or private.tensor_type_device()
-    if switch.native and (False, False) in switch.choices:
-        return private.lookup(private.native_getter(switch))()  # Only it shows split-K.
-    if switch.getter is None:
-        return getattr(*holder(switch))
-    return private.lookup(switch.getter)()
+        return lambda: private.chosen_default_device() or private.tensor_type_device()
+    # Only the native getter shows split-K.
+    is_pair = switch.native and (False, False) in switch.choices
+    if (getter := private.native_getter(switch) if is_pair else switch.getter) is None:
+        return partial(getattr, *holder(switch))
+    owner, _, name = getter.rpartition(".")
+    return partial(methodcaller(name), private.lookup(owner))
