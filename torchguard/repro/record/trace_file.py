@@ -19,7 +19,7 @@ class TraceFile:
         """After a write has failed nothing is added, so that a trace never has a gap."""
         self._recorder, self._plan = recorder, plan
         self._header: trace.Header | None = None
-        self._path = ""
+        self._path, self._noted_at = "", 0.0
 
     @property
     def was_begun(self) -> bool:
@@ -34,6 +34,12 @@ class TraceFile:
             line_files.append(self._path, line_files.as_lines(events))
         except OSError as error:
             self._give_up(error)
+
+    def note_beyond(self, passes: int) -> None:
+        """A sign of life for the supervisor, at most once a second."""
+        if time.monotonic() - self._noted_at > 1:
+            self._noted_at = time.monotonic()
+            self.append({"event": "beyond", "passes": passes})
 
     def learn_rank(self) -> None:
         """A module may have been called before the process joined its group."""

@@ -21,6 +21,7 @@ from torchguard.repro.protocol.trace import At, Plan, Quantity, Unit, UnseenResu
 from torchguard.repro.record.module_calls import is_main_thread
 from torchguard.repro.record.modules import LiveModules
 from torchguard.repro.record.nested_tensors import parameters_of, results_in, tensors_in
+from torchguard.repro.record.open_step import OpenStep, sized_sum
 from torchguard.repro.record.outside_draws import OutsideDraws
 from torchguard.repro.record.samples import OutputFollower
 from torchguard.repro.record.settings import SettingsWatch, generator_digests
@@ -31,14 +32,11 @@ from torchguard.repro.record.weights import WeightWatch, on_save
 from torchguard.torch_state.private import native
 from torchguard.torch_state.private.tensors import gradients_of
 from torchguard.torch_state.ranks import loader_worker
-from torchguard.torch_state.tensor_sums import TensorSum, fingerprints
+from torchguard.torch_state.tensor_sums import TensorSum
 
 _MANY_PASSES = 64
 _NAMED_STEPS = 20
 """So many have a digest for each name, as has a closely watched one. A trace stays small."""
-_SKETCHES: dict[str, Any] = {"loss": "mean", "batch": None, "samples": None, "metrics": None}
-_ALWAYS_SIZED = ("loss", "initial", "parameters", "evaluation")
-"""In training, the others have a sketch only where they have names: it takes time."""
 _OF_THE_UPDATE = ("gradients", "weights", "buffers")
 """What a pass holds that is no part of the first optimizer step, should one follow."""
 
@@ -78,10 +76,7 @@ class Tracer(StepListener):
     def process_begins(self) -> None:
         self._file = TraceFile(self._recorder, self._plan)
         self._weights, self._draws = WeightWatch(self._modules), OutsideDraws()
-        self._sums: dict[str, TensorSum] = {}
-        self._unwritten: set[str] = set()
-        self._facts: dict[str, Any] = {}
-        """The step's other keys."""
+        self._step = OpenStep()
         self._earlier: dict[str, TensorSum] = {}
         """Of the passes so far, which belong to the first optimizer step if one follows."""
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, tuple[int, int]]
@@ -96,7 +91,6 @@ class Tracer(StepListener):
         self._unseen: set[str] = set()
         self._unit: Unit = "transform"
         self._number = 1
-        self._noted_at = 0.0
         self._has_failed = self._has_backward = self._awaits_step = self._skims = False
         self._follower.pause()
         self._settings.forget()
@@ -145,7 +139,7 @@ class Tracer(StepListener):
         quantity = "outputs" if self._steps.is_training_call else "evaluation"
         self._take(quantity, tensors, [name] * len(found), [each.place for each in found])
         if quantity == "evaluation" or self._steps.unit != "optimizer":
-            self._facts["returned_at"] = self._facts.get("returned_at") or _users_line()
+            self._step.facts["returned_at"] = self._step.facts.get("returned_at") or _users_line()
         # In training, whatever is made of the outputs shows in the loss.
         if quantity == "evaluation" or not (self._has_backward or self._steps.has_optimizer):
             if any(each.is_foreign for each in found):
@@ -193,19 +187,19 @@ class Tracer(StepListener):
         self._optimizers[optimizer] = index, first or self._steps.done
         if has_closure:
             self._take_weights("gradients", parameters)
-        if "optimizer" not in self._facts:
-            self._facts |= {"optimizer": index, "at": _users_line()}
+        if "optimizer" not in self._step.facts:
+            self._step.facts |= {"optimizer": index, "at": _users_line()}
         if self._initial:
             self._sum("initial").absorb(self._initial)
-            self._facts.setdefault("resumed", self._is_resumed)
-            self._facts["loaded"], self._initial = self._has_loaded, None
+            self._step.facts.setdefault("resumed", self._is_resumed)
+            self._step.facts["loaded"], self._initial = self._has_loaded, None
         self._updated(parameters)
 
     def after_compiled_update(self, parameters: list[Tensor]) -> None:
         self._pause()
         if self._untrained:
             self._sum("initial").absorb(self._untrained)
-            self._facts |= {"resumed": False, "loaded": self._has_loaded}
+            self._step.facts |= {"resumed": False, "loaded": self._has_loaded}
         self._updated(parameters)
 
     def step_taken(self, number: int) -> None:
@@ -215,11 +209,11 @@ class Tracer(StepListener):
         self._pause()
         if unit == "optimizer":
             self._take_changes()
-            if self._unwritten:
+            if self._step.has_news:
                 self._write("rest", number)
         else:
             self._end_pass(number)
-        self._sums, self._unwritten, self._facts = {}, set(), {}
+        self._step = OpenStep()
 
     def call_missed(self) -> None:
         self._note_unseen("threads")
@@ -230,7 +224,7 @@ class Tracer(StepListener):
                 if weights := self._weights.weights_in(saved):
                     self._show("saved", weights, _by_shape(weights))
                     self._take("saved", weights)
-                    self._facts["saved_at"] = _users_line()
+                    self._step.facts["saved_at"] = _users_line()
             except Exception as error:
                 self.failed(error)
                 raise
@@ -246,7 +240,7 @@ class Tracer(StepListener):
             if self._steps.done and not self._is_past_limit(self._steps.done):
                 self._take_changes()
                 self._take_weights("parameters", self._weights.optimized())
-                if self._unwritten:
+                if self._step.has_news:
                     self._write("last", self._steps.done + 1)
         except Exception as error:
             self.failed(error)
@@ -258,19 +252,17 @@ class Tracer(StepListener):
         """The program has moved on from the last outputs."""
         self._follower.pause()
         if self._draws.is_open and (states := self._draws.close()):
-            states += self._facts.get("draws", 0)
-            self._facts["draws"] = states % 2**32
-            self._unwritten.add("draws")
+            self._step.add_draws(states)
         if self._unit != (unit := self._steps.unit):
             if self._unit == "transform" and self._models:  # They only made the batch.
-                self._sums, self._unwritten, self._facts, self._earlier = {}, set(), {}, {}
+                self._step, self._earlier = OpenStep(), {}
             self._unit = unit
             self._settings.forget()
 
     def _left_torch(self) -> None:
         if not self._draws.is_open:
             self._draws.open(_users_frame())
-            self._facts.setdefault("left_at", _users_line())
+            self._step.facts.setdefault("left_at", _users_line())
 
     def _derived(self, quantity: Quantity, tensors: list[Tensor]) -> None:
         self._show(quantity, tensors, [f"the {quantity[:-1]}"] * len(tensors))
@@ -287,20 +279,19 @@ class Tracer(StepListener):
         if self._awaits_step and not self._steps.passes:
             self._awaits_step = False
             self._file.append({"event": "no-step", "passes": 0})
-        for name, group in self._sums.items():
+        for name, group in self._step.sums.items():
             if name not in _OF_THE_UPDATE and self._unit == "call":
-                self._earlier.setdefault(name, _new_sum(name)).absorb(group)
+                self._earlier.setdefault(name, sized_sum(name)).absorb(group)
         if not self._is_past_limit(number):
-            if "loss" in self._sums:
+            if "loss" in self._step.sums:
                 self._take_changes()
             for part, whole in (("evaluation", "outputs"), ("inputs", "batch")):
-                if part in self._sums:
-                    self._sum(whole).absorb(self._sums.pop(part))
-            self._facts["at"] = self._facts.pop("returned_at", None) or _users_line()
+                if part in self._step.sums:
+                    self._sum(whole).absorb(self._step.sums.pop(part))
+            self._step.facts["at"] = self._step.facts.pop("returned_at", None) or _users_line()
             self._write("step", number)
-        elif time.monotonic() - self._noted_at > 1:
-            self._noted_at = time.monotonic()
-            self._file.append({"event": "beyond", "passes": number})
+        else:
+            self._file.note_beyond(number)
 
     def _is_past_limit(self, number: int) -> bool:
         return self._unit != "optimizer" and number > (self._plan.steps or number)
@@ -332,11 +323,7 @@ class Tracer(StepListener):
         )
 
     def _sum(self, name: str) -> TensorSum:
-        self._unwritten.add(name)
-        if name not in self._sums:
-            is_sized = self._keeps_names or self._unit != "optimizer" or name in _ALWAYS_SIZED
-            self._sums[name] = _new_sum(name) if is_sized else TensorSum()
-        return self._sums[name]
+        return self._step.sum_of(name, is_sized=self._keeps_names or self._unit != "optimizer")
 
     def _take(
         self,
@@ -371,24 +358,10 @@ class Tracer(StepListener):
             self._file.append({"event": "unseen", "what": what})
 
     def _write(self, event: str, number: int) -> None:
-        """Those keys that have changed since the step was last written."""
-        sums = {
-            name: group
-            for name, group in self._sums.items()
-            if name in self._unwritten
-            and name != "inputs"
-            and group.has_values
-            and group.can_be_read
-        }
-        self._unwritten = set()
         step: Any = {"event": event, "unit": self._unit, "number": number, "time": time.time()}
         if event != "rest":
             step["generators"] = generator_digests()
-        step |= {key: value for key, value in self._facts.items() if value is not None}
-        for (name, group), found in zip(sums.items(), fingerprints([*sums.values()]), strict=True):
-            if self._keeps_names and name != "batch" and "" not in (parts := group.parts()):
-                found["parts"] = {key: f"{value >> 40:06x}" for key, value in parts.items()}
-            step[name] = found
+        step |= self._step.take_news(with_names=self._keeps_names)
         if self._unit != "optimizer" or number == 1:
             self._file.learn_rank()
         self._file.append(*(self._settings.news(number) if event == "step" else ()), step)
@@ -397,10 +370,6 @@ class Tracer(StepListener):
         for observer in self.observers:
             with self._recorder.surviving_faults:
                 getattr(observer, method)(*arguments)
-
-
-def _new_sum(name: str) -> TensorSum:
-    return TensorSum(_SKETCHES.get(name, "sums"))
 
 
 def _by_shape(tensors: list[Tensor]) -> list[str]:

@@ -60,7 +60,7 @@ class SketchRecorder(StepListener):
     def process_begins(self) -> None:
         self._file, self._path = TraceFile(self._recorder, self._plan), ""
         self._weights = WeightSketcher(self._modules, self._plan.precision or "own")
-        self._step, self._calls, self._noted_at = 1, 0, 0.0
+        self._step, self._calls = 1, 0
         self._models: set[str] = set()
         self._changes: Entries = {}
         self._pending: Entries = {}
@@ -137,9 +137,8 @@ class SketchRecorder(StepListener):
                 self._end_step(self._changes)
         if number <= (self._plan.steps or number):
             self._mark(unit, number)
-        elif time.monotonic() - self._noted_at > 1:
-            self._noted_at = time.monotonic()
-            self._file.append({"event": "beyond", "passes": number})
+        else:
+            self._file.note_beyond(number)
 
     def call_missed(self) -> None:
         self._obstacle("a model is called in another thread")
