@@ -9,13 +9,13 @@ from mypy import nodes as n
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.seeds.data_flow import OTHER_GLOBAL_SEEDERS
 from torchguard.analysis.seeds.per_item import is_occasional, is_same_for_every_item
-from torchguard.analysis.seeds.trials import may_begin_trial
+from torchguard.analysis.seeds.trials import may_begin_trial, training_turn
 from torchguard.analysis.state.changes import RNG_STATE, is_device_restored
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.state.ownership import Role
 from torchguard.analysis.tree.names import CONSTANT, assigned_value, source_expressions
 from torchguard.analysis.tree.outline import Call, Namespace
-from torchguard.analysis.tree.syntax import argument, as_code, last_name
+from torchguard.analysis.tree.syntax import argument, as_code, last_name, subexpressions
 from torchguard.model.findings import Advice
 from torchguard.model.idioms import RESTORING_METHODS
 from torchguard.model.pytorch import names as known
@@ -91,7 +91,45 @@ def _rewinds(module: Module, call: Call, facts: _Facts) -> Advice | None:
         return advice.global_reseed("on every turn of the loop", seed, in_loop=True)
     if role is Role.OTHER and not _is_asked_for(module, call):
         return advice.global_reseed("for every caller", seed)
+    if not call.context.branches and _training_loop_calls(module, call.function, facts):
+        return advice.global_reseed("each time that the training loop calls it", seed)
     return None
+
+
+def _training_loop_calls(module: Module, function: Namespace, facts: _Facts) -> bool:
+    """Directly, or through other functions of the module, and with no scope on the way."""
+    pending, seen = [function], {function}
+    while pending:
+        for call in module.calls_of[pending.pop()]:
+            if module.restores.covers(call, RNG_STATE) or _may_run_once(call):
+                continue
+            if turn := training_turn(module, call):
+                return not any(_gives_new_seed(module, other, facts) for other in turn)
+            if call.function not in seen:
+                seen.add(call.function)
+                pending.append(call.function)
+    return False
+
+
+def _gives_new_seed(module: Module, call: Call, facts: _Facts) -> bool:
+    """As with the seed plus the epoch, after which nothing repeats."""
+    return module.seeds_from_argument(module.callees[call]) and not all(
+        _is_constant(module, seed, call.context.scope, facts) for seed in _seeds(call)
+    )
+
+
+def _may_run_once(call: Call) -> bool:
+    """Under any condition in a function or a loop, but one that recurs, as ``step % 100 == 0``."""
+    start = (call.context.loops or (call.function.node,))[-1]
+    return any(
+        not (isinstance(statement, n.IfStmt) and _has_remainder(statement.expr[0]))
+        for statement, _ in call.context.branches
+        if start and statement.line > start.line
+    )
+
+
+def _has_remainder(test: n.Expression) -> bool:
+    return any(isinstance(part, n.OpExpr) and part.op == "%" for part in subexpressions(test))
 
 
 def _starts_a_run(module: Module, call: Call, role: Role) -> bool:

@@ -17,29 +17,46 @@ _OPTIMIZER_METHODS = {"zero_grad"}
 _RESETS = {"load_state_dict", "reset_parameters"}
 
 
+class _Turn:
+    """One turn of the innermost loop around a call, with the functions that it runs."""
+
+    def __init__(self, module: ResolvedModule, inside: Call) -> None:
+        self._loop = loop = inside.context.loops[-1]
+        own = [call for call in module.calls_in[inside.function] if loop in call.context.loops]
+        self._run = run = module.run_by(own) - {inside.function}
+        self.calls = calls = [
+            *own,
+            *(call for function in run for call in module.calls_in[function]),
+        ]
+        self._reset = {b for c in calls if last_name(c.node) in _RESETS for b in _receiver(c)}
+        # What a function is given is judged where it is called.
+        used = {b for call in calls for b in _used_by(call) if b.line or b.scope not in run}
+        self.models = _bound_to(module, used, _MODEL_METHODS)
+        self.models |= {binding for binding in used if _has_weights(module, binding)}
+        optimizers = _bound_to(module, used, _OPTIMIZER_METHODS)
+        optimizers |= {b for b in used if _value(module, b).startswith("torch.optim.")}
+        self.keeps_optimizer = not all(map(self.is_new, optimizers))
+
+    def is_new(self, binding: Binding) -> bool:
+        in_loop = self._loop.line <= binding.line <= (self._loop.end_line or self._loop.line)
+        return in_loop or binding.scope in self._run or binding in self._reset
+
+
 def may_begin_trial(module: ResolvedModule, seeding: Call) -> bool:
     """Whether each turn of the innermost loop around `seeding` has a new model, or may have."""
-    loop = seeding.context.loops[-1]
-    own = [call for call in module.calls_in[seeding.function] if loop in call.context.loops]
-    run = module.run_by(own) - {seeding.function}
-    calls = [*own, *(call for function in run for call in module.calls_in[function])]
-    reset = {b for call in calls if last_name(call.node) in _RESETS for b in _receiver(call)}
-
-    def is_new(binding: Binding) -> bool:
-        in_loop = loop.line <= binding.line <= (loop.end_line or loop.line)
-        return in_loop or binding.scope in run or binding in reset
-
-    # What a function is given is judged where it is called.
-    used = {b for call in calls for b in _used_by(call) if b.line or b.scope not in run}
-    models = _bound_to(module, used, _MODEL_METHODS)
-    models |= {binding for binding in used if _has_weights(module, binding)}
-    optimizers = _bound_to(module, used, _OPTIMIZER_METHODS)
-    optimizers |= {b for b in used if _value(module, b).startswith("torch.optim.")}
-    if not all(map(is_new, optimizers)):
+    turn = _Turn(module, seeding)
+    if turn.keeps_optimizer:
         return False
-    if any(map(is_new, models)) or any(_makes_model(module, module.callees[c]) for c in calls):
+    callees = (module.callees[call] for call in turn.calls)
+    if any(map(turn.is_new, turn.models)) or any(_makes_model(module, each) for each in callees):
         return True
-    return not models and any(_is_unread(module, call) for call in calls)
+    return not turn.models and any(_is_unread(module, call) for call in turn.calls)
+
+
+def training_turn(module: ResolvedModule, call: Call) -> list[Call]:
+    """The calls of the innermost loop around it, if that uses an optimizer from before the loop."""
+    turn = _Turn(module, call) if call.context.in_loop else None
+    return turn.calls if turn and turn.keeps_optimizer else []
 
 
 def _receiver(call: Call) -> list[Binding]:
