@@ -44,7 +44,8 @@ class Net(nn.Module):
         x = x * (1 / 3) if on("rewritten") else x / 3
         x = nn.functional.leaky_relu(x, 0.02 if on("slope") else 0.01)  # slope
         x = x + torch.rand(x.T.shape).T if on("noise") else x
-        return list(self.children())[-1](self.drop(self.norm(x)))
+        x = list(self.children())[-1](self.drop(self.norm(x)))
+        return x.view(-1, 4) if on("in-place") else x
 
 
 net = Net()
@@ -59,7 +60,8 @@ for step in range(0 if on("predict") else 3):
     net.zero_grad()
     for x, y in zip(x.chunk(parts), y.chunk(parts)):
         with torch.autocast("cpu", torch.bfloat16, enabled=on("bf16")):
-            loss = (net(x).float() - y).square().mean() / parts
+            out = net(x).mul_(1) if on("in-place") else net(x)
+            loss = (out.float() - y).square().mean() / parts
         (loss * (2 if on("sum") else float("nan") if on("nan") else 1)).backward()
     if on("detach"):
         net.norm.weight.grad = None
@@ -70,7 +72,8 @@ for step in range(0 if on("predict") else 3):
         for p in net.parameters():
             p.data -= p.grad * (0.02 if on("faster") else 0.01)
 net.train(on("no-eval"))
-with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=on("bf16")):
+mode = torch.inference_mode(not on("gradients-on"))
+with mode, torch.autocast("cpu", torch.bfloat16, enabled=on("bf16")):
     for x in torch.randn(8, 8, generator=rows).split(2 if on("accumulate") else 4):
         net(x.to(dtype=torch.float32))
 """
@@ -103,6 +106,8 @@ def judged(tmp_path_factory, dynamo_forkserver):
     [
         ("", "accumulate bf16 rewritten"),
         ("", "split renamed"),
+        ("", "gradients-on"),
+        ("in-place", "in-place bf16"),
         ("by-hand", "by-hand accumulate"),
         ("predict", "predict accumulate split"),
     ],
@@ -119,13 +124,15 @@ def test_a_harmless_change_is_rounding(judged, old, new):
         ("", "seed", 1, "weights", "both", "other initial weights"),
         ("", "rows", 1, "data", None, "other rows"),
         ("", "eps bf16 split accumulate", 1, "forward", "norm", "other values"),
-        ("", "slope", 1, "forward", "", "another input for norm"),
+        ("", "slope", 1, "forward", "", "passes other values to norm"),
         ("", "sum", 1, "loss", None, "one factor, 2"),
         ("", "clip", 1, "gradients", None, "equal before clipping"),
         ("", "detach", 1, "gradients", "norm", "norm.weight: in the new program they are zero"),
         ("", "decay", 1, "update", "head", "head.bias"),
         ("", "statistics", 1, "buffers", "", "seen"),
         ("", "no-eval", 4, "evaluation", "drop", "other values"),
+        ("gradients-on", "gradients-on no-eval", 4, "evaluation", "drop", "other values"),
+        ("in-place", "in-place eps", 1, "forward", "norm", "other values"),
         ("by-hand", "by-hand faster", 1, "update", None, "one factor, 2"),
         ("predict", "predict eps", 1, "forward", "norm", "other values"),
     ],

@@ -216,8 +216,12 @@ def _change(before: WeightSketch, after: WeightSketch) -> WeightSketch:
 def _add_calls(run: SketchedRun, files: list[list[sketches.SketchLine]]) -> None:
     by_rank: dict[tuple[int, bool], dict[int, list[sketches.CallLine]]] = {}
     for rank, file in enumerate(files):
+        reached = {mark for line in file if line["event"] == "reached" for mark in line["marks"]}
         for line in (line for line in file if line["event"] == "call"):
-            when = line["step"], line["has_gradients"] and run.steps > 0
+            is_trained_on = line["has_gradients"] and (
+                line["mark"] is None or line["mark"] in reached
+            )
+            when = line["step"], is_trained_on and run.steps > 0
             by_rank.setdefault(when, {}).setdefault(rank, []).append(line)
     for when, lines in by_rank.items():
         for at_once in zip_longest(*lines.values()):

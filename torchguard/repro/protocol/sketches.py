@@ -75,10 +75,19 @@ class CallLine(_Line):
 
     event: Literal["call"]
     has_gradients: bool
+    mark: int | None
+    """A `ReachedLine` has it if a backward pass comes to the outputs. None if none could."""
     is_whole: bool
     """Whether the inner modules were recorded too."""
     values: list[ValueEntry]
     operations: list[OperationEntry]
+
+
+class ReachedLine(_Line):
+    """A backward pass has come to the outputs of these calls, so they were trained on."""
+
+    event: Literal["reached"]
+    marks: list[int]
 
 
 class LossLine(_Line):
@@ -95,4 +104,4 @@ class ObstacleLine(_Line):
     at: At | None
 
 
-SketchLine: TypeAlias = TensorsLine | CallLine | LossLine | ObstacleLine
+SketchLine: TypeAlias = TensorsLine | CallLine | ReachedLine | LossLine | ObstacleLine

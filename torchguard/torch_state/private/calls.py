@@ -78,6 +78,13 @@ def leaves_of(roots: list[Tensor]) -> list[Tensor]:
     return leaves
 
 
+def nodes_of(tensors: list[Tensor]) -> list[Any]:
+    """Of a view its base's, since a write in place would take the view's own out of the graph."""
+    with native.DisableTorchFunction():
+        wholes = (tensor if tensor._base is None else tensor._base for tensor in tensors)
+        return [whole.grad_fn for whole in wholes if whole.grad_fn is not None]
+
+
 def enter_function_mode(mode: object) -> bool:
     """Not inside a mode of the program's, whose exit would remove this one in its place."""
     devices = getattr(sys.modules.get("torch.utils._device"), "DeviceContext", None)

@@ -30,7 +30,7 @@ def headline(result: ParityResult) -> Headline:
     if result.verdict == "saved":
         return Headline(f"Saved {extent} in {display_path(result.reference)}", "clean")
     if result.verdict == "equivalent":
-        return Headline(f"Equivalent for {extent}: the same arithmetic", "clean")
+        return Headline(f"Equivalent for {extent}: they differ at most by rounding", "clean")
     return Headline("Unknown", "unsure")
 
 
@@ -59,7 +59,8 @@ def evidence(result: ParityResult) -> list[str]:
     else:
         lines.append(f"In float64, {compared} show no difference.")
     if result.trains and not result.has_evaluation:
-        lines.append("No evaluation was compared. If one comes later, raise --steps to reach it.")
+        later = " If one comes later, raise --steps to reach it."
+        lines.append(f"No evaluation was compared.{later if result.new.status is None else ''}")
     if own is not None and math.isfinite(own):
         apart = f"differ by {relative(own)}" if own else "show no difference"
         lines.append(f"At the programs' own precision, the first results {apart}.")

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from functools import update_wrapper, wraps
+from functools import partial, update_wrapper, wraps
+from itertools import count
 from traceback import walk_tb
 from typing import Any
 
@@ -21,7 +22,7 @@ from torchguard.repro.protocol import sketches
 from torchguard.repro.protocol.trace import At, Plan, Unit
 from torchguard.repro.record.module_calls import is_main_thread
 from torchguard.repro.record.modules import LiveModules, is_model
-from torchguard.repro.record.nested_tensors import parameters_of
+from torchguard.repro.record.nested_tensors import parameters_of, results_in
 from torchguard.repro.record.parity import sketching
 from torchguard.repro.record.parity.dropout import replace_dropout
 from torchguard.repro.record.parity.forward import ForwardPass, program_line
@@ -30,7 +31,7 @@ from torchguard.repro.record.parity.weights import Entries, WeightSketcher
 from torchguard.repro.record.steps import StepCounter, StepListener
 from torchguard.repro.record.trace_file import TraceFile, ending, fault
 from torchguard.torch_state import ranks
-from torchguard.torch_state.private import hide_from_dynamo, is_compiling, precision
+from torchguard.torch_state.private import calls, hide_from_dynamo, is_compiling, precision
 from torchguard.torch_state.private.tensors import Unseen
 
 _WHOLE_CALLS, _CALLS = 32, 512
@@ -67,6 +68,7 @@ class SketchRecorder(StepListener):
         """Without an optimizer: the gradients so far, until the weights are seen to change."""
         self._has_obstacle = self._has_gradients = False
         self._updated_at: At | None = None
+        self._marks, self._reached = count(), set[int]()
 
     @property
     def is_on_record(self) -> bool:  # type: ignore[override]
@@ -92,6 +94,7 @@ class SketchRecorder(StepListener):
             self._write(
                 "call",
                 has_gradients=self._has_gradients,
+                mark=self._mark_outputs(outputs),
                 is_whole=ended.is_whole,
                 values=ended.values,
                 operations=ended.operations,
@@ -107,6 +110,7 @@ class SketchRecorder(StepListener):
             self._file.append({"event": "no-step", "passes": steps.passes})
 
     def after_backward(self, leaves: list[Tensor]) -> None:
+        self._write_reached()
         if leaves and not self._steps.has_optimizer:
             self._pending |= self._gradients(leaves)
 
@@ -126,6 +130,7 @@ class SketchRecorder(StepListener):
         self._mark("optimizer", number)
 
     def step_ends(self, unit: Unit, number: int) -> None:
+        self._write_reached()
         if unit == "optimizer":
             self._end_step(self._weights.changes())
             return
@@ -158,6 +163,20 @@ class SketchRecorder(StepListener):
             self._end_step(self._changes)
         if self._file.was_begun or self._models or self._steps.made_optimizer:
             self._file.append(ending(status))
+
+    def _mark_outputs(self, outputs: object) -> int | None:
+        """Many programs evaluate without `no_grad`: only a backward pass shows what is training."""
+        if not (nodes := calls.nodes_of([found.tensor for found in results_in(outputs)])):
+            return None
+        mark = next(self._marks)
+        for node in nodes:
+            node.register_prehook(partial(_note, self._reached, mark))
+        return mark
+
+    def _write_reached(self) -> None:
+        if marks := sorted(self._reached):
+            self._reached.difference_update(marks)
+            self._write("reached", marks=marks)
 
     def _follow(self, parameters: list[Tensor]) -> None:
         self._weights.follow(parameters)
@@ -255,3 +274,7 @@ class SketchRecorder(StepListener):
 
         for home in (torch.nn.utils, sys.modules[original.__module__]):
             setattr(home, name, clip)
+
+
+def _note(reached: set[int], mark: int, gradients: object) -> None:
+    reached.add(mark)
