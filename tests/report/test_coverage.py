@@ -5,10 +5,13 @@ from dataclasses import replace
 import pytest
 
 from tests.report.test_html import RUN
+from tests.support.programs import WARN
 from torchguard.cli import main
 from torchguard.records.process_record import Launch
+from torchguard.records.runs import latest_run
 from torchguard.report.formats import render
 from torchguard.report.formats.html.code_spans import code_spans
+from torchguard.report.merging import read_runs
 from torchguard.report.result import Report
 
 
@@ -75,3 +78,25 @@ def test_a_real_run_names_its_workers_and_its_stop(project):
 )
 def test_the_code_in_a_fix(fix, code):
     assert [piece for piece, is_code in code_spans(fix) if is_code] == code
+
+
+def test_the_state_lists_a_line_once_and_marks_the_latest_seed_and_shared_settings(forked):
+    program = """
+        import torchguard.enforce, torch
+
+        def sample():
+            torch.manual_seed(7)
+            torch.rand(1)
+
+        torch.manual_seed(1)
+        torchguard.set_flags(float32_matmul_precision="high", cudnn_benchmark=True)
+        sample(), sample(), sample()
+    """
+    outcome = forked(program, env=WARN)
+    report = read_runs([latest_run(str(outcome.root / ".torchguard"))])
+    lines = [line.strip() for line in render(report, "text").splitlines()]
+    first, second = (line for line in lines if line.startswith("seed "))
+    assert first.endswith("main.py:7") and second.endswith("main.py:4 (the latest)")
+    (shared,) = (line for line in lines if "share one setting" in line)
+    assert "cuda_matmul_allow_tf32" in shared and "cudnn_benchmark" not in shared
+    assert shared in (page := render(report, "html")) and page.count("(the latest)") == 1

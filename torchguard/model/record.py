@@ -45,7 +45,7 @@ GROUNDS: dict[str, str] = {
     "api": "through torchguard",
     "config": "by the configuration",
     "environment": "by the environment",
-    "owner": "by start-up code",
+    "owner": "directly",
     "scope": "by code that puts it back",
     "undo": "put back",
     "allowed": "as an allowed exception",

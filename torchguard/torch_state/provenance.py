@@ -60,7 +60,10 @@ class Provenance:
         if right == "scope":
             return
         key = (devices, Setter(right, place))
-        self.seedings.pop(key, None)
+        # A line that was within its rights at first has a finding once it repeats a seed.
+        for earlier in list(self.seedings):
+            if earlier[0] == devices and earlier[1].place == place:
+                self.seedings.pop(earlier, None)
         if len(self.seedings) >= _SEEDINGS_KEPT:
             self.seedings.popitem()  # The first ones say most about a run.
         self.seedings[key] = seed

@@ -21,7 +21,7 @@ from torchguard.repro.compare.result import (
 )
 from torchguard.repro.compare.verdict import compare
 from torchguard.repro.output import render
-from torchguard.repro.output.curves import curves
+from torchguard.repro.output.curves import LinearScale, curves
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_the_answer_comes_first(tmp_path, view):
         "x = noise()",
         "B=2",
         "one thread",
-        "they part",
+        "they differ from",
         "train.py:9",
     ]
     assert sorted(order, key=text.index) == order and text.count("B=2") == 1
@@ -139,3 +139,10 @@ def test_unknown_gives_a_next_step_and_no_run_that_never_ran(view):
     result = unknown("run A ended with status 1", a, ComparedRun("", a.command))
     for text in (view(result).inner_text("main"), render(result, "text")):
         assert "then compare again" in text and "runs/a.log" in text and "Run B" not in text
+
+
+@pytest.mark.parametrize("losses", [(1.4223, 1.4307), (0.0, 3.0), (5.0,), (1e9, 1e9 + 1)])
+def test_each_label_of_the_loss_axis_stands_at_its_own_value(losses):
+    scale = LinearScale(losses)
+    assert len(scale.ticks()) == (5 if losses[1:] else 1)
+    assert all(abs(scale.at(float(label)) - y) <= 1 for y, label in scale.ticks())

@@ -38,8 +38,8 @@ def _of_run(run: Run) -> Iterator[tuple[str, str]]:
     yield "How far", _how_far(run)
     yield (
         "Not watched",
-        "rules that you ignore, and code that this run did not reach."
-        ' For that code, use "torchguard check".',
+        'code that this run did not reach (use "torchguard check" for it),'
+        " and any rule that your settings turn off.",
     )
 
 

@@ -121,13 +121,14 @@ def _state_rows(state: EndState) -> Iterator[str]:
     for seed in state.seeds[:ROWS_SHOWN]:
         devices = seed.subject.replace("all", "every device")
         number = "of many values" if seed.value is None else seed.value
-        yield f"seed {number}{varies} on {devices}, {_origin(seed)}"
+        yield f"seed {number}{varies} on {devices}, {_origin(seed)}{wording.latest(seed, state)}"
     if state.is_exact and not state.seeds:
         yield f"not seeded: torch picked {state.initial_seed}"
     for switch in state.switches:
         default = wording.value(switch.default, switch.subject)
         usual = " (the default)" if switch.value == switch.default else f" (default {default})"
         yield f"{_assignment(switch)}{'' if switch.default is None else usual}, {_origin(switch)}"
+    yield from wording.shared_settings(state)
     if state.is_exact:
         yield f"every {'other ' if state.switches else ''}flag at torch's default"
     for switch in state.scoped[:ROWS_SHOWN]:

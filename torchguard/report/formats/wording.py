@@ -11,7 +11,7 @@ from torchguard.model.pytorch.catalogue import SWITCHES
 from torchguard.model.pytorch.switch import Value
 from torchguard.model.record import GROUNDS
 from torchguard.records.process_record import Launch
-from torchguard.records.timeline import EndState
+from torchguard.records.timeline import EndState, HeldValue
 from torchguard.report.counts import counted
 from torchguard.report.result import Report, Run
 
@@ -73,6 +73,12 @@ def seeding(devices: str) -> str:
     return _SEEDINGS.get(devices, f"seed {devices}")
 
 
+def latest(seed: HeldValue, state: EndState) -> str:
+    """Marks it among several. A state that was pieced together does not tell their order."""
+    is_latest = state.is_exact and len(state.seeds) > 1 and seed is state.seeds[-1]
+    return " (the latest)" if is_latest else ""
+
+
 def ground(right: str) -> str:
     return GROUNDS.get(right, right)
 
@@ -84,6 +90,14 @@ def environment_lines(state: EndState) -> list[str]:
     kernels = " ".join(f"{name}={shlex.quote(text)}" for name, text in state.kernels)
     lines = {"threads": threads, "environment": variables, "kernels": kernels}
     return [f"{subject}: {text}" for subject, text in lines.items() if text]
+
+
+def shared_settings(state: EndState) -> list[str]:
+    """One write may change several rows, which must not look like several mistakes."""
+    listed = [SWITCHES[held.subject] for held in state.switches if held.subject in SWITCHES]
+    groups = {tuple(other.name for other in listed if each.overlaps(other)) for each in listed}
+    widest = (group for group in sorted(groups) if not any({*group} < {*g} for g in groups))
+    return [f"These flags share one setting: {', '.join(names)}." for names in widest if names[1:]]
 
 
 def value(held: Value, name: str) -> str:

@@ -24,8 +24,12 @@ class LinearScale:
         return round(100 - (value / 2 - self._low) / self._span * 100, 1) if self._span else 50.0
 
     def ticks(self) -> list[tuple[float, str]]:
-        values = (2 * (self._low + self._span * (n / TICKS)) for n in range(TICKS + 1))
-        labels = {f"{value:.3g}": self.at(value) for value in values}
+        """With so many digits that each label is true to a hundredth of the axis."""
+        values = [2 * (self._low + self._span * (n / TICKS)) for n in range(TICKS + 1)]
+        for digits in range(3, 18):
+            labels = {f"{value:.{digits}g}": self.at(value) for value in values}
+            if all(abs(self.at(float(label)) - y) <= 1 for label, y in labels.items()):
+                break
         return [(y, label) for label, y in labels.items()]
 
 

@@ -81,6 +81,7 @@ def _environment() -> Environment:
         clock=wording.clock,
         code_spans=code_spans,
         label=wording.label,
+        latest=wording.latest,
         outcomes=wording.outcomes,
         processes=wording.processes,
         command=shlex.join,
@@ -91,6 +92,7 @@ def _environment() -> Environment:
         ranges=ranges,
         seeding=wording.seeding,
         environment_lines=wording.environment_lines,
+        shared_settings=wording.shared_settings,
         value=wording.value,
     )
     environment.globals.update(PAGE=PAGE, RULES=RULES, explanations=explanations())
