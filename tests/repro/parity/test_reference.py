@@ -240,7 +240,8 @@ PROGRAM = """
     from torch import nn
 
     wanted = os.environ.get("ATEN_CPU_CAPABILITY")
-    assert (torch.backends.cpu.get_cpu_capability() == "DEFAULT") == (wanted == "default")
+    is_default = torch.backends.cpu.get_cpu_capability() in ("DEFAULT", "NO AVX")
+    assert is_default == (wanted == "default")
     os.makedirs("out", exist_ok=True)  # Undone, so the reference must be written after that.
     torch.manual_seed(0)
     model = nn.Sequential(
@@ -262,7 +263,7 @@ PROGRAM = """
 def test_it_passes_under_other_cpu_kernels_and_fails_on_another_epsilon(preloaded):
     import torch
 
-    if torch.backends.cpu.get_cpu_capability() == "DEFAULT":
+    if torch.backends.cpu.get_cpu_capability() in ("DEFAULT", "NO AVX"):
         pytest.skip("torch has only one set of kernels for this CPU")
     preloaded.write({"main.py": PROGRAM})
 

@@ -215,12 +215,14 @@ def test_compiled_code_keeps_its_graphs_and_its_steps_are_counted(forked):
     untraced = forked(program(body))
     outcome, [events] = traced(forked, body)
     assert outcome.stdout == untraced.stdout
-    steps = steps_of(events)
-    assert [step["unit"] for step in steps] == ["call"] * 2 + ["optimizer"] * 3
-    assert [step["loss"]["sketch"][0] for step in steps[2:]] == [
+    passes, steps = steps_of(events)[:-3], steps_of(events)[-3:]
+    # Old releases show the wrapper that `compile` returns as a module of its own: one pass fewer.
+    assert [step["unit"] for step in passes] in (["call"], ["call"] * 2)
+    assert [step["unit"] for step in steps] == ["optimizer"] * 3
+    assert [step["loss"]["sketch"][0] for step in steps] == [
         float(loss) for loss in outcome.stdout.split()[:3]
     ]
-    digests = [steps[2]["initial"], *(step["parameters"] for step in steps[2:])]
+    digests = [steps[0]["initial"], *(step["parameters"] for step in steps)]
     assert len({fingerprint["digest"] for fingerprint in digests}) == 4
 
 
