@@ -49,7 +49,8 @@ def test_a_real_run_names_its_workers_and_its_stop(project):
     program = """
         import torch
         net = torch.nn.Linear(1, 1)
-        for batch in torch.utils.data.DataLoader(torch.ones(4, 1), num_workers=1):
+        workers = {"num_workers": 1, "multiprocessing_context": "fork"}
+        for batch in torch.utils.data.DataLoader(torch.ones(4, 1), **workers):
             pass
         with torch.no_grad():
             for _ in range(10**6):
