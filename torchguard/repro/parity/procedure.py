@@ -20,6 +20,11 @@ from torchguard.repro.run.failures import cut_short, failure
 from torchguard.repro.run.runner import Runner
 
 _FLOAT32 = 2e-7
+_IN_WORDS: dict[Precision, str] = {
+    "lifted": "in float64",
+    "shaken": "in float64, to measure rounding",
+    "own": "at its own precision",
+}
 _LIFT = (
     "Try a smaller configuration or the CPU, a kernel that has float64 (for attention, eager or"
     " SDPA), or no check of the dtype."
@@ -41,7 +46,8 @@ class ComparedProgram:
 
     def run(self, precision: Precision, detail: int | None = None) -> SketchedRun:
         self._runner.undo()
-        plan, label = Plan(self.steps, detail, precision=precision), f"{self.name}, {precision}"
+        plan = Plan(self.steps, detail, precision=precision)
+        label = f"{self.name}, {_IN_WORDS[precision]}"
         finished = self._runner.run(self._command, plan, label=label)
         self.last, number = finished.side, str(self._runner.count)
         if why := cut_short(number, finished):
