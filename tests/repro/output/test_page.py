@@ -146,3 +146,12 @@ def test_each_label_of_the_loss_axis_stands_at_its_own_value(losses):
     scale = LinearScale(losses)
     assert len(scale.ticks()) == (5 if losses[1:] else 1)
     assert all(abs(scale.at(float(label)) - y) <= 1 for y, label in scale.ticks())
+
+
+def test_a_finding_on_the_line_of_the_cause_is_not_told_twice(tmp_path):
+    cause = Cause("generator", Place("a.py", 3), "unseeded", "Seed it.", is_certain=True)
+    findings = (Finding("late-seed", "Twice", "a.py", 3), Finding("late-seed", "Once", "a.py", 4))
+    comparison = replace(parted(tmp_path), cause=cause, findings=findings)
+    for format in ("text", "html"):
+        shown = render(comparison, format)
+        assert "Once" in shown and "Twice" not in shown

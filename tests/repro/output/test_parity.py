@@ -123,7 +123,7 @@ def test_a_program_that_does_not_train_has_calls(changed):
     ("changes", "said"),
     [
         ({}, ["Equivalent for 4 steps", "at most 1.4e-15", "by 0.4%", "dropout's masks"]),
-        ({"largest": 0.0, "own_distance": 0.0}, ["buffers show no", "results show no"]),
+        ({"largest": 0.0, "own_distance": 0.0}, ["buffers show no", "gradients show no"]),
         ({"own_distance": math.inf, "notes": ("It overflows.",)}, ["It overflows."]),
         ({"verdict": "saved", "reference": "p.json"}, ["Saved 4 steps in p.json"]),
     ],

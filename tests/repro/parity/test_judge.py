@@ -124,7 +124,7 @@ def test_a_harmless_change_is_rounding(judged, old, new):
         ("", "seed", 1, "weights", "both", "other initial weights"),
         ("", "rows", 1, "data", None, "other rows"),
         ("", "eps bf16 split accumulate", 1, "forward", "norm", "other values"),
-        ("", "slope", 1, "forward", "", "passes other values to norm"),
+        ("", "slope", 1, "forward", "", "the input of norm differs"),
         ("", "sum", 1, "loss", None, "one factor, 2"),
         ("", "clip", 1, "gradients", None, "equal before clipping"),
         ("", "detach", 1, "gradients", "norm", "norm.weight: in the new program they are zero"),

@@ -113,7 +113,7 @@ def test_what_is_no_result_does_not(twice):
 def test_other_labels_are_not_called_an_equal_batch(twice):
     result = twice("train(labels=y + B)")
     text, first = render(result, "text"), json.loads(render(result, "json"))["first_difference"]
-    assert "look at the labels" in text and "batch is equal" not in text
+    assert "by the labels" in text and "batch is equal" not in text
     assert first["losses"]["a"] < first["losses"]["b"] and "2" in first["modules"]
     assert [(point.step, point.distance > 0) for point in result.tracks[0].curve] == [
         (number, True) for number in (1, 2, 3)

@@ -41,6 +41,7 @@ def _of_run(run: Run) -> Iterator[tuple[str, str]]:
         'code that this run did not reach (use "torchguard check" for it),'
         " and any rule that your settings turn off.",
     )
+    yield "Not tested", 'whether a second run gives the same numbers. Use "torchguard repro".'
 
 
 def _how_far(run: Run) -> str:

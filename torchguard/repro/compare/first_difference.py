@@ -75,5 +75,5 @@ def _what_is_equal(row: Row, quantities: list[str]) -> str:
     """Labels seldom pass through the model, so nothing is said of the batch as a whole."""
     x, y = row
     if "loss" in quantities and x.digest("outputs") and x.digest("outputs") == y.digest("outputs"):
-        return "The model's inputs and outputs are equal: look at the labels, and at the loss."
+        return "The model's inputs and outputs are equal, so it enters by the labels or the loss."
     return "The tensors that the model is given are equal."

@@ -29,10 +29,10 @@ def _lines(comparison: Comparison) -> Iterator[Text]:
         yield styled((f"  The whole output of run {name} is in {path}", "dim"))
     for note in comparison.notes:
         yield styled(("note: ", "blue"), note)
-    if comparison.findings:
+    if findings := words.other_findings(comparison):
         yield styled()
-        yield styled(("The guard also reported, in these runs:", "bold"))
-    for finding in comparison.findings:
+        yield styled(("Other findings in these runs:", "bold"))
+    for finding in findings:
         place = Place(finding.path, finding.line)
         yield styled(f"  {place}: {finding.message}  ", (f"[{finding.rule}]", "dim"))
     if comparison.differences:

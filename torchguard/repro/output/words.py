@@ -3,7 +3,7 @@
 import math
 import shlex
 
-from torchguard.model.findings import display_path
+from torchguard.model.findings import Finding, display_path
 from torchguard.report.counts import counted
 from torchguard.report.formats.wording import Headline
 from torchguard.repro.compare.first_difference import listed
@@ -121,6 +121,13 @@ def relative(distance: float) -> str:
     if distance < 1e-4:
         return f"{distance:.1e} of their size"
     return f"{distance:,.0%}" if distance >= 0.1 else f"{distance * 100:.2g}%"
+
+
+def other_findings(comparison: Comparison) -> list[Finding]:
+    """The guard's, without one that only repeats the cause."""
+    cause = comparison.cause
+    named = (cause.place.path, cause.place.line) if cause and cause.is_certain else None
+    return [finding for finding in comparison.findings if (finding.path, finding.line) != named]
 
 
 def next_commands(comparison: Comparison) -> list[str]:

@@ -41,7 +41,7 @@ def in_module(pair: ValuePair, module: str) -> ParityChange:
     found, blamed = pair.distance, module or "the model"
     message = f"{blamed} returns other values"
     if pair.key.side == "in":
-        message = f"{blamed} passes other values to {pair.key.module}"
+        message = f"the input of {pair.key.module} differs, as computed by {blamed}"
     places = pair.new[0].place, pair.old[0].place
     return ParityChange(found.step, found.stage, module, found.distance, message, "", *places)
 

@@ -231,7 +231,9 @@ class Runner:
                         advance(news.steps, task.steps)
                     elif time.monotonic() - told > _QUIET:
                         told = time.monotonic()
-                        self._tell(f"{label.lower()}: step {news.steps:,} of {task.steps:,}")
+                        self._tell(
+                            f"{label.lower()}: step {news.steps:,} of at most {task.steps:,}"
+                        )
                     if news.copying and news.copying != copying:
                         copying = news.copying
                         self._tell(f"copying {display_path(copying)}, which is opened for writing")

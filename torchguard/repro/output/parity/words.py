@@ -19,14 +19,22 @@ STAGES = {
     "buffers": "the buffers",
     "evaluation": "an evaluation",
 }
+_NOT_COMPARED = (
+    "Not compared: kernels that run only at a low precision, and dropout's masks."
+    " Dropout was replaced by a fixed factor, which shows only its rate and whether it is on."
+)
 
 
 def headline(result: ParityResult) -> Headline:
     unit = "step" if result.trains else "model call"
     extent = counted(result.steps, unit)
     if first := result.first:
-        when = "before" if first.stage == "evaluation" else "at"
-        return Headline(f"Changed {when} {unit} {first.step}, in {STAGES[first.stage]}", "found")
+        when = f"at {unit} {first.step}"
+        if first.stage == "evaluation":
+            when = (
+                f"after {unit} {first.step - 1}" if first.step > 1 else f"before the first {unit}"
+            )
+        return Headline(f"Changed {when}, in {STAGES[first.stage]}", "found")
     if result.verdict == "saved":
         return Headline(f"Saved {extent} in {display_path(result.reference)}", "clean")
     if result.verdict == "equivalent":
@@ -63,8 +71,9 @@ def evidence(result: ParityResult) -> list[str]:
         lines.append(f"No evaluation was compared.{later if result.new.status is None else ''}")
     if own is not None and math.isfinite(own):
         apart = f"differ by {relative(own)}" if own else "show no difference"
-        lines.append(f"At the programs' own precision, the first results {apart}.")
-    return [*lines, "Not compared: dropout's masks, and kernels that run only at a low precision."]
+        what = "step's gradients" if result.trains else "outputs"
+        lines.append(f"Without float64, as the programs really run, the first {what} {apart}.")
+    return [*lines, _NOT_COMPARED]
 
 
 def number(distance: float) -> str:
