@@ -62,6 +62,7 @@ for step in range(0 if on("predict") else 3):
         with torch.autocast("cpu", torch.bfloat16, enabled=on("bf16")):
             out = net(x).mul_(1) if on("in-place") else net(x)
             loss = (out.float() - y).square().mean() / parts
+        loss = loss * (1 + 2e-7) if on("nearly") else loss
         (loss * (2 if on("sum") else float("nan") if on("nan") else 1)).backward()
     if on("detach"):
         net.norm.weight.grad = None
@@ -126,6 +127,7 @@ def test_a_harmless_change_is_rounding(judged, old, new):
         ("", "eps bf16 split accumulate", 1, "forward", "norm", "other values"),
         ("", "slope", 1, "forward", "", "the input of norm differs"),
         ("", "sum", 1, "loss", None, "one factor, 2"),
+        ("by-hand", "by-hand nearly", 1, "loss", None, "one factor, 1 + 2e-07"),
         ("", "clip", 1, "gradients", None, "equal before clipping"),
         ("", "detach", 1, "gradients", "norm", "norm.weight: in the new program they are zero"),
         ("", "decay", 1, "update", "head", "head.bias"),

@@ -36,9 +36,8 @@ def compare(preloaded):
 
 
 def test_shards_in_mixed_precision_add_up_to_one_process(compare):
-    fsdp = pytest.importorskip("torch.distributed.fsdp")
-    if not hasattr(fsdp, "fully_shard"):
-        pytest.skip("this torch has no public fully_shard")
+    if pytest.importorskip("torch").__version__ < (2, 10):
+        pytest.skip("this torch clips sharded gradients by other arithmetic, or has no fully_shard")
     body = """
         model = nn.Sequential(nn.Linear(4, 7), nn.LayerNorm(7), nn.Tanh(), nn.Linear(7, 1))
         batches = torch.randn(2, 8, 4)

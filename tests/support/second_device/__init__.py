@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,7 +29,9 @@ def compiled(compiler, cache):
             unfinished = library.with_suffix(".part")
             command = [compiler, SOURCE, "-o", unfinished, "-std=c++20", "-shared", "-fPIC"]
             command += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
-            command += [f"-I{root}/include", f"-L{root}/lib", "-ltorch_cpu", "-lc10"]
+            for home in (root, sys.prefix):  # conda keeps them in the second.
+                command += [f"-I{home}/include", f"-L{home}/lib"]
+            command += ["-ltorch_cpu", "-lc10"]
             done = subprocess.run(command, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
             unfinished.replace(library)

@@ -56,7 +56,7 @@ def in_loss(
     a, b = losses
     message = f"the loss is {a:.9g} in the old program and {b:.9g} in the new, from equal outputs"
     if factor := common_factor(gradients):
-        message += f"; all gradients differ by one factor, {factor:.6g}"
+        message += f"; all gradients differ by one factor, {_factor(factor)}"
     places = new.places.get((step, "loss")), old.places.get((step, "loss"))
     return ParityChange(step, "loss", None, abs(a - b) / max(abs(a), abs(b)), message, "", *places)
 
@@ -71,7 +71,7 @@ def in_weights(
     module: str | None = first.module
     message = f"the {noun} of {len(changed)} of {len(pairs)} tensors differ, first {first.name}"
     if stage != "buffers" and len(changed) > 1 and (factor := common_factor(pairs)):
-        module, message = None, f"all {noun} differ by one factor, {factor:.6g}"
+        module, message = None, f"all {noun} differ by one factor, {_factor(factor)}"
     elif stage == "update" and 1 < len(changed) < len(pairs):
         ends = {each.name.rpartition(".")[2] for each in changed}
         if ends == {"bias"}:
@@ -89,3 +89,10 @@ def in_weights(
     return ParityChange(
         step, stage, module, max(each.distance for each in changed), message, "", *places
     )
+
+
+def _factor(factor: float) -> str:
+    """One that is close to 1 must not be rounded to it."""
+    if abs(factor - 1) < 1e-4:
+        return f"1 {'+' if factor > 1 else '-'} {abs(factor - 1):.2g}"
+    return f"{factor:.6g}"
