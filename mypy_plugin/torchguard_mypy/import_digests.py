@@ -61,6 +61,7 @@ class ImportDigests:
         if not self._sources.isdisjoint(self._project.all_imports(module)):
             facts += [summary.path, summary.runs, summary.freeze_line]
         facts += [summary.stars] if summary.stars else []
+        facts += [summary.options] if summary.options else []
         active = (short for short, function in summary.functions.items() if any(function))
         for short in (*summary.aliases, *active, *summary.classes):
             name = lookup.resolve(f"{module}.{short}")

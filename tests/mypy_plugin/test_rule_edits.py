@@ -15,6 +15,7 @@ def f(): context()
 def g(): draw(0)
 class H(Base):
     def prepare(self): torch.manual_seed(0)
+def i(args): return torch.Generator().manual_seed(hash(args.tag))
 """
 
 # No edit changes a type that the user sees, so mypy has no reason of its own to recheck.
@@ -33,6 +34,8 @@ def draw(seed):
     with torch.{}:
         torch.manual_seed(seed)
 class Base(torch.{}): ...
+def options(parser):
+    parser.add_argument("--tag", type={})
 """
 EDITS = [
     ("ReLU()", "Linear(2, 2)", "shared-default"),
@@ -43,8 +46,9 @@ EDITS = [
     ("get_num_threads", "no_grad", "inert-context"),
     ("random.fork_rng()", "no_grad()", "global-reseed"),
     ("testing.TestCase", "nn.Module", "global-reseed"),
+    ("int", "str", "unstable-seed"),
 ]
-LINES = (3, 4, 5, 6, 7, 8, 9, 11)
+LINES = (3, 4, 5, 6, 7, 8, 9, 11, 12)
 
 
 def test_each_edit_two_imports_away_brings_its_finding(project):

@@ -8,9 +8,10 @@ from mypy import nodes as n
 from torchguard.analysis.diagnostics import Hit, Needs
 from torchguard.analysis.seeds import data_flow
 from torchguard.analysis.seeds.data_flow import Scoped, is_zero, seed_arguments, seed_inputs
-from torchguard.analysis.seeds.declarations import declared, passed_for
+from torchguard.analysis.seeds.declarations import declared, option_types, passed_for
 from torchguard.analysis.state.module import Module
 from torchguard.analysis.tree.names import bindings_of
+from torchguard.analysis.tree.options import ADD_OPTION
 from torchguard.analysis.tree.outline import Call, Namespace, Site
 from torchguard.analysis.tree.syntax import as_code, last_name, subexpressions
 from torchguard.model.findings import Advice
@@ -25,12 +26,12 @@ _TEXT_MAKERS |= {"strip", "basename", "dumps", "gethostname", "getenv", "hexdige
 _PRIVATE_GENERATOR = re.compile(rf"\b({'|'.join(data_flow.GENERATOR_WORDS)})\(|random_state")
 
 
-def _hashes_for_a_generator(source: str) -> bool:
-    """A text with the word "seed" is walked anyway."""
-    return "hash(" in source and bool(_PRIVATE_GENERATOR.search(source))
+def _needs_bodies(source: str) -> bool:
+    """A text with the word "seed" is walked anyway. An option may be hashed in another module."""
+    return ADD_OPTION in source or ("hash(" in source and bool(_PRIVATE_GENERATOR.search(source)))
 
 
-NEEDS = Needs(names=data_flow.OTHER_GLOBAL_SEEDERS, in_text=_hashes_for_a_generator)
+NEEDS = Needs(names=data_flow.OTHER_GLOBAL_SEEDERS, in_text=_needs_bodies)
 
 
 def check(module: Module) -> Iterator[Hit]:
@@ -80,7 +81,10 @@ def _is_text(module: Module, expr: n.Expression, scope: Namespace) -> bool:
         return isinstance(expr, n.StrExpr | n.BytesExpr) and bool(expr.value)
     if (known := declared(module, expr, scope)) and known.types:
         return not known.types.isdisjoint(_TEXT_TYPES)
-    return bool(known and str(known.default).startswith('"'))
+    if known or isinstance(expr, n.NameExpr) or bindings_of(expr, scope):
+        return bool(known and str(known.default).startswith('"'))
+    types = option_types(module, expr.name)
+    return bool(types) and types <= _TEXT_TYPES
 
 
 def _truth_tests(module: Module, call: Call, parts: list[Scoped]) -> Iterator[Scoped]:

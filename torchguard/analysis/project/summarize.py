@@ -18,6 +18,7 @@ from torchguard.analysis.tree.names import (
     is_fixed_integer,
     source_expressions,
 )
+from torchguard.analysis.tree.options import options_of
 from torchguard.analysis.tree.outline import Call, Namespace, Outline, Site
 from torchguard.analysis.tree.prefilter import ATTRIBUTE_WORDS, names_a_setter
 from torchguard.analysis.tree.syntax import argument, base_expressions, last_name, return_annotation
@@ -46,6 +47,7 @@ def summarize(
         functions=functions,
         classes={scope.qualname: _class(scope, names) for scope in classes},
         parts=parts_by_name(outline, names),
+        options=() if installed else tuple(sorted({o[:2] for o in options_of(outline)})),
     )
 
 

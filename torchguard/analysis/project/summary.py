@@ -44,6 +44,8 @@ class ModuleSummary(NamedTuple):
     classes: dict[str, ClassFacts]
     parts: dict[str, tuple[str, ...]]
     """What state its variables, factories and classes hold: see mutable_state.py."""
+    options: tuple[tuple[str, str], ...]
+    """The name and type of each option that it gives to argparse. Empty if it is installed."""
 
     def to_json(self) -> str:
         return json.dumps(self, separators=(",", ":"))
@@ -51,7 +53,7 @@ class ModuleSummary(NamedTuple):
     @staticmethod
     def from_json(text: str) -> "ModuleSummary":
         path, installed, uses, runs, line, stars, *tables = json.loads(text)
-        aliases, functions, classes, parts = tables
+        aliases, functions, classes, parts, options = tables
         return ModuleSummary(
             path,
             installed,
@@ -63,4 +65,5 @@ class ModuleSummary(NamedTuple):
             {name: FunctionFacts(r, *map(tuple, rest)) for name, (r, *rest) in functions.items()},
             {name: ClassFacts(tuple(bases), kind) for name, (bases, kind) in classes.items()},
             {name: tuple(held) for name, held in parts.items()},
+            tuple(map(tuple, options)),
         )

@@ -8,6 +8,7 @@ from mypy import types as t
 
 from torchguard.analysis.state.resolved import ResolvedModule
 from torchguard.analysis.tree.names import bindings_of
+from torchguard.analysis.tree.options import options_of
 from torchguard.analysis.tree.outline import Namespace
 from torchguard.analysis.tree.syntax import argument, as_code, has_unpacking, last_name
 
@@ -33,6 +34,13 @@ def declared(
         return None
     found = {*_fields(module, expr.name), *_options(module, expr.name)}
     return found.pop() if len(found) == 1 else None
+
+
+def option_types(module: ResolvedModule, name: str) -> set[str]:
+    """The types of the options of this name, in this module and in those that it imports."""
+    project = module.project
+    summaries = filter(None, map(project.summary, project.all_imports(module.outline.name)))
+    return {kind for each in summaries for option, kind in each.options if option == name}
 
 
 def passed_for(
@@ -83,26 +91,9 @@ def _fields(module: ResolvedModule, name: str) -> Iterator[Declared]:
 
 
 def _options(module: ResolvedModule, name: str) -> Iterator[Declared]:
-    """Those of argparse."""
-    for call in module.callees:
-        node = call.node
-        if last_name(node) != "add_argument":
-            continue
-        words = [argument(node, index, "dest") for index in range(3)]
-        flags = (word.value for word in words if isinstance(word, n.StrExpr))
-        if name not in (flag.lstrip("-").replace("-", "_") for flag in flags):
-            continue
-        kind, default = argument(node, None, "type"), argument(node, None, "default")
-        if kind:
-            types = last_name(kind)
-        elif isinstance(default, n.IntExpr):
-            types = "int"
-        else:
-            types = "bool" if argument(node, None, "action") else "str"
-        is_needed = as_code(argument(node, None, "required")) == "True"
-        is_needed |= not as_code(words[0]).startswith('"-')
-        code = as_code(default) if default else None if is_needed else "None"
-        yield Declared(frozenset({types}), code)
+    for option in options_of(module.outline):
+        if option.name == name:
+            yield Declared(frozenset({option.type}), option.default)
 
 
 def _type_names(annotation: t.Type | None) -> Iterator[str]:
