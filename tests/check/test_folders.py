@@ -48,6 +48,15 @@ def test_an_import_means_the_right_file(project, user, imported, home):
     assert found(project) == found(project, user) == {(user, 5, "dataclass-default")}
 
 
+@pytest.mark.parametrize("is_script", [True, False])
+def test_only_a_script_in_a_package_imports_its_siblings_by_their_bare_names(project, is_script):
+    guard = 'if __name__ == "__main__":\n    pass\n' * is_script
+    for folder, utils in (("a", UNHASHABLE), ("b", HASHABLE)):
+        project.write({f"{folder}/__init__.py": "", f"{folder}/utils.py": utils})
+        project.write({f"{folder}/train.py": f"{user_of('utils')}\n{guard}"})
+    assert found(project) == ({("a/train.py", 5, "dataclass-default")} if is_script else set())
+
+
 def test_a_library_imports_the_sibling_of_the_script_that_runs(project):
     project.write({"lib/__init__.py": "from settings import Layout\n", "settings.py": HASHABLE})
     project.write({f"{folder}/run.py": user_of("lib") for folder in "abc"})

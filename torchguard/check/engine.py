@@ -144,8 +144,13 @@ class _Engine:
         return SearchPathView(search_path, outer, self._layout, self._outlines)
 
     def _find_view(self, path: str) -> tuple[SearchPathView, str]:
-        module, search_path = self._layout.identify(path, self._workspace.config(path))
+        module, search_path = self._layout.identify(path, self._workspace.config(path), self._code)
         return self._view(search_path), module
+
+    def _code(self, path: str) -> str:
+        with suppress(BadSource):  # It is reported where the file is checked.
+            return self._workspace.source(path).code
+        return ""
 
     def _around(self, path: str) -> ProjectQuestions:
         return ProjectQuestions(

@@ -1,9 +1,10 @@
 """Maps files to module names, and imports to files, without importing anything."""
 
 import os
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from typing import NamedTuple
 from urllib.parse import quote, unquote
@@ -12,6 +13,7 @@ from torchguard.check.discovery import lies_in, starts_project, upwards
 from torchguard.model.config import Config, owner_covers
 
 _NEVER_GUESSED = sys.stdlib_module_names | {"torch", "torchguard", "numpy", "pandas"}
+_IMPORTED_NAME = re.compile(r"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
 
 
 class Identity(NamedTuple):
@@ -39,9 +41,12 @@ class ModuleLayout:
             if len(roots) == 1 and name not in _NEVER_GUESSED
         }
 
-    def identify(self, path: str, config: Config) -> Identity:
+    def identify(self, path: str, config: Config, read: Callable[[str], str]) -> Identity:
+        """`read` gives a file's code."""
         folder = os.path.dirname(path)
         search_path, root = self._search_path(folder), self._root_of(folder)
+        if root == os.path.dirname(folder) and self._needs_siblings(path, read(path)):
+            search_path = (folder, *search_path)
         # Only the settings can show that a folder without __init__.py is part of a name.
         for base in search_path if config.owners or config.scripts else ():
             name = ".".join(_parts(path, base)) if lies_in(root, base) else ""
@@ -80,6 +85,15 @@ class ModuleLayout:
                 folder, name = os.path.split(entry)
                 names[folder].add(name.removesuffix(".py") if entry == path else name)
         return names
+
+    def _needs_siblings(self, path: str, code: str) -> bool:
+        """Whether it is a script beside an ``__init__.py``, with an import that only they serve."""
+        folder, name = os.path.split(path)
+        siblings = self.names_in(folder) - _NEVER_GUESSED - {name.removesuffix(".py")}
+        return "__main__" in code and any(
+            imported in siblings and not self.find(imported, self._search_path(folder))
+            for imported in _IMPORTED_NAME.findall(code)
+        )
 
     def _file(self, base: str, parts: list[str]) -> str | None:
         if parts[-1].startswith("/"):
