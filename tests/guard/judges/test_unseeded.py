@@ -232,3 +232,16 @@ def test_the_hooks_go_away(forked, work):
 @pytest.mark.skipif(version("numpy").startswith("1."), reason="numpy 1 imports them itself")
 def test_the_guard_does_not_import_numpys_generators(forked):
     forked(enforced('import sys; assert "numpy.random" not in sys.modules')).check()
+
+
+def test_a_generator_is_seen_with_the_garbage_collector_off(forked):
+    body = """
+        import gc
+        gc.disable()
+        rows = [[] for _ in range(100_000)]
+        torchguard.seed(0)
+        dice = np.random.default_rng()  # warned: unseeded-generator
+        for _ in range(3):
+            learn(dice.random())
+    """
+    forked(enforced(PRELUDE + textwrap.dedent(body))).check()

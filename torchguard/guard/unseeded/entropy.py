@@ -15,7 +15,8 @@ from torchguard.torch_state import private
 
 _LIMIT = 1024
 """After so many generators the hooks go, even in a program that never steps."""
-_YOUNG_LIMIT = 20_000
+_YOUNG_LIMIT = 20_000_000
+"""So many young objects are listed in all. With the collector off, every object is young."""
 _NEWEST = 16
 
 Made = Callable[[FrameType, object], None]
@@ -26,7 +27,7 @@ class EntropyHooks:
     def __init__(self, surviving_faults: FaultBarrier, made: Made) -> None:
         self._surviving_faults = surviving_faults
         self._made: Made | None = made
-        self._count = 0
+        self._count = self._listed = 0
         self._replaced: list[tuple[object, str, object, object]] = []
         self._hook_random()
         wrapt.register_post_import_hook(self._hook_numpy, "numpy.random")
@@ -54,7 +55,8 @@ class EntropyHooks:
             return
 
         def randbits(count: int) -> Any:
-            self._tell(lambda: _being_made(numpy))
+            self._listed += gc.get_count()[0]
+            self._tell(lambda: _being_made(numpy) if self._listed <= _YOUNG_LIMIT else None)
             return original(count)
 
         self._replace(numpy.bit_generator, "randbits", randbits)
@@ -75,8 +77,6 @@ class EntropyHooks:
 
 def _being_made(numpy: Any) -> object:
     """numpy's C code does not say for whom it wants entropy, but that is the collector's newest."""
-    if gc.get_count()[0] > _YOUNG_LIMIT:
-        return None
     sequence = None
     for young in gc.get_objects(0)[:-_NEWEST:-1]:
         kind = type(young)
