@@ -1,4 +1,4 @@
-"""The source files and settings of one run of `check`. Each file is read only once."""
+"""The source files and settings of one run of `check`. Each file is read and decoded once."""
 
 import os
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class Workspace:
         self.files = files
         self.digests: dict[str, str] = {}
         """Of the files that have been read."""
-        self._contents: dict[str, bytes | BadSource] = {}
+        self._contents: dict[str, bytes | SourceFile | BadSource] = {}
         self._configs = configs_by_folder(root, adjust)
 
     def config(self, path: str) -> Config:
@@ -41,7 +41,9 @@ class Workspace:
         data = self._contents[path]
         if isinstance(data, BadSource):
             raise data
-        return read_source(path, data)
+        if isinstance(data, bytes):
+            self._contents[path] = data = read_source(path, data)
+        return data
 
 
 @dataclass
