@@ -3,7 +3,8 @@
     python benchmarks/check.py FOLDER ...
     python -m benchmarks.check --growth
 
-Each folder is copied first. Every figure is the CPU time of a whole process, start-up included.
+Each folder is copied first. Every figure is the CPU time of a whole process, start-up included,
+and the least of three rounds.
 `--growth` compares modules of awkward shapes with ones ten times their size, less the start-up.
 """
 
@@ -47,12 +48,16 @@ def benchmark(source: Path, scratch: Path) -> str:
     folder = shutil.copytree(source, scratch / "project", symlinks=True, ignore=ignored)
     files = sorted(folder.rglob("*.py"), key=lambda path: (path.stat().st_size, path))
     lines = sum(path.read_bytes().count(b"\n") for path in files)
-    parse, _ = measure(scratch, "-c", PARSE, given="\0".join(map(str, files)))
-    cold, memory = measure(scratch, *CHECK)
-    unchanged, _ = measure(scratch, *CHECK)
-    with files[len(files) // 2].open("a") as median:
-        median.write(EDIT)
-    edited, _ = measure(scratch, *CHECK)
+    rounds = []
+    for _ in range(3):
+        parse, _ = measure(scratch, "-c", PARSE, given="\0".join(map(str, files)))
+        cold, memory = measure(scratch, *CHECK)
+        unchanged, _ = measure(scratch, *CHECK)
+        with files[len(files) // 2].open("a") as median:
+            median.write(EDIT)
+        rounds.append((parse, cold, unchanged, measure(scratch, *CHECK)[0]))
+        shutil.rmtree(scratch / ".torchguard_cache")
+    parse, cold, unchanged, edited = map(min, zip(*rounds, strict=True))
     ratios = " | ".join(f"{seconds / parse:.2f}" for seconds in (cold, unchanged, edited))
     return f"| {source.name} | {lines:,} | {parse:.1f} s | {ratios} | {memory:,.0f} MB |"
 

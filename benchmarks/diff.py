@@ -22,7 +22,8 @@ TORCHGUARD = [sys.executable, "-m", "torchguard"]
 
 
 def lengthen(real: Path, folder: Path, steps: int) -> Path:
-    header, *start, step, end = map(json.loads, real.read_text().splitlines())
+    header, *events, end = map(json.loads, real.read_text().splitlines())
+    *start, step = (event for event in events if event["event"] not in ("rest", "last"))
     folder.mkdir()
     with open(folder / real.name, "w") as file:
         for event in (header | {"host": folder.name}, *start):
