@@ -104,16 +104,22 @@ def _training_loop_calls(module: Module, function: Namespace, facts: _Facts) -> 
             if module.restores.covers(call, RNG_STATE) or _may_run_once(call):
                 continue
             if turn := training_turn(module, call):
-                return not any(_gives_new_seed(module, other, facts) for other in turn)
+                return not any(_ends_repeats(module, other, facts) for other in turn)
             if call.function not in seen:
                 seen.add(call.function)
                 pending.append(call.function)
     return False
 
 
-def _gives_new_seed(module: Module, call: Call, facts: _Facts) -> bool:
-    """As with the seed plus the epoch, after which nothing repeats."""
-    return module.seeds_from_argument(module.callees[call]) and not all(
+def _ends_repeats(module: Module, call: Call, facts: _Facts) -> bool:
+    """Whether it puts a saved state back, or gives a seed that varies, as with the epoch."""
+    callee = module.callees[call]
+    if not module.lookup.actions(callee).isdisjoint(known.RNG_STATE_SETTERS):
+        return True
+    # A helper's own seed is judged where the helper is called.
+    if module.seeds_from_argument(module.names.of_definition(call.function)):
+        return False
+    return module.seeds_from_argument(callee) and not all(
         _is_constant(module, seed, call.context.scope, facts) for seed in _seeds(call)
     )
 
