@@ -39,8 +39,7 @@ def unscoped_flag(values: Mapping[Switch, str], *, entry_point: bool = False) ->
 
 def flag_in_constructor(values: Mapping[Switch, str]) -> Advice:
     """A scope in a constructor would end before the work that the setting is meant for."""
-    is_ours = not isinstance(next(iter(values.values())), TorchOnly)
-    ours = f", as it is or as torchguard.set_flags({keywords(values)})" if is_ours else ""
+    ours = _or_set_flags(values)
     return Advice(
         unscoped_flag(values).message,
         f"Move this line to your program's entry point{ours}. If only this object needs the"
@@ -49,14 +48,19 @@ def flag_in_constructor(values: Mapping[Switch, str]) -> Advice:
 
 
 def switch_on_import(values: Mapping[Switch, str]) -> Advice:
-    switch, given = next(iter(values)), keywords(values)
-    is_ours = not isinstance(values[switch], TorchOnly)
-    ours = f", as it is or as torchguard.set_flags({given})" if is_ours else ""
+    switch, ours = next(iter(values)), _or_set_flags(values)
     return Advice(
         f"Importing this module changes {switch.effect} for every importer ({switch.spelling})",
         f"If the whole program needs it, move it to your main script{ours}."
         f" If only some code does, set it there. {ways_to_scope(values)}",
     )
+
+
+def _or_set_flags(values: Mapping[Switch, str]) -> str:
+    """The ways to write a line that is moved to the entry point."""
+    if isinstance(next(iter(values.values())), TorchOnly):
+        return ""
+    return f", as it is or as torchguard.set_flags({keywords(values)})"
 
 
 def seed_on_import(seed: str) -> Advice:
