@@ -109,10 +109,8 @@ class _Engine:
         )
 
     def _alias_words_used(self, path: str, words: set[str]) -> bool:
-        with suppress(BadSource):
-            code = self._workspace.source(path).code if words else ""
-            return any(word in code for word in words)
-        return False
+        code = self._workspace.code(path) if words else ""
+        return any(word in code for word in words)
 
     def _check(self, unit: ModuleFile, project: RecordingProject) -> CheckOutcome:
         path, source = unit.path, None
@@ -144,13 +142,9 @@ class _Engine:
         return SearchPathView(search_path, outer, self._layout, self._outlines)
 
     def _find_view(self, path: str) -> tuple[SearchPathView, str]:
-        module, search_path = self._layout.identify(path, self._workspace.config(path), self._code)
+        workspace = self._workspace
+        module, search_path = self._layout.identify(path, workspace.config(path), workspace.code)
         return self._view(search_path), module
-
-    def _code(self, path: str) -> str:
-        with suppress(BadSource):  # It is reported where the file is checked.
-            return self._workspace.source(path).code
-        return ""
 
     def _around(self, path: str) -> ProjectQuestions:
         return ProjectQuestions(

@@ -5,7 +5,6 @@ Each is worked out once, and only if a finding depends on it.
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -16,7 +15,6 @@ from torchguard.analysis.project.launched_functions import (
     read_launches,
 )
 from torchguard.analysis.project.launcher_names import may_make_commands, may_start_children
-from torchguard.check.decoding import BadSource
 from torchguard.check.outlines import ModuleFile, Outlines
 from torchguard.check.search_paths import SearchPathView
 from torchguard.check.workspace import Workspace
@@ -97,7 +95,7 @@ class ProjectUsage:
     def _passes(self, test: Callable[[str], bool], path: str) -> bool:
         entry = self._entry(path)
         if test.__name__ not in entry:
-            entry[test.__name__] = test(self._code(path))
+            entry[test.__name__] = test(self._workspace.code(path))
         return bool(entry[test.__name__])
 
     def _read(self, view: SearchPathView, module: str) -> ModuleLaunches | None:
@@ -105,7 +103,7 @@ class ProjectUsage:
             return None
         by_module = self._entry(path).setdefault("launches", {})
         if module not in by_module:
-            by_module[module] = read_launches(self._code(path), path, module)
+            by_module[module] = read_launches(self._workspace.code(path), path, module)
         return ModuleLaunches(*by_module[module])
 
     def _entry(self, path: str) -> dict[str, Any]:
@@ -113,8 +111,3 @@ class ProjectUsage:
         if self._stored.get(path, {}).get("digest") != digest:
             self._stored[path] = {"digest": digest}
         return self._stored[path]
-
-    def _code(self, path: str) -> str:
-        with suppress(BadSource):
-            return self._workspace.source(path).code
-        return ""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +45,12 @@ class Workspace:
         if isinstance(data, bytes):
             self._contents[path] = data = read_source(path, data)
         return data
+
+    def code(self, path: str) -> str:
+        """Empty for a bad file, which is reported where it is checked."""
+        with suppress(BadSource):
+            return self.source(path).code
+        return ""
 
 
 @dataclass
